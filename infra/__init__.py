@@ -1,0 +1,1 @@
+"""Brokers, images and checks that run beside the product."""

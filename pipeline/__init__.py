@@ -1,0 +1,1 @@
+"""Trackseal: the memory of a robot fleet."""

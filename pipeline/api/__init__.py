@@ -1,0 +1,1 @@
+"""Settings, keys and the objects that users hold."""

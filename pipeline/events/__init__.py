@@ -1,0 +1,1 @@
+"""What travels on the log: models, records, signed envelopes, limits and errors."""

@@ -1,0 +1,1 @@
+"""The batching writer, message decoders and live bridges."""

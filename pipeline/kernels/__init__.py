@@ -1,0 +1,1 @@
+"""Array maths. Nothing here knows about logs, tracks or signatures."""

@@ -1,0 +1,1 @@
+"""One small log interface, with SQLite and Kafka behind it."""

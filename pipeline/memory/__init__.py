@@ -1,0 +1,1 @@
+"""Exploration notes: their rules, and RPent's folder."""

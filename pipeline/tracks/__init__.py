@@ -1,0 +1,1 @@
+"""Windows, the segment format, receipts and verification. No I/O."""

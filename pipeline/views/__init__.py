@@ -1,0 +1,1 @@
+"""SQLite projections of the topics, and the queries on them."""

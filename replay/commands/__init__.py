@@ -1,0 +1,1 @@
+"""The commands that join the CLI through the trackseal.commands entry point."""
