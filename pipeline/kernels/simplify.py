@@ -1,0 +1,236 @@
+"""Choose few anchors such that every row stays within a bound of the line between them.
+
+A shortcut from row i to row j is valid if every row between is within both bounds. The fewest
+anchors are a shortest path over valid shortcuts (Imai and Iri). The search goes breadth first, and
+keeps of each layer only a beam of its farthest rows:
+
+1. Seen from a row of the beam, each later row confines a shortcut's velocity to a ball. `_scan`
+   intersects the balls' bounding boxes, marks the rows whose own velocity is still inside, and
+   stops when the box is empty. This only filters, so its rounding can't break the bound.
+2. `_advance` checks the marked rows exactly, farthest first, until the next beam is full.
+
+Work is counted in rows visited, never in time. A run starts with credit in proportion to its
+length and earns more for each row that it leaves behind. As credit runs short, the beam narrows and
+the scans shorten, which costs anchors and never accuracy. So time is linear on any input.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.kernels.interpolate import Floats, Ints
+
+_BEAM = 8
+_CREDIT_AT_START = 8
+_CREDIT_PER_ROW = 32
+_SLACK_M = 1e-9
+"""Widens the filter, so that rounding doesn't hide a valid shortcut when the bound is zero."""
+
+_Marks = NDArray[np.uint32]
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+def choose_anchors(
+    t_ns: Ints, xyz: Floats, starts: Ints, max_error_m: float, max_error_ns: int
+) -> Ints:
+    """The sorted rows to keep, among them the first and last of each run.
+
+    `starts` holds the first row of each run, and time strictly increases within a run. Every row
+    ends up within `max_error_m` of its position as `interpolate` and `distance` compute it, and
+    within `max_error_ns` of an anchor.
+    """
+    n = len(t_ns)
+    if xyz.shape != (n, 3):
+        raise ValueError(f"xyz has the shape {xyz.shape}, not {(n, 3)}")
+    if not (max_error_m >= 0 and max_error_ns >= 0):
+        raise ValueError(f"bounds can't be negative: {max_error_m} m, {max_error_ns} ns")
+    if n == 0:
+        return np.empty(0, np.int64)
+    edges = np.concatenate((starts, (n,)), dtype=np.int64)
+    if edges[0] != 0 or (edges[1:] <= edges[:-1]).any():
+        raise ValueError(f"starts must rise from 0 and stay under {n}")
+    keep = np.zeros(n, np.bool_)
+    _search(
+        _frozen(t_ns, np.int64),
+        _frozen(xyz, np.float64),
+        edges,
+        max_error_m + _SLACK_M,
+        _largest_square(float(max_error_m)),
+        min(int(max_error_ns), 2**63 - 1),
+        np.zeros(n, np.uint32),
+        np.empty(n, np.int64),
+        np.empty((3, _BEAM), np.int64),
+        keep,
+    )
+    return keep.nonzero()[0]
+
+
+def _frozen(array: NDArray[Any], dtype: type) -> NDArray[Any]:
+    """One array type for every caller, as numba compiles again for each layout and flag."""
+    view: NDArray[Any] = np.ascontiguousarray(array, dtype).view()
+    if not view.flags.aligned:
+        view = view.copy()
+    view.flags.writeable = False
+    return view
+
+
+def _largest_square(bound: float) -> float:
+    """The largest float whose rounded root is at most `bound`, so that checks need no root."""
+    square = bound * bound
+    while math.sqrt(square) > bound:
+        square = math.nextafter(square, 0)
+    while square < math.inf and math.sqrt(math.nextafter(square, math.inf)) <= bound:
+        square = math.nextafter(square, math.inf)
+    return square
+
+
+def _compiled(function: _F) -> _F:
+    try:
+        return cast(_F, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    except RuntimeError:  # No folder is writable, so each process compiles for itself.
+        return cast(_F, numba.njit(nogil=True, error_model="numpy")(function))
+
+
+def _inner(function: _F) -> _F:
+    """For functions that only compiled code calls: they are cached as part of their caller."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+    return cast(_F, numba.njit(error_model="numpy", **options)(function))
+
+
+@_inner
+def _scan(
+    t_ns: Ints, xyz: Floats, i: int, last: int, radius: float, max_ns: int, marks: _Marks, bit: int
+) -> int:
+    """Set `bit` on the rows up to `last` that a shortcut from `i` may reach. Returns the last seen."""
+    t0, x0, y0, z0 = t_ns[i], xyz[i, 0], xyz[i, 1], xyz[i, 2]
+    low_x = low_y = low_z = -math.inf
+    high_x = high_y = high_z = math.inf
+    # Once a row is too long after `i`, the shortcut must end soon enough after that row.
+    since, late = t0, False
+    for row in range(i + 1, last + 1):
+        k = np.uint64(row)  # Unsigned, which spares numba's test for a negative index.
+        if t_ns[k] - since > max_ns:
+            if late:
+                return row - 1
+            since, late = t_ns[k], True
+        rate = 1.0 / (t_ns[k] - t0)
+        x, y, z = (xyz[k, 0] - x0) * rate, (xyz[k, 1] - y0) * rate, (xyz[k, 2] - z0) * rate
+        inside = (low_x <= x) & (x <= high_x) & (low_y <= y) & (y <= high_y)
+        marks[k] |= bit * (inside & (low_z <= z) & (z <= high_z))
+        reach = radius * rate
+        low_x, high_x = max(low_x, x - reach), min(high_x, x + reach)
+        low_y, high_y = max(low_y, y - reach), min(high_y, y + reach)
+        low_z, high_z = max(low_z, z - reach), min(high_z, z + reach)
+        if (low_x > high_x) | (low_y > high_y) | (low_z > high_z):
+            return row
+    return last
+
+
+@_inner
+def _first_outside(
+    t_ns: Ints, xyz: Floats, i: int, j: int, begin: int, end: int, square: float
+) -> int:
+    """The first row of [begin, end) that is too far from the shortcut from `i` to `j`, or `end`.
+
+    These are the operations of `interpolate` and `distance`, in their order.
+    """
+    t0, x0, y0, z0 = t_ns[i], xyz[i, 0], xyz[i, 1], xyz[i, 2]
+    span, dx, dy, dz = float(t_ns[j] - t0), xyz[j, 0] - x0, xyz[j, 1] - y0, xyz[j, 2] - z0
+    for row in range(begin, end):
+        k = np.uint64(row)
+        share = float(t_ns[k] - t0) / span
+        x = xyz[k, 0] - (x0 + dx * share)
+        y = xyz[k, 1] - (y0 + dy * share)
+        z = xyz[k, 2] - (z0 + dz * share)
+        if not (x * x + y * y) + z * z <= square:
+            return row
+    return end
+
+
+@_inner
+def _advance(
+    t_ns: Ints,
+    xyz: Floats,
+    square: float,
+    marks: _Marks,
+    parents: Ints,
+    beams: Ints,
+    size: int,
+    j: int,
+    credit: int,
+) -> tuple[int, int]:
+    """Find the next beam among the marked rows up to `j`. Returns its size and the credit left."""
+    front, found = beams[0, 0], 0
+    while j > front and found < _BEAM:
+        for slot in range(size if marks[j] else 0):
+            if not marks[j] >> slot & 1:
+                continue
+            i, suspect = beams[0, slot], beams[2, slot]
+            credit -= 2
+            # The row that spoilt the last shortcut from `i` most often spoils this one too.
+            if (
+                suspect < j
+                and _first_outside(t_ns, xyz, i, j, suspect, suspect + 1, square) == suspect
+            ):
+                continue
+            outside = _first_outside(t_ns, xyz, i, j, i + 1, j, square)
+            credit -= outside - i
+            if outside == j:
+                parents[j], beams[1, found] = i, j
+                found += 1
+                break
+            beams[2, slot] = outside
+        if credit > 0:
+            j -= 1
+        elif found:
+            break
+        else:
+            j = front + (j - front) // 2
+    if not found:
+        parents[front + 1], beams[1, 0] = front, front + 1
+        found = 1
+    return found, credit
+
+
+@_compiled
+def _search(
+    t_ns: Ints,
+    xyz: Floats,
+    edges: Ints,
+    radius: float,
+    square: float,
+    max_ns: int,
+    marks: _Marks,
+    parents: Ints,
+    beams: Ints,
+    keep: NDArray[np.bool_],
+) -> None:
+    for run in range(len(edges) - 1):
+        first, last = edges[run], edges[run + 1] - 1
+        beams[0, 0], size = first, 1
+        credit = _CREDIT_AT_START * (last - first)
+        while beams[0, 0] < last:
+            front = farthest = beams[0, 0]
+            for slot in range(size):
+                i = beams[0, slot]
+                horizon = min(last, i + max(credit // 4, 2))
+                seen = _scan(t_ns, xyz, i, horizon, radius, max_ns, marks, 1 << slot)
+                credit -= seen - i
+                farthest = max(farthest, seen)
+                beams[2, slot] = last
+            size, credit = _advance(
+                t_ns, xyz, square, marks, parents, beams, size, farthest, credit
+            )
+            for row in range(front, farthest + 1):
+                marks[row] = 0
+            for slot in range(size):
+                beams[0, slot] = beams[1, slot]
+            credit += _CREDIT_PER_ROW * (beams[0, 0] - front)
+        while last > first:
+            keep[last] = True
+            last = parents[last]
+        keep[first] = True
