@@ -1,0 +1,153 @@
+"""Signed envelopes: `[body, key id, Ed25519 signature]`.
+
+A body starts with a four-letter domain tag and a version byte, so a signature on one kind of
+thing can't pass for another. Its id is its SHA-256, and doesn't depend on who signed it.
+"""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+
+import msgpack
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from pipeline.events import wire
+from pipeline.events.errors import FormatError, VerificationError
+
+VERSION = 1
+KEY_ID_BYTES = 8
+ID_BYTES = 32
+HEADER_BYTES = 5
+
+
+class Domain(Enum):
+    SEGMENT = b"TSEG"
+    CHECKPOINT = b"TCKP"
+    ERASURE = b"TERA"
+    MANIFEST = b"TMAN"
+    DECISION = b"TDEC"
+    MEMORY = b"TMEM"
+
+    @property
+    def header(self) -> bytes:
+        return self.value + bytes([VERSION])
+
+
+def key_id(key: Ed25519PublicKey) -> bytes:
+    return hashlib.sha256(key.public_bytes_raw()).digest()[:KEY_ID_BYTES]
+
+
+@dataclass(frozen=True, slots=True)
+class Envelope:
+    body: bytes
+    key_id: bytes
+    signature: bytes
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Envelope":
+        parts = wire.unpack_value(data)
+        if type(parts) is list and [type(part) for part in parts] == [bytes] * 3:
+            envelope = cls(*parts)
+            # msgpack can spell a value in several ways; only the shortest is an envelope.
+            sizes = len(envelope.key_id), len(envelope.signature)
+            if sizes == (KEY_ID_BYTES, 64) and envelope.encode() == data:
+                return envelope
+        raise FormatError("The record is not a signed envelope.")
+
+    def encode(self) -> bytes:
+        packed: bytes = msgpack.packb([self.body, self.key_id, self.signature])
+        return packed
+
+    @property
+    def id(self) -> bytes:
+        return hashlib.sha256(self.body).digest()
+
+    def is_in(self, domain: Domain) -> bool:
+        return self.body.startswith(domain.value)
+
+    def payload(self, domain: Domain) -> bytes:
+        """The body after its header. This checks no signature: `Trust.check` does."""
+        name = domain.name.lower()
+        if not self.is_in(domain) or len(self.body) < HEADER_BYTES:
+            raise FormatError(f"The envelope holds no {name}.")
+        if (version := self.body[HEADER_BYTES - 1]) != VERSION:
+            raise FormatError(
+                f"The {name} has format version {version}, and this release reads {VERSION}. "
+                "Upgrade Trackseal."
+            )
+        return self.body[HEADER_BYTES:]
+
+
+class Signer:
+    def __init__(self, key: Ed25519PrivateKey) -> None:
+        self._key = key
+        self.public_key = key.public_key()
+        self.key_id = key_id(self.public_key)
+
+    def sign(self, domain: Domain, payload: bytes) -> Envelope:
+        body = domain.header + payload
+        return Envelope(body, self.key_id, self._key.sign(body))
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where an envelope lies in the log."""
+
+    topic: str
+    partition: int
+    offset: int
+
+
+@dataclass(frozen=True)
+class Retirement:
+    """How far a retired key's word still counts.
+
+    `ends` is each topic's end offsets when it retired. `heads` is the id of the last checkpoint of
+    each partition then: a chain that the key signed must lead there.
+    """
+
+    ends: Mapping[str, list[int]]
+    heads: Mapping[int, bytes]
+
+    def covers(self, place: Place) -> bool:
+        ends = self.ends.get(place.topic, [])
+        return place.partition < len(ends) and place.offset < ends[place.partition]
+
+
+@dataclass(frozen=True)
+class Trust:
+    """The public keys whose signatures count. They are configured apart from the data."""
+
+    keys: Mapping[bytes, Ed25519PublicKey]
+    retired: Mapping[bytes, Retirement] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, *keys: Ed25519PublicKey) -> "Trust":
+        return cls({key_id(key): key for key in keys})
+
+    def check(self, envelope: Envelope, place: Place | None = None) -> None:
+        """Raise unless a trusted key signed `envelope`.
+
+        Give `place` for anything read from the log, so that a retired key can't add to it. Without
+        one, the caller must pin the envelope in another way, as a checkpoint pins a segment.
+        """
+        name = envelope.key_id.hex()
+        if (key := self.keys.get(envelope.key_id)) is None:
+            raise VerificationError(
+                f"Key {name} is not trusted. If it is yours, run `trackseal key trust PUBLIC.pem`."
+            )
+        retirement = self.retired.get(envelope.key_id)
+        if retirement and place and not retirement.covers(place):
+            raise VerificationError(f"Key {name} signed this after it was retired.")
+        try:
+            key.verify(envelope.signature, envelope.body)
+        except InvalidSignature:
+            raise VerificationError(f"The signature of key {name} doesn't match.") from None
+
+    def open(self, data: bytes, domain: Domain, place: Place | None = None) -> bytes:
+        """The payload of an encoded envelope, once its signature is checked."""
+        envelope = Envelope.decode(data)
+        self.check(envelope, place)
+        return envelope.payload(domain)

@@ -1,0 +1,77 @@
+"""Every error that a user can cause or cure. Each message names the cause and the next step."""
+
+from pydantic import ValidationError
+
+
+class TracksealError(Exception):
+    """The base of all errors. `code` is the `error` field of `--json` output and HTTP replies."""
+
+    code = "error"
+    exit_code = 2
+
+
+class InputError(TracksealError):
+    """A file, field, flag or setting can't be used."""
+
+    code = "invalid_input"
+
+
+class FormatError(InputError):
+    """Stored bytes are cut, damaged or from a later release."""
+
+    code = "invalid_format"
+
+
+class LimitError(InputError):
+    """An input is past a stated limit of size, nesting or rate."""
+
+    code = "limit_exceeded"
+
+
+class NotFoundError(InputError):
+    """No such track, zone, draft or note, or none that the caller may see."""
+
+    code = "not_found"
+
+
+class AccessError(TracksealError):
+    """The caller's token or role doesn't allow this."""
+
+    code = "forbidden"
+
+
+class StoreError(TracksealError):
+    """The store or the broker can't be opened, reached or written."""
+
+    code = "store_unavailable"
+
+
+class VerificationError(TracksealError):
+    """A signature, receipt or checkpoint doesn't hold."""
+
+    code = "verification_failed"
+    exit_code = 1
+
+
+class StaleError(TracksealError):
+    """A decision was made on a view that has changed since."""
+
+    code = "stale"
+    exit_code = 1
+
+
+def missing_extra(extra: str, purpose: str) -> InputError:
+    return InputError(
+        f"{purpose} needs the '{extra}' extra. In Trackseal's checkout, run: "
+        f"pip install '.[{extra}]'"
+    )
+
+
+def explain(error: ValidationError) -> str:
+    """The first few faults of a model as 'field: fault', without the values themselves."""
+    faults = []
+    for fault in error.errors(include_input=False, include_url=False)[:3]:
+        field = ".".join(str(part) for part in fault["loc"])[:200]
+        text = fault["msg"].removeprefix("Value error, ")
+        faults.append(f"{field}: {text}" if field else text)
+    return "; ".join(faults)

@@ -1,0 +1,149 @@
+"""The two records of the `observations` topic: slices of tracks, and barriers.
+
+Columns run across all slices of a record, so one array operation checks them however many
+tracks share it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from pipeline.events import limits, wire
+from pipeline.events.errors import FormatError
+from pipeline.events.names import name_fault
+from pipeline.events.policy import Policy, policy_values, shared_policy
+from pipeline.events.rows import EXTRAS, LOST, Batch, Rows, used_codes
+from pipeline.events.screening import row_faults
+
+CAPTURE_ID_BYTES = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Slices:
+    """`counts[i]` consecutive rows belong to `tracks[i]`, under `policies[i]`.
+
+    `capture` identifies the replayed file that the rows came from, and is empty for live data.
+    """
+
+    tracks: Sequence[str]
+    counts: Sequence[int]
+    policies: Sequence[Policy]
+    rows: Rows
+    capture: bytes = b""
+
+    def batch(self) -> Batch:
+        codes = np.repeat(np.arange(len(self.tracks), dtype=np.int32), self.counts)
+        return Batch(self.rows, codes, tuple(self.tracks))
+
+    def only(self, keep: Sequence[bool]) -> "Slices":
+        """The slices for which `keep` is true."""
+        kept = [index for index, wanted in enumerate(keep) if wanted]
+        return Slices(
+            [self.tracks[index] for index in kept],
+            [self.counts[index] for index in kept],
+            [self.policies[index] for index in kept],
+            self.rows.take(np.repeat(np.array(keep, np.bool_), self.counts)),
+            self.capture if kept else b"",
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Barrier:
+    """Seals every window of its partition. A replay's barrier has no time."""
+
+    t_ns: int | None = None
+
+
+def encode_record(record: Slices | Barrier) -> bytes:
+    if isinstance(record, Barrier):
+        return wire.pack("barrier", {"t_ns": record.t_ns})
+    rows = record.rows
+    frame, frames = used_codes(rows.frame, rows.frames)
+    table: dict[tuple[float, float, float, bool], int] = {}
+    policy = [table.setdefault(policy_values(p), len(table)) for p in record.policies]
+    columns = {"t_ns": _raw(rows.t_ns, "<i8"), "xyz": _raw(rows.xyz, "<f8")}
+    if frame.any():
+        columns["frame"] = _raw(frame, "<i4")
+    for name in EXTRAS:
+        if name in rows.extras and not np.isnan(rows.extras[name]).all():
+            columns[name] = _raw(rows.extras[name], "<f8")
+    fields = {"tracks": record.tracks, "counts": record.counts, "policy": policy}
+    fields |= {"policies": list(table), "frames": frames}
+    return wire.pack("slices", {**fields, "capture": record.capture, "columns": columns})
+
+
+def decode_record(data: bytes) -> Slices | Barrier:
+    """The record, with every field and row checked: anyone may have written to the topic."""
+    kind, fields = wire.unpack(data, "slices", "barrier")
+    if kind == "barrier":
+        t_ns = fields.get("t_ns")
+        if t_ns is not None and (type(t_ns) is not int or abs(t_ns) > limits.TIME_NS):
+            raise FormatError("The barrier's t_ns is not a time in nanoseconds.")
+        return Barrier(t_ns)
+    try:
+        slices = _slices(fields)
+    except (KeyError, IndexError, TypeError, ValueError):
+        raise FormatError("A field of the record is missing or has the wrong form.") from None
+    for _, message, _ in row_faults(slices.rows):
+        raise FormatError(f"A row of the record can't be used. {message}")
+    return slices
+
+
+def _raw(values: np.ndarray[Any, Any], dtype: str) -> memoryview:
+    return np.ascontiguousarray(values, dtype).reshape(-1).view(np.uint8).data
+
+
+def _slices(fields: dict[str, Any]) -> Slices:
+    tracks, counts, capture = _names(fields["tracks"]), fields["counts"], fields["capture"]
+    policies = [_policy(values) for values in fields["policies"]]
+    policy = fields["policy"]
+    if not (type(counts) is type(policy) is list and len(tracks) == len(counts) == len(policy)):
+        raise FormatError("The record's tracks, counts and policy must be lists of one length.")
+    if tracks and not (set(map(type, counts + policy)) == {int} and min(policy) >= 0):
+        raise FormatError("The record's counts and policy must hold whole numbers.")
+    if tracks and not 1 <= min(counts) <= max(counts) <= limits.SLICE_ROWS:
+        raise FormatError(f"A slice must hold 1 to {limits.SLICE_ROWS} rows.")
+    if (total := sum(counts)) > limits.RECORD_ROWS:
+        raise FormatError(f"The record has {total} rows; the limit is {limits.RECORD_ROWS}.")
+    if type(capture) is not bytes or len(capture) not in (0, CAPTURE_ID_BYTES):
+        raise FormatError(f"The record's capture must be 0 or {CAPTURE_ID_BYTES} bytes.")
+    rows = _rows(fields["columns"], _names(fields["frames"]), total)
+    return Slices(tracks, counts, [policies[index] for index in policy], rows, capture)
+
+
+def _policy(values: Any) -> Policy:
+    if [type(value) for value in values] != [float, float, float, bool]:
+        raise FormatError("A policy must be three floats and a boolean.")
+    return shared_policy(*values)
+
+
+def _names(names: Any) -> tuple[str, ...]:
+    if type(names) is not list or len(set(names)) != len(names):
+        raise FormatError("The record's tracks and frames must be lists with no name twice.")
+    if any(map(_known_name_fault, names)):
+        raise FormatError("A track or frame of the record has an unusable name.")
+    return tuple(names)
+
+
+# A fleet sends the same names in every record.
+_known_name_fault = lru_cache(maxsize=16_384)(name_fault)
+
+
+def _rows(columns: Any, frames: tuple[str, ...], count: int) -> Rows:
+    if type(columns) is not dict or not columns.keys() <= {"t_ns", "xyz", "frame", *EXTRAS}:
+        raise FormatError("The record holds a column that this release doesn't know.")
+    frame = np.zeros(count, np.int32)
+    if "frame" in columns:
+        frame = np.frombuffer(columns["frame"], "<i4").reshape(count)
+    if count and not LOST <= frame.min() <= frame.max() < len(frames):
+        raise FormatError("A row of the record names a frame that the record doesn't list.")
+    return Rows(
+        np.frombuffer(columns["t_ns"], "<i8").reshape(count),
+        np.frombuffer(columns["xyz"], "<f8").reshape(count, 3),
+        frame,
+        frames,
+        {n: np.frombuffer(columns[n], "<f8").reshape(count) for n in EXTRAS if n in columns},
+    )

@@ -1,0 +1,45 @@
+"""The topics, and which partition a track belongs to."""
+
+from enum import StrEnum
+from functools import lru_cache
+
+
+class Topic(StrEnum):
+    OBSERVATIONS = "observations"
+    SEGMENTS = "segments"
+    REJECTS = "rejects"
+    ANNOTATIONS = "annotations"
+    DRAFTS = "drafts"
+    INBOX_GLOBAL = "inbox.global"
+    INBOX_TASK_FAMILY = "inbox.task-family"
+    INBOX_TASK_SPECIFIC = "inbox.task-specific"
+    DECISIONS = "decisions"
+    MEMORY = "memory"
+
+    @property
+    def expires(self) -> bool:
+        return self in (Topic.OBSERVATIONS, Topic.DRAFTS, Topic.REJECTS)
+
+    def partitions(self, track_partitions: int) -> int:
+        """Tracks are spread out. The other topics are small, and one order keeps them simple."""
+        return track_partitions if self in (Topic.OBSERVATIONS, Topic.SEGMENTS) else 1
+
+
+def partition_of(track: str, partitions: int) -> int:
+    """The partition that Kafka's default partitioner gives the track's name as a key."""
+    return (_murmur2(track) & 0x7FFFFFFF) % partitions
+
+
+@lru_cache(maxsize=65_536)
+def _murmur2(name: str) -> int:
+    # aiokafka has this too, but importing it would triple the start-up time of a query.
+    data, factor, word = name.encode(errors="replace"), 0x5BD1E995, 0xFFFFFFFF
+    state = 0x9747B28C ^ len(data)
+    whole = len(data) & ~3
+    for start in range(0, whole, 4):
+        mixed = int.from_bytes(data[start : start + 4], "little") * factor & word
+        state = (state * factor ^ (mixed ^ mixed >> 24) * factor) & word
+    if whole < len(data):
+        state = (state ^ int.from_bytes(data[whole:], "little")) * factor & word
+    state = (state ^ state >> 13) * factor & word
+    return state ^ state >> 15

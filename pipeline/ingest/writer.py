@@ -1,0 +1,100 @@
+"""The batching writer: every observation enters the log through here."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.events import limits
+from pipeline.events.policy import Policy
+from pipeline.events.records import Slices, encode_record
+from pipeline.events.rejects import Reject
+from pipeline.events.rows import Batch
+from pipeline.events.screening import screen
+from pipeline.events.topics import Topic, partition_of
+from pipeline.log.interface import Entry, Log, reject_entries
+
+
+@dataclass(frozen=True, slots=True)
+class SourceOffsets:
+    """The first and last offset of `observations` that a write took in one partition."""
+
+    partition: int
+    first_offset: int
+    last_offset: int
+
+
+@dataclass(frozen=True, slots=True)
+class Written:
+    """A durable write: how many rows it accepted, where they are, and why it refused the rest."""
+
+    accepted: int
+    offsets: tuple[SourceOffsets, ...]
+    rejects: tuple[Reject, ...]
+
+
+class BatchWriter:
+    """Screens batches, stamps their policy and appends them. It has no clock and no buffer, so the
+    same batches always make the same records.
+    """
+
+    def __init__(
+        self, log: Log, policy_for: Callable[[str], Policy], source: str = "", capture: bytes = b""
+    ) -> None:
+        self._log = log
+        self._policy_for = policy_for
+        self._source = source
+        self._capture = capture
+
+    def write(
+        self, batch: Batch, rejects: Sequence[Reject] = (), *, latest_ns: int | None = None
+    ) -> Written:
+        """Append `batch` and the `rejects` that its reader found. Refuse rows past `latest_ns`."""
+        batch, screened = screen(batch, self._source, latest_ns=latest_ns)
+        refused = [*rejects, *screened]
+        if self._capture:
+            refused = [r.model_copy(update={"capture": self._capture.hex()}) for r in refused]
+        entries = list(self._entries(batch))
+        offsets = self._log.append(entries + reject_entries(refused))
+        taken: dict[int, list[int]] = {}
+        for entry, offset in zip(entries, offsets, strict=False):
+            taken.setdefault(entry.partition, []).append(offset)
+        spans = tuple(SourceOffsets(p, at[0], at[-1]) for p, at in taken.items())
+        return Written(len(batch), spans, tuple(refused))
+
+    def _entries(self, batch: Batch) -> Iterator[Entry]:
+        counts = np.bincount(batch.track, minlength=len(batch.tracks)).tolist()
+        order = sorted(
+            (partition_of(track, self._log.partitions), track, code)
+            for code, track in enumerate(batch.tracks)
+            if counts[code]
+        )
+        rows = batch.rows
+        if len(order) > 1:
+            # numpy sorts 16-bit keys by radix, in linear time.
+            rank = np.zeros(len(counts), np.uint16 if len(order) <= 2**16 else np.int64)
+            rank[[code for _, _, code in order]] = np.arange(len(order))
+            rows = rows.take(np.argsort(rank.take(batch.track), kind="stable"))
+        start = 0
+        for partition, tracks, sizes in _plan([(p, track, counts[c]) for p, track, c in order]):
+            stop = start + sum(sizes)
+            policies = [self._policy_for(track) for track in tracks]
+            record = Slices(tracks, sizes, policies, rows.take(slice(start, stop)), self._capture)
+            yield Entry(Topic.OBSERVATIONS, partition, encode_record(record))
+            start = stop
+
+
+def _plan(tracks: list[tuple[int, str, int]]) -> list[tuple[int, list[str], list[int]]]:
+    """Pack each (partition, track, row count), in order, into records of one full slice's size."""
+    records: list[tuple[int, list[str], list[int]]] = []
+    room = 0
+    for partition, track, count in tracks:
+        for start in range(0, count, limits.SLICE_ROWS):
+            size = min(count - start, limits.SLICE_ROWS)
+            if size > room or records[-1][0] != partition:
+                records.append((partition, [], []))
+                room = limits.SLICE_ROWS
+            records[-1][1].append(track)
+            records[-1][2].append(size)
+            room -= size
+    return records

@@ -1,0 +1,132 @@
+"""A versioned SQLite file that threads and processes can share."""
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pipeline.events.errors import FormatError, StoreError
+
+_BUSY_S = 60.0
+
+
+class Database:
+    """Opens `path`, and creates `schema` there if the file is new.
+
+    A `durable` file is synced at each commit. Others stay consistent, but may lose their last
+    commits in a power cut.
+    """
+
+    def __init__(self, path: Path, schema: Sequence[str], version: int, *, durable: bool) -> None:
+        self.path = path
+        self._durable = durable
+        self._idle: list[sqlite3.Connection] = []
+        # SQLite makes a second writer poll; between threads a lock hands over at once.
+        self._writing = threading.Lock()
+        if self._version() == 0:
+            self._create(schema, version)
+        if (found := self._version()) != version:
+            self.close()
+            raise FormatError(
+                f"{path} has format version {found}, and this release reads {version}. "
+                "Upgrade Trackseal."
+            )
+
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
+        with self.connection() as connection:
+            return connection.execute(sql, parameters).fetchall()
+
+    @contextmanager
+    def connection(self) -> Iterator[sqlite3.Connection]:
+        connection = None
+        try:
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                connection = self._connect()
+            yield connection
+        except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
+            raise
+        except sqlite3.DatabaseError as error:
+            raise self._explained(error) from error
+        finally:
+            if connection is not None:
+                connection.rollback()
+                self._idle.append(connection)
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._writing, self.connection() as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            yield connection
+            connection.commit()
+
+    def scrub(self) -> None:
+        """Give free pages back, and empty the write-ahead log, which still holds deleted bytes."""
+        with self._writing, self.connection() as connection:
+            connection.executescript("PRAGMA incremental_vacuum")
+            deadline = time.monotonic() + _BUSY_S
+            while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                if time.monotonic() > deadline:
+                    raise StoreError(f"Another process is holding {self.path}. Run this again.")
+                time.sleep(0.05)
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    def _version(self) -> int:
+        return int(self.query("PRAGMA user_version")[0][0])
+
+    def _create(self, schema: Sequence[str], version: int) -> None:
+        with self.connection() as connection:
+            connection.execute("PRAGMA page_size = 16384")
+            connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            deadline = time.monotonic() + _BUSY_S
+            while True:
+                try:
+                    connection.execute("PRAGMA journal_mode = WAL")
+                    break
+                except sqlite3.OperationalError as error:
+                    # This switch doesn't wait for another process that is creating the file.
+                    if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.01)
+        with self.transaction() as connection:
+            if connection.execute("PRAGMA user_version").fetchone()[0] == 0:
+                for statement in schema:
+                    connection.execute(statement)
+                connection.execute(f"PRAGMA user_version = {version}")
+
+    def _connect(self) -> sqlite3.Connection:
+        try:
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise StoreError(
+                f"Can't make the folder {self.path.parent}: {os.strerror(error.errno or 0)}. "
+                "Name another with --store."
+            ) from error
+        connection = sqlite3.connect(
+            self.path, timeout=_BUSY_S, isolation_level=None, check_same_thread=False
+        )
+        connection.execute(f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'}")
+        connection.execute("PRAGMA secure_delete = ON")
+        connection.execute("PRAGMA journal_size_limit = 67108864")
+        return connection
+
+    def _explained(self, error: sqlite3.DatabaseError) -> StoreError:
+        remedy = {
+            sqlite3.SQLITE_FULL: "Free some space, then try again: nothing acknowledged is lost.",
+            sqlite3.SQLITE_IOERR: "Check the disk and its free space, then try again.",
+            sqlite3.SQLITE_BUSY: "Another process has held it for a minute. Try again.",
+            sqlite3.SQLITE_CANTOPEN: "Check the folder's permissions and the free space.",
+            sqlite3.SQLITE_READONLY: "Check the folder's permissions.",
+        }.get(
+            getattr(error, "sqlite_errorcode", 0) & 0xFF,
+            "Restore it from a backup." if self._durable else "Delete it, and it will be rebuilt.",
+        )
+        return StoreError(f"Can't use {self.path}: {error}. {remedy}")

@@ -1,0 +1,90 @@
+"""What both logs do. tests/log/test_contract.py holds each of them to it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from pipeline.events.rejects import Reject, encode_rejects
+from pipeline.events.topics import Topic
+
+DEFAULT_PARTITIONS = 8
+READ_BYTES = 4 * 2**20
+
+
+class Entry(NamedTuple):
+    """A record to be appended."""
+
+    topic: Topic
+    partition: int
+    value: bytes
+
+
+class Record(NamedTuple):
+    """A record as read. `appended_ms` is the log's clock, which no agent's output may depend on."""
+
+    offset: int
+    appended_ms: int
+    value: bytes
+
+
+class Bounds(NamedTuple):
+    """A partition holds the offsets [start, end). Those below `start` have expired."""
+
+    start: int
+    end: int
+
+
+class Log(ABC):
+    """Ordered, durable partitions. Safe to share between threads; failures raise StoreError.
+
+    `partitions` is the count for the topics of tracks, fixed when the log is made.
+    """
+
+    namespace: str
+    partitions: int
+
+    @abstractmethod
+    def append(self, entries: Sequence[Entry]) -> list[int]:
+        """Each entry's offset, once all are durable. Entries of one partition keep their order."""
+
+    @abstractmethod
+    def read(
+        self, topic: Topic, partition: int, start: int, stop: int, max_bytes: int = READ_BYTES
+    ) -> list[Record]:
+        """The first records in [start, stop), about `max_bytes` of them. Empty only if none exist.
+
+        Expired and removed offsets are passed over, so a caller that needs all must check.
+        """
+
+    @abstractmethod
+    def bounds(self, topic: Topic) -> list[Bounds]:
+        """The bounds of each partition of `topic`."""
+
+    @abstractmethod
+    def expire(self, topic: Topic, partition: int, before: int) -> None:
+        """Move the start of a topic that expires up to `before`, and free the space."""
+
+    @abstractmethod
+    def remove(self, topic: Topic, partition: int, offsets: Sequence[int]) -> None:
+        """Take records out of a permanent topic. Kafka does so when it next compacts the topic."""
+
+    @abstractmethod
+    def rewrite(self, topic: Topic, partition: int, values: Mapping[int, bytes]) -> bool:
+        """Replace records by offset, leaving no trace of the old bytes. Kafka can't: False."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def scan(
+        self, topic: Topic, partition: int, start: int = 0, stop: int | None = None
+    ) -> Iterator[Record]:
+        """Every record in [start, stop), in bounded memory. `stop` defaults to the present end."""
+        if stop is None:
+            stop = self.bounds(topic)[partition].end
+        while start < stop and (records := self.read(topic, partition, start, stop)):
+            yield from records
+            start = records[-1].offset + 1
+
+
+def reject_entries(rejects: Sequence[Reject]) -> list[Entry]:
+    return [Entry(Topic.REJECTS, 0, value) for value in encode_rejects(rejects)]
