@@ -1,0 +1,75 @@
+"""Routes whose JSON is the command line's: strict on the way in, with twin times on the way out."""
+
+import functools
+import inspect
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+import orjson
+from fastapi import APIRouter, Request, Response
+from fastapi.routing import APIRoute
+from starlette.exceptions import HTTPException
+
+from pipeline.events.output import to_json
+
+NESTING = 32
+
+
+def new_router(tag: str) -> APIRouter:
+    """A router under /v1. A route's return annotation is its schema in the OpenAPI document."""
+    return APIRouter(prefix="/v1", tags=[tag], route_class=_JsonRoute)
+
+
+def json_reply(value: object, status: int = 200) -> Response:
+    return Response(orjson.dumps(to_json(value)), status, media_type="application/json")
+
+
+class _JsonRoute(APIRoute):
+    def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
+        super().__init__(path, _replying(endpoint, options.get("status_code") or 200), **options)
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def handle_strictly(request: Request) -> Response:
+            return await handle(_StrictRequest(request.scope, request.receive))
+
+        return handle_strictly
+
+
+def _replying(endpoint: Callable[..., Any], status: int) -> Callable[..., Any]:
+    def reply(value: object) -> Response:
+        return value if isinstance(value, Response) else json_reply(value, status)
+
+    @functools.wraps(endpoint)
+    def in_thread(**arguments: Any) -> Response:
+        return reply(endpoint(**arguments))
+
+    @functools.wraps(endpoint)
+    async def in_loop(**arguments: Any) -> Response:
+        return reply(await endpoint(**arguments))
+
+    return in_loop if inspect.iscoroutinefunction(endpoint) else in_thread
+
+
+class _StrictRequest(Request):
+    async def json(self) -> Any:
+        # FastAPI replaces the message of any other exception that is raised here.
+        try:
+            value = orjson.loads((await self.body()).removeprefix(b"\xef\xbb\xbf"))
+        except orjson.JSONDecodeError as error:
+            place = f"line {error.lineno}, column {error.colno}"
+            raise HTTPException(400, f"The body is not JSON: {error.msg} at {place}.") from None
+        if _too_deep(value):
+            raise HTTPException(413, f"The body is nested more than {NESTING} levels deep.")
+        return value
+
+
+def _too_deep(value: object) -> bool:
+    level: list[Any] = [value]
+    for _ in range(NESTING + 1):
+        boxes = [box for box in level if type(box) in (dict, list)]
+        if not boxes:
+            return False
+        level = [item for box in boxes for item in (box.values() if type(box) is dict else box)]
+    return True
