@@ -1,0 +1,212 @@
+"""One capture file: its bytes and text whatever the wrapping, and what its reader has to say."""
+
+import codecs
+import gzip
+import io
+import re
+import shutil
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from pipeline.events.errors import InputError, LimitError
+from pipeline.events.rejects import Reject
+
+HEAD_BYTES = 2**20
+BLOCK_BYTES = 4 * 2**20
+LINE_BYTES = 16 * 2**20
+
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_UTF8_LETTER = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}")
+
+
+class Source:
+    """A file or a bag's folder. Use it in a `with` block, which removes any temporary copy.
+
+    `details` is shown by `--dry-run`. `least_gap_s` is a floor for the gap limit, for a source
+    that is known to report seldom at times.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        encoding: str | None = None,
+        on_progress: Callable[[float], None] = lambda _: None,
+    ) -> None:
+        self.path = path
+        self.name = path.name or path.resolve().name
+        self.details: dict[str, str] = {}
+        self.warnings: list[str] = []
+        self.least_gap_s = 0.0
+        self.progress = on_progress
+        self._encoding = encoding
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    @property
+    def stem(self) -> str:
+        """The name without `.gz` and its extension: the default name of a track."""
+        return Path(re.sub(r"(?i)(?<=.)\.gz$", "", self.name)).stem
+
+    def warn(self, text: str) -> None:
+        if (warning := f"{self.name}: {text}") not in self.warnings:
+            self.warnings.append(warning)
+
+    def error(self, text: str, line: int | None = None) -> InputError:
+        return InputError(f"{self.name}{'' if line is None else f', line {line}'}: {text}")
+
+    def reject(
+        self, line: int | None, reason: str, message: str, text: str = "", track: str | None = None
+    ) -> Reject:
+        return Reject(
+            reason=reason, message=message, source=self.name, line=line, track=track, text=text
+        )
+
+    @cached_property
+    def head(self) -> bytes:
+        """The first bytes, after gzip. A folder has none."""
+        if self.path.is_dir():
+            return b""
+        return next(self.blocks(HEAD_BYTES), b"")
+
+    @cached_property
+    def head_text(self) -> str:
+        """The first whole lines."""
+        return next(self.text_blocks(HEAD_BYTES), b"").decode()
+
+    @cached_property
+    def plain_path(self) -> Path:
+        """A path to the content for a library that seeks: a temporary copy, if it is gzipped."""
+        if self.path.is_dir():
+            return self.path
+        with self._opened() as (raw, stream):
+            if raw is stream:
+                return self._file
+        copy = self._scratch() / re.sub(r"(?i)(?<=.)\.gz$", "", self.name)
+        with copy.open("wb") as out:
+            out.writelines(self.blocks())
+        return copy
+
+    def blocks(self, size: int = BLOCK_BYTES) -> Iterator[bytes]:
+        """The bytes, after gzip. Progress is reported on the way."""
+        with self._opened() as (raw, stream):
+            total = max(self._file.stat().st_size, 1)
+            while block := stream.read(size) if raw is stream else self._inflate(stream, size):
+                self.progress(raw.tell() / total)
+                yield block
+
+    def text_blocks(self, size: int = BLOCK_BYTES) -> Iterator[bytes]:
+        """Whole lines in valid UTF-8, with no BOM, each ending in LF or CRLF."""
+        rest = b""
+        for index, block in enumerate(self._narrow_blocks(size)):
+            if index == 0:
+                block = block.removeprefix(codecs.BOM_UTF8)
+            # A final CR may be half of a CRLF, so it waits for the next block.
+            cut = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
+            if cut:
+                yield self._utf8(b"".join((rest, memoryview(block)[:cut])))
+                rest = block[cut:]
+            elif len(rest := rest + block) > LINE_BYTES:
+                raise LimitError(f"{self.name}: a line is longer than {LINE_BYTES // 2**20} MiB.")
+        if (rest := rest.rstrip(b"\0\x1a")) and not self._is_cut:
+            yield self._utf8(rest + b"\n")
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Each line that isn't blank, stripped, with its number from 1."""
+        number = 0
+        for block in self.text_blocks():
+            for line in block.decode().split("\n")[:-1]:
+                number += 1
+                if line := line.strip():
+                    yield number, line
+
+    _is_cut = False
+
+    def _inflate(self, stream: io.BufferedIOBase, size: int) -> bytes:
+        block = bytearray()
+        try:
+            while len(block) < size and (part := stream.read1(size - len(block))):
+                block += part
+        except EOFError:
+            self._is_cut = True
+            self.warn("the gzip file is cut short. What comes before the cut was read.")
+        return bytes(block)
+
+    def _narrow_blocks(self, size: int) -> Iterator[bytes]:
+        """The blocks, turned into UTF-8 if the encoding is given or is a wide one."""
+        encoding = self._encoding or _wide_encoding(self.head)
+        if encoding is None:
+            yield from self.blocks(size)
+            return
+        self.details["encoding"] = encoding
+        decoder = codecs.getincrementaldecoder(encoding)("replace")
+        try:
+            for block in self.blocks(size):
+                yield decoder.decode(block).encode(errors="replace")
+        except UnicodeError:
+            raise self.error(f"the text is not {encoding}. Check --encoding.") from None
+
+    def _utf8(self, block: bytes) -> bytes:
+        if b"\r" in block and block.count(b"\r") != block.count(b"\r\n"):
+            block = re.sub(rb"\r*\n|\r", b"\n", block) if b"\n" in block else block
+            block = block.replace(b"\r", b"\n")
+        if block.isascii():
+            return block
+        try:
+            block.decode()
+        except UnicodeDecodeError:
+            if _UTF8_LETTER.search(block):
+                return block.decode(errors="replace").encode()
+            self.details["encoding"] = "cp1252"
+            self.warn("the text is not UTF-8, and was read as Windows-1252. See --encoding.")
+            return block.decode("cp1252", errors="replace").encode()
+        return block
+
+    @cached_property
+    def _file(self) -> Path:
+        """The path, or a copy if it is a pipe, which can be read only once."""
+        if not self.path.is_fifo():
+            return self.path
+        copy = self._scratch() / self.name
+        with self.path.open("rb") as pipe, copy.open("wb") as out:
+            shutil.copyfileobj(pipe, out)
+        return copy
+
+    def _scratch(self) -> Path:
+        return Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="trackseal-")))
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[io.BufferedIOBase, io.BufferedIOBase]]:
+        try:
+            with self._file.open("rb") as raw:
+                gzipped = raw.peek(2).startswith(b"\x1f\x8b")
+                yield raw, gzip.GzipFile(fileobj=raw) if gzipped else raw
+        except (gzip.BadGzipFile, zlib.error) as error:
+            raise self.error(f"the gzip file is damaged ({error}).") from None
+        except OSError as error:
+            raise InputError(f"{self.path} can't be read: {error.strerror}.") from None
+
+
+def _wide_encoding(head: bytes) -> str | None:
+    for bom, encoding in _BOMS:
+        if head.startswith(bom):
+            return encoding
+    start = head[:64]
+    for zeros, letters, encoding in ((1, 0, "utf-16-le"), (0, 1, "utf-16-be")):
+        if len(start) > 3 and not any(start[zeros::2]) and all(start[letters::2]):
+            return encoding
+    return None
