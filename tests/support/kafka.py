@@ -1,0 +1,110 @@
+"""A real Apache Kafka for tests, and `trackseal worker` processes on it. A pytest plugin."""
+
+import asyncio
+import os
+import subprocess
+import sys
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def broker():
+    """The host:port of a broker that tests share. Never stop it: see `private_broker`."""
+    from infra.broker import NoBrokerError, running_broker
+
+    try:
+        with running_broker() as address:
+            yield address
+    except NoBrokerError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture
+def namespace(broker):
+    """A topic prefix of this test's own. Its topics are deleted afterwards."""
+    name = new_namespace()
+    yield name
+    delete_namespace(broker, name)
+
+
+@pytest.fixture
+def private_broker(tmp_path):
+    """A broker, not yet started, that this test may configure, kill and restart."""
+    from infra.broker import NoBrokerError, new_broker
+
+    try:
+        own = new_broker(tmp_path / "broker")
+    except NoBrokerError as error:
+        pytest.skip(str(error))
+    yield own
+    own.stop()
+
+
+@pytest.fixture
+def start_worker(broker, namespace, tmp_path):
+    """`start_worker(store, *flags, env={})` runs `trackseal worker` until the test ends."""
+    started = []
+
+    def start(store, *flags, env=None):
+        output = tmp_path / f"worker-{len(started)}.out"
+        started.append(Worker(broker, namespace, store, output, *flags, env=env))
+        return started[-1]
+
+    yield start
+    for worker in started:
+        worker.end()
+        print(worker.output())
+
+
+class Worker(subprocess.Popen):
+    def __init__(self, broker, namespace, store, output, *flags, env=None):
+        self._output = output
+        command = [sys.executable, "-c", "from pipeline.cli.main import main; main()", "worker"]
+        command += ["--broker", broker, "--namespace", namespace, "--store", store, *flags]
+        with output.open("ab") as stream:
+            super().__init__(
+                [str(part) for part in command],
+                env=os.environ | (env or {}),
+                stdin=subprocess.DEVNULL,
+                stdout=stream,
+                stderr=stream,
+            )
+
+    def output(self):
+        return self._output.read_text(errors="replace")
+
+    def end(self):
+        self.kill()
+        self.wait()
+
+
+def new_namespace():
+    return f"test-{uuid.uuid4().hex[:12]}"
+
+
+def administer(broker, action):
+    """The result of `await action(admin)`, on aiokafka's admin client."""
+    from aiokafka.admin import AIOKafkaAdminClient
+
+    async def run():
+        admin = AIOKafkaAdminClient(bootstrap_servers=broker)
+        try:
+            await admin.start()
+            return await action(admin)
+        finally:
+            await admin.close()
+
+    # Its own thread, since a browser test leaves an event loop running in this one.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, run()).result()
+
+
+def delete_namespace(broker, name):
+    async def delete(admin):
+        if topics := [topic for topic in await admin.list_topics() if topic.startswith(name)]:
+            await admin.delete_topics(topics, timeout_ms=1)
+
+    administer(broker, delete)
