@@ -1,0 +1,184 @@
+"""The log on Apache Kafka. aiokafka runs in a thread of its own, behind blocking calls."""
+
+import asyncio
+import os
+import threading
+import time
+from collections.abc import Coroutine, Mapping, Sequence
+from concurrent.futures import CancelledError
+from itertools import groupby
+from typing import Any, TypeVar
+
+from aiokafka.errors import KafkaError
+
+from pipeline.events import limits
+from pipeline.events.errors import LimitError, StoreError
+from pipeline.events.topics import Topic
+from pipeline.log import kafka_topics
+from pipeline.log.interface import READ_BYTES, Bounds, Entry, Log, Record
+from pipeline.log.kafka_cluster import Cluster, Message, addresses
+from pipeline.log.kafka_producer import BATCH_BYTES, Outgoing, Producer
+from pipeline.log.security import BrokerSecurity
+
+_T = TypeVar("_T")
+_NUDGE_KEY = b"nudge"
+
+
+class KafkaLog(Log):
+    """`partitions` of None takes the count that the topics have, or the default for new ones.
+
+    With `create` off, a namespace that has no topics yet is an error.
+    """
+
+    def __init__(
+        self,
+        broker: str,
+        namespace: str,
+        partitions: int | None = None,
+        security: BrokerSecurity | None = None,
+        *,
+        create: bool = True,
+    ) -> None:
+        self.broker = broker
+        self.namespace = namespace
+        options = (security or BrokerSecurity()).client_options()
+        options |= {"bootstrap_servers": addresses(broker), "client_id": "trackseal"}
+        self._producer = Producer(options)
+        self._closed = False
+        self._closing = threading.Lock()
+        self._loop = asyncio.new_event_loop()
+        # aiokafka leaves failures on futures that nobody awaits; callers hear of each anyway.
+        self._loop.set_exception_handler(lambda *_: None)
+        self._thread = threading.Thread(target=self._loop.run_forever, name="kafka", daemon=True)
+        self._thread.start()
+        try:
+            self.partitions = self._run(self._open(options, partitions, create))
+        except BaseException:
+            self.close()
+            raise
+
+    def append(self, entries: Sequence[Entry]) -> list[int]:
+        """As `Log.append`. An entry is sent only once those before it on other topics are stored,
+        so a checkpoint can't outlive a crash without the rejects that came before it.
+        """
+        if (size := max((len(entry.value) for entry in entries), default=0)) > limits.RECORD_BYTES:
+            raise LimitError(f"A record has {size} bytes; the limit is {limits.RECORD_BYTES}.")
+        offsets = []
+        for topic, run in groupby(entries, lambda entry: entry.topic):
+            # With a key of its own, compaction takes a record only when `remove` asks for that.
+            messages = [
+                Outgoing(self._name(topic), at, None if topic.expires else os.urandom(16), value)
+                for _, at, value in run
+            ]
+            offsets += self._run(self._producer.deliver(messages))
+        return offsets
+
+    def read(
+        self, topic: Topic, partition: int, start: int, stop: int, max_bytes: int = READ_BYTES
+    ) -> list[Record]:
+        records: list[Record] = []
+        while not records and (messages := self._fetch(topic, partition, start, stop, max_bytes)):
+            for offset, appended_ms, _, value in messages:
+                # Checkpoints tile the source's offsets, so there even an empty message counts.
+                if value is not None or topic.expires:
+                    records.append(Record(offset, appended_ms, value or b""))
+                    if (max_bytes := max_bytes - len(value or b"") - 64) <= 0:
+                        break
+            start = messages[-1].offset + 1
+        return records
+
+    def bounds(self, topic: Topic) -> list[Bounds]:
+        partitions = range(topic.partitions(self.partitions))
+        return self._run(self._cluster.bounds(self._name(topic), partitions))
+
+    def expire(self, topic: Topic, partition: int, before: int) -> None:
+        start, end = self.bounds(topic)[partition]
+        if start < (before := min(before, end)):
+            self._run(self._cluster.delete_before(self._name(topic), partition, before))
+
+    def remove(self, topic: Topic, partition: int, offsets: Sequence[int]) -> None:
+        tombstones = []
+        waiting = sorted(set(offsets), reverse=True)
+        stop = max(offsets, default=0) + 1
+        while waiting and (found := self._fetch(topic, partition, waiting[-1], stop, BATCH_BYTES)):
+            keys = {message.offset: message.key for message in found if message.value is not None}
+            while waiting and waiting[-1] <= found[-1].offset:
+                if (key := keys.get(waiting.pop())) is not None:
+                    tombstones.append(Outgoing(self._name(topic), partition, key, None))
+        if tombstones:
+            self._run(self._producer.deliver(tombstones))
+
+    def rewrite(self, topic: Topic, partition: int, values: Mapping[int, bytes]) -> bool:
+        return False
+
+    def nudge_compaction(self, topic: Topic, quiet_ms: int = kafka_topics.COMPACTION_MS) -> None:
+        """Let removals finish in partitions that have gone quiet.
+
+        Kafka never compacts the file that it is writing, and starts a new one only on a write.
+        """
+        for partition, (_, end) in enumerate(self.bounds(topic)):
+            for last in self._fetch(topic, partition, end - 1, end, 1):
+                if last.key != _NUDGE_KEY and last.appended_ms + quiet_ms < time.time() * 1000:
+                    nudge = Outgoing(self._name(topic), partition, _NUDGE_KEY, None)
+                    self._run(self._producer.deliver([nudge]))
+
+    def close(self) -> None:
+        with self._closing:
+            if self._closed:
+                return
+            self._closed = True
+        asyncio.run_coroutine_threadsafe(self._shut_down(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def _name(self, topic: Topic) -> str:
+        return kafka_topics.topic_name(self.namespace, topic)
+
+    def _fetch(
+        self, topic: Topic, partition: int, start: int, stop: int, max_bytes: int
+    ) -> list[Message]:
+        if (start := max(start, 0)) >= stop:
+            return []
+        # A broker always sends one whole batch, so a single record needs no more than that.
+        size = max(1, min(max_bytes, (stop - start - 1) * BATCH_BYTES, 2**30))
+        messages = self._run(self._cluster.fetch(self._name(topic), partition, start, size))
+        return [message for message in messages if message.offset < stop]
+
+    def _run(self, work: Coroutine[Any, Any, _T]) -> _T:
+        with self._closing:
+            if self._closed:
+                work.close()
+                raise StoreError("The store is closed.")
+            future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            return future.result()
+        except CancelledError:
+            raise StoreError("The store is closed.") from None
+        except (KafkaError, OSError) as error:
+            raise self._explained(error) from None
+        finally:
+            future.cancel()
+
+    def _explained(self, error: Exception) -> StoreError:
+        remedy = "Check that the broker is up, then try again."
+        if "Authorization" in type(error).__name__:
+            remedy = f"Give this user the rights that docs/kafka.md lists, on '{self.namespace}.'."
+        cause = str(error) or "no answer in time"
+        return StoreError(f"Kafka at {self.broker} failed ({cause}). {remedy}")
+
+    async def _open(self, options: dict[str, Any], partitions: int | None, create: bool) -> int:
+        self._cluster = Cluster(options)
+        await self._cluster.connect()
+        return await kafka_topics.prepare(self._cluster, self.namespace, partitions, create)
+
+    async def _shut_down(self) -> None:
+        closing = [self._producer.close()]
+        if hasattr(self, "_cluster"):
+            closing.append(self._cluster.close())
+        await asyncio.wait([asyncio.ensure_future(work) for work in closing], timeout=2)
+        # Cancelling wakes the threads that still wait on a call.
+        if others := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in others:
+                task.cancel()
+            await asyncio.wait(others, timeout=2)

@@ -1,0 +1,143 @@
+"""What every log promises, held against SQLite and against a real Kafka."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from pipeline.events import limits
+from pipeline.events.errors import InputError, LimitError
+from pipeline.events.topics import Topic
+from pipeline.log.embedded import EmbeddedLog
+from pipeline.log.interface import Bounds, Entry
+from pipeline.log.kafka import KafkaLog
+
+SOURCE, SEGMENTS = Topic.OBSERVATIONS, Topic.SEGMENTS
+
+
+@pytest.fixture(params=["embedded", pytest.param("kafka", marks=pytest.mark.kafka)])
+def open_log(request, tmp_path):
+    opened = []
+
+    def open_one(partitions=2):
+        if request.param == "kafka":
+            place = request.getfixturevalue("broker"), request.getfixturevalue("namespace")
+            opened.append(KafkaLog(*place, partitions))
+        else:
+            opened.append(EmbeddedLog(tmp_path / "log.sqlite", "fleet", partitions))
+        return opened[-1]
+
+    yield open_one
+    for log in opened:
+        log.close()
+
+
+@pytest.fixture
+def log(open_log):
+    return open_log()
+
+
+def fill(log, topic, values, partition=0):
+    return log.append([Entry(topic, partition, value) for value in values])
+
+
+def held(records):
+    return [(record.offset, record.value) for record in records]
+
+
+def test_a_new_log_is_empty_and_spreads_only_tracks(log):
+    for topic in Topic:
+        assert log.bounds(topic) == [Bounds(0, 0)] * (2 if topic in (SOURCE, SEGMENTS) else 1)
+        assert log.read(topic, 0, 0, 10) == []
+    assert log.append([]) == []
+
+
+def test_offsets_count_up_within_each_partition_and_records_carry_the_append_time(log):
+    before_ms = time.time() * 1000
+    places = [(SOURCE, 0), (SOURCE, 1), (SEGMENTS, 1), (SOURCE, 0), (Topic.MEMORY, 0), (SOURCE, 1)]
+    offsets = log.append([Entry(*place, bytes([n])) for n, place in enumerate(places)])
+    assert offsets == [0, 0, 0, 1, 0, 1]
+    assert held(log.scan(SOURCE, 1)) == [(0, b"\1"), (1, b"\5")]
+    assert log.bounds(SEGMENTS) == [Bounds(0, 0), Bounds(0, 1)]
+    assert before_ms - 1000 < log.read(SOURCE, 0, 0, 1)[0].appended_ms < time.time() * 1000 + 1000
+
+
+def test_a_read_gives_exactly_its_half_open_range(log):
+    values = [b"", b"\0", b"c", b"d", b"e"]
+    for topic in SOURCE, SEGMENTS:
+        fill(log, topic, values)
+        for start in range(8):
+            for stop in range(8):
+                assert held(log.read(topic, 0, start, stop)) == list(enumerate(values))[start:stop]
+
+
+def test_a_read_keeps_to_its_size_but_always_makes_progress(log):
+    values = [bytes([n]) * 30_000 for n in range(200)]
+    fill(log, SOURCE, values)
+    assert held(log.read(SOURCE, 0, 7, 200, max_bytes=1)) == [(7, values[7])]
+    assert 1 <= len(log.read(SOURCE, 0, 0, 200, max_bytes=100_000)) <= 4
+    assert held(log.scan(SOURCE, 0)) == list(enumerate(values))
+
+
+def test_the_largest_record_fits_and_a_larger_one_stores_nothing(log):
+    largest = b"x" * limits.RECORD_BYTES
+    with pytest.raises(LimitError, match=str(limits.RECORD_BYTES)):
+        fill(log, SEGMENTS, [b"small", largest + b"x"])
+    assert fill(log, SEGMENTS, [b"small", largest, b"small"]) == [0, 1, 2]
+    assert [record.value for record in log.scan(SEGMENTS, 0)] == [b"small", largest, b"small"]
+
+
+def test_expiry_moves_the_start_forwards_only_and_offsets_go_on(log):
+    fill(log, SOURCE, [b"a", b"b", b"c"])
+    log.expire(SOURCE, 0, 2)
+    log.expire(SOURCE, 0, 1)
+    assert log.bounds(SOURCE) == [Bounds(2, 3), Bounds(0, 0)]
+    assert held(log.read(SOURCE, 0, 0, 3)) == [(2, b"c")]
+    assert log.read(SOURCE, 0, 0, 2) == []
+    log.expire(SOURCE, 0, 99)
+    assert log.bounds(SOURCE)[0] == Bounds(3, 3)
+    assert log.read(SOURCE, 0, 0, 99) == []
+    assert fill(log, SOURCE, [b"d", b"e"]) == [3, 4]
+    assert held(log.scan(SOURCE, 0)) == [(3, b"d"), (4, b"e")]
+
+
+def test_removal_leaves_other_records_in_their_places(log):
+    fill(log, SEGMENTS, [b"a", b"gone", b"c", b"gone"])
+    log.remove(SEGMENTS, 0, [3, 1, 77])
+    log.remove(SEGMENTS, 0, [])
+    assert log.read(SEGMENTS, 0, 4, 99) == []
+    (last,) = fill(log, SEGMENTS, [b"e"])
+    kept = [pair for pair in held(log.scan(SEGMENTS, 0)) if pair[1] != b"gone"]
+    assert kept == [(0, b"a"), (2, b"c"), (last, b"e")]
+    assert held(log.read(SEGMENTS, 0, 4, 99, max_bytes=1)) == [(last, b"e")]
+
+
+def test_rewrite_says_whether_it_did(log):
+    fill(log, SOURCE, [b"old"])
+    done = log.rewrite(SOURCE, 0, {0: b"new"})
+    assert held(log.scan(SOURCE, 0)) == [(0, b"new" if done else b"old")]
+
+
+def test_another_client_sees_the_records_and_the_fixed_partition_count(open_log):
+    fill(open_log(3), SOURCE, [b"kept"], partition=2)
+    again = open_log(None)
+    assert again.partitions == 3
+    assert held(again.scan(SOURCE, 2)) == [(0, b"kept")]
+    with pytest.raises(InputError, match=r"has 3 partitions.*count is fixed"):
+        open_log(4)
+
+
+def test_threads_and_clients_writing_at_once_each_keep_their_order(open_log):
+    logs = [open_log(), open_log()]
+
+    def write(writer):
+        values = [bytes([writer, n]) for n in range(60)]
+        offsets = [
+            at for n in range(0, 60, 3) for at in fill(logs[writer % 2], SOURCE, values[n : n + 3])
+        ]
+        assert offsets == sorted(offsets)
+        return list(zip(offsets, values, strict=True))
+
+    with ThreadPoolExecutor(4) as threads:
+        written = sorted(pair for pairs in threads.map(write, range(4)) for pair in pairs)
+    assert held(logs[0].scan(SOURCE, 0)) == written
