@@ -1,7 +1,8 @@
 """The batching writer: every observation enters the log through here."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -9,9 +10,11 @@ from pipeline.events import limits
 from pipeline.events.policy import Policy
 from pipeline.events.records import Slices, encode_record
 from pipeline.events.rejects import Reject
-from pipeline.events.rows import Batch
+from pipeline.events.rows import Batch, merge_codes
 from pipeline.events.screening import screen
 from pipeline.events.topics import Topic, partition_of
+from pipeline.ingest.privacy import Privacy
+from pipeline.ingest.recency import TRACKS
 from pipeline.log.interface import Entry, Log, reject_entries
 
 
@@ -34,35 +37,63 @@ class Written:
 
 
 class BatchWriter:
-    """Screens batches, stamps their policy and appends them. It has no clock and no buffer, so the
-    same batches always make the same records.
+    """Screens batches, applies the privacy settings, stamps the policy and appends. It has no clock
+    and no buffer, so the same batches always make the same records.
+
+    `write` is `screen`, `mask` and `append`, for callers that need no step of their own between.
     """
 
     def __init__(
-        self, log: Log, policy_for: Callable[[str], Policy], source: str = "", capture: bytes = b""
+        self,
+        log: Log,
+        policy_for: Callable[[str], Policy],
+        source: str = "",
+        capture: bytes = b"",
+        privacy: Privacy | None = None,
     ) -> None:
         self._log = log
-        self._policy_for = policy_for
         self._source = source
         self._capture = capture
+        self._privacy = privacy or Privacy()
+        self._policy_for = policy_for
+        self.stored_name = lru_cache(TRACKS)(self._privacy.stored_name)
+        self._zones = None
+        if self._privacy.zones:
+            from pipeline.ingest.masking import ZoneMask  # shapely is slow to import
+
+            self._zones = ZoneMask(self._privacy.zones)
 
     def write(
         self, batch: Batch, rejects: Sequence[Reject] = (), *, latest_ns: int | None = None
     ) -> Written:
         """Append `batch` and the `rejects` that its reader found. Refuse rows past `latest_ns`."""
         batch, screened = screen(batch, self._source, latest_ns=latest_ns)
-        refused = [*rejects, *screened]
+        written = self.append(self.mask(batch), [*rejects, *screened])
+        return replace(written, accepted=len(batch))
+
+    def mask(self, batch: Batch) -> Batch:
+        """Screened rows as the log will hold them, still under their real names."""
+        return self._zones.apply(batch) if self._zones else batch
+
+    def append(self, batch: Batch, rejects: Sequence[Reject] = ()) -> Written:
+        """Append rows that were screened and masked. The result has the rejects unredacted."""
         if self._capture:
-            refused = [r.model_copy(update={"capture": self._capture.hex()}) for r in refused]
+            rejects = [r.model_copy(update={"capture": self._capture.hex()}) for r in rejects]
         entries = list(self._entries(batch))
-        offsets = self._log.append(entries + reject_entries(refused))
+        redacted = [self._privacy.redact(reject) for reject in rejects]
+        offsets = self._log.append(entries + reject_entries(redacted))
         taken: dict[int, list[int]] = {}
         for entry, offset in zip(entries, offsets, strict=False):
             taken.setdefault(entry.partition, []).append(offset)
         spans = tuple(SourceOffsets(p, at[0], at[-1]) for p, at in taken.items())
-        return Written(len(batch), spans, tuple(refused))
+        return Written(len(batch), spans, tuple(rejects))
 
     def _entries(self, batch: Batch) -> Iterator[Entry]:
+        real = batch.tracks
+        if self._privacy.renames:
+            codes, names = merge_codes([(batch.track, [self.stored_name(name) for name in real])])
+            batch = Batch(batch.rows, codes, names)
+        real_name = {self.stored_name(name): name for name in real}
         counts = np.bincount(batch.track, minlength=len(batch.tracks)).tolist()
         order = sorted(
             (partition_of(track, self._log.partitions), track, code)
@@ -78,7 +109,7 @@ class BatchWriter:
         start = 0
         for partition, tracks, sizes in _plan([(p, track, counts[c]) for p, track, c in order]):
             stop = start + sum(sizes)
-            policies = [self._policy_for(track) for track in tracks]
+            policies = [self._policy_for(real_name[track]) for track in tracks]
             record = Slices(tracks, sizes, policies, rows.take(slice(start, stop)), self._capture)
             yield Entry(Topic.OBSERVATIONS, partition, encode_record(record))
             start = stop

@@ -1,0 +1,76 @@
+"""Privacy zones applied to rows, so that no position is kept or interpolated inside one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import shapely
+
+from pipeline.events.rows import LOST, Batch, Floats, Ints, Mask, Rows
+from pipeline.ingest.privacy import PrivacyZone
+from pipeline.ingest.recency import RecentTracks
+
+
+class ZoneMask:
+    """Turns each row inside a zone into a `lost` marker, and adds one to a step across a zone."""
+
+    def __init__(self, zones: Sequence[PrivacyZone]) -> None:
+        self._zones = [(z.frame, shapely.make_valid(shapely.Polygon(z.corners))) for z in zones]
+        shapely.prepare([shape for _, shape in self._zones])
+        self._last: RecentTracks[tuple[int, float, float]] = RecentTracks()
+
+    def apply(self, batch: Batch) -> Batch:
+        if not len(batch):
+            return batch
+        inside = self._touching(batch.rows, batch.rows.xyz[:, :2], batch.rows.xyz[:, :2])
+        before_ns, before_xy = self._previous(batch, inside)
+        crossing = self._touching(batch.rows, before_xy, batch.rows.xyz[:, :2]) & ~inside
+        crossing &= np.abs(batch.rows.t_ns - before_ns) > 1
+        origin = np.repeat(np.arange(len(batch)), 1 + crossing)
+        added = np.flatnonzero(crossing) + np.arange(crossing.sum())
+        batch, hidden = batch.take(origin), inside[origin]
+        hidden[added] = True
+        batch.rows.t_ns[added] = np.minimum(batch.rows.t_ns[added], before_ns[crossing]) + 1
+        return replace(batch, rows=_as_markers(batch.rows, hidden))
+
+    def _touching(self, rows: Rows, starts: Floats, ends: Floats) -> Mask:
+        """Which straight steps meet a zone of their row's frame. One with a NaN meets none."""
+        found = np.zeros(len(rows), np.bool_)
+        low, high = np.minimum(starts, ends), np.maximum(starts, ends)
+        for frame, shape in self._zones:
+            codes = [code for code, name in enumerate(rows.frames) if frame in (None, name)]
+            near = ((high >= shape.bounds[:2]) & (low <= shape.bounds[2:])).all(axis=1)
+            at = np.flatnonzero(near & np.isin(rows.frame, codes))
+            found[at] |= shapely.intersects_xy(shape, ends[at, 0], ends[at, 1])
+            if len(at := at[(starts[at] != ends[at]).any(axis=1)]):
+                steps = shapely.linestrings(np.stack([starts[at], ends[at]], axis=1))
+                found[at] |= shapely.intersects(shape, steps)
+        return found
+
+    def _previous(self, batch: Batch, inside: Mask) -> tuple[Ints, Floats]:
+        """Each row's predecessor in its track and frame; NaN if there is none or it is hidden."""
+        rows = batch.rows
+        order = np.lexsort((rows.t_ns, rows.frame, batch.track))
+        xy = np.where(inside[:, None], np.nan, rows.xyz[:, :2])
+        before_ns, before_xy = np.empty_like(rows.t_ns), np.empty_like(xy)
+        before_ns[order], before_xy[order] = rows.t_ns[np.roll(order, 1)], xy[np.roll(order, 1)]
+        changes = (np.diff(batch.track[order]) != 0) | (np.diff(rows.frame[order]) != 0)
+        for group in np.split(order, np.flatnonzero(changes) + 1):
+            first, last = group[0], group[-1]
+            if rows.frame[first] != LOST:
+                key = f"{batch.tracks[batch.track[first]]}\0{rows.frames[rows.frame[first]]}"
+                before_ns[first], *before_xy[first] = self._last.get(key, (0, np.nan, np.nan))
+                self._last[key] = int(rows.t_ns[last]), float(xy[last, 0]), float(xy[last, 1])
+        return before_ns, before_xy
+
+
+def _as_markers(rows: Rows, hidden: Mask) -> Rows:
+    # A marker from the source may carry a position too.
+    hidden = hidden | (rows.frame == LOST)
+    return Rows(
+        rows.t_ns,
+        np.where(hidden[:, None], 0.0, rows.xyz),
+        np.where(hidden, np.int32(LOST), rows.frame),
+        rows.frames,
+        {name: np.where(hidden, np.nan, values) for name, values in rows.extras.items()},
+    )

@@ -1,0 +1,121 @@
+"""JSON and msgpack from outside, parsed within limits of size and nesting."""
+
+import json
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from itertools import chain, count
+from typing import Any
+
+import msgpack
+import numpy as np
+import orjson
+
+from pipeline.events.errors import InputError, LimitError
+
+MESSAGE_BYTES = 8 * 2**20
+MESSAGE_ROWS = 100_000
+NESTING = 32
+# An empty list costs a byte or two to send and 56 to hold, so size alone doesn't bound memory.
+CONTAINERS = 4 * MESSAGE_ROWS
+
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_MSGPACK_STARTS = frozenset(bytes([code]) for code in (*range(0x80, 0xA0), *range(0xDC, 0xE0)))
+
+
+class JsonParser:
+    """Keeps every digit of the numbers under `time_key`, as text if a float would lose some."""
+
+    def __init__(self, time_key: str) -> None:
+        self._in_array = time_key.lstrip("-").isdecimal()
+        key = re.escape(json.dumps(time_key, ensure_ascii=False).encode(errors="replace"))
+        long_decimal = rb"(-?(?=[\d.]{17})\d{1,30}\.\d{1,30}(?:[eE][+-]?\d{1,2})?)(?![\deE])"
+        self._long_time = re.compile(rb"(" + key + rb"\s*:\s*)" + long_decimal)
+
+    def parse(self, payload: bytes) -> Any:
+        check_size(payload)
+        if (containers := payload.count(b"{") + payload.count(b"[")) > NESTING:
+            _check_json_nesting(payload, containers)
+        if not self._in_array:
+            try:
+                return orjson.loads(self._long_time.sub(_quoted, payload))
+            except orjson.JSONDecodeError:
+                pass
+        # The slower parser takes NaN, which spoils only its own row, and a byte order mark.
+        try:
+            return json.loads(payload.rstrip(b"\0").decode("utf-8-sig"), parse_float=Decimal)
+        except json.JSONDecodeError as error:
+            raise InputError(
+                f"Not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}."
+            ) from None
+        except (ValueError, ArithmeticError):
+            raise InputError("Not valid JSON: it must be UTF-8, with numbers in range.") from None
+
+
+def is_msgpack(payload: bytes) -> bool:
+    """No JSON text starts as a msgpack map or array does."""
+    return payload[:1] in _MSGPACK_STARTS
+
+
+def parse_msgpack(payload: bytes) -> Any:
+    check_size(payload)
+    hook = _counting_hook() if len(payload) > CONTAINERS else None
+    try:
+        value = msgpack.unpackb(payload, object_hook=hook, list_hook=hook, strict_map_key=False)
+    except msgpack.StackError:
+        raise _too_deep() from None
+    except (ValueError, TypeError, OverflowError, msgpack.UnpackException):
+        raise InputError("Not valid msgpack: send one map, or one array of maps.") from None
+    level = [value]
+    for _ in range(NESTING + 1):
+        inner = [v.values() if type(v) is dict else v for v in level if type(v) in (dict, list)]
+        if not inner:
+            return value
+        level = list(chain.from_iterable(inner))
+    raise _too_deep()
+
+
+def check_rows(rows: int) -> None:
+    if rows > MESSAGE_ROWS:
+        raise LimitError(f"The message has {rows} rows; the limit is {MESSAGE_ROWS}. Split it.")
+
+
+def check_size(payload: bytes) -> None:
+    if len(payload) > MESSAGE_BYTES:
+        raise LimitError(
+            f"The message has {len(payload)} bytes; the limit is {MESSAGE_BYTES}. Split it."
+        )
+
+
+def check_containers(containers: int) -> None:
+    if containers > CONTAINERS:
+        raise LimitError(f"The message has more than {CONTAINERS} objects and arrays. Split it.")
+
+
+def _quoted(found: re.Match[bytes]) -> bytes:
+    return b'%b"%b"' % found.groups()
+
+
+def _check_json_nesting(payload: bytes, containers: int) -> None:
+    check_containers(containers)
+    bare = payload.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    marks = np.frombuffer(bare, np.uint8)
+    quotes = marks == ord('"')
+    brackets = marks[~(np.logical_xor.accumulate(quotes) | quotes)]
+    opening = (brackets == ord("[")) | (brackets == ord("{"))
+    if np.where(opening, 1, -1).cumsum().max(initial=0) > NESTING:
+        raise _too_deep()
+
+
+def _counting_hook() -> Callable[[object], object]:
+    made = count(1)
+
+    def hook(container: object) -> object:
+        check_containers(next(made))
+        return container
+
+    return hook
+
+
+def _too_deep() -> LimitError:
+    return LimitError(f"The message is nested more than {NESTING} levels deep. Flatten it.")

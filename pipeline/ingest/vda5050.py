@@ -1,0 +1,122 @@
+"""VDA 5050 2.x and 3.0: positions from `state` and `visualization`, breaks from `connection`.
+
+A last will is stamped when its robot connects, and a broker may hand it over late, so neither its
+stamp nor its time of receipt says where it belongs. Its place in the stream does: the break goes
+just after the robot's last position or, if none has been seen, just before its next.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pipeline.events.errors import InputError
+from pipeline.events.names import name_fault
+from pipeline.events.rows import DEFAULT_FRAME
+from pipeline.ingest import values
+from pipeline.ingest.decoder import Decoder, Message
+from pipeline.ingest.fields import FieldMapping
+from pipeline.ingest.payloads import JsonParser
+from pipeline.ingest.recency import RecentTracks
+
+TOPICS = ("state", "visualization", "connection")
+SUBSCRIPTIONS = tuple(f"{root}/+/+/+/{name}" for root in ("uagv", "vda5050") for name in TOPICS)
+
+_OTHER_TOPICS = ("order", "instantActions", "factsheet", "zoneSet", "responses")
+_GONE = ("CONNECTIONBROKEN", "CONNECTION_BROKEN", "OFFLINE")
+
+
+@dataclass(slots=True)
+class _Robot:
+    last_ns: int | None = None
+    break_due: bool = False
+    retained_will: bool = False
+    last_will: int | None = None
+
+
+class Vda5050Decoder(Decoder):
+    """Tracks are named `<manufacturer>/<serial>`. `frame` serves when there is no `mapId`."""
+
+    # A robot at rest may send `state` only every 30 s.
+    gap_s = 45.0
+
+    def __init__(self, source: str = "", frame: str = DEFAULT_FRAME) -> None:
+        super().__init__(source, FieldMapping(frame=frame))
+        self._json = JsonParser("timestamp")
+        self._robots: RecentTracks[_Robot] = RecentTracks()
+
+    def _read(self, message: Message) -> None:
+        levels = message.topic.split("/")
+        if not message.payload or levels[-1] in _OTHER_TOPICS:
+            return
+        if type(body := self._json.parse(message.payload)) is not dict:
+            raise InputError("A VDA 5050 message must be a JSON object.")
+        # A broker's access rules vouch for the topic, and not for the payload.
+        maker, serial = body.get("manufacturer"), body.get("serialNumber")
+        if len(levels) >= 5 and levels[-1] in TOPICS:
+            maker, serial = levels[-3:-1]
+        if maker is None or serial is None or name_fault(track := f"{maker}/{serial}"):
+            why = "Not VDA 5050: no usable manufacturer and serialNumber. Map other JSON by fields."
+            self._reject(message, "track", why)
+            return
+        robot = self._robots[track] = self._robots.get(track) or _Robot()
+        if "connectionState" in body:
+            self._read_connection(message, track, robot, body["connectionState"])
+        elif (position := body.get("agvPosition") or body.get("mobileRobotPosition")) is not None:
+            self._read_position(message, track, robot, body.get("timestamp"), position)
+
+    def _read_connection(self, message: Message, track: str, robot: _Robot, state: Any) -> None:
+        if message.retained:
+            # It may be from long ago. It is believed only if the robot then comes back online.
+            robot.retained_will = state in _GONE
+            return
+        if state in _GONE:
+            broken = robot.last_will != hash(message.payload)
+            robot.last_will = hash(message.payload)
+        else:
+            broken, robot.last_will = robot.retained_will, None
+        robot.retained_will = False
+        if broken and robot.last_ns is None:
+            robot.break_due = True
+        elif broken and robot.last_ns is not None:
+            self._add(message, {"track": track, "t_ns": robot.last_ns + 1, "lost": True})
+
+    def _read_position(
+        self, message: Message, track: str, robot: _Robot, stamp: Any, position: Any
+    ) -> None:
+        if stamp is None and message.retained:
+            return
+        try:
+            t_ns = (
+                values.as_time(message.received_ns, 0) if stamp is None else values.as_time(stamp)
+            )
+        except ValueError:
+            self._reject(message, "time", "The timestamp must be an ISO 8601 time.", track)
+            return
+        try:
+            fields = _position_fields(position)
+        except ValueError:
+            why = "The position must be an object, with a true or false flag and a numeric range."
+            self._reject(message, "position", why, track)
+            return
+        if robot.break_due:
+            self._add(message, {"track": track, "t_ns": t_ns - 1, "lost": True})
+        self._add(message, {"track": track, "t_ns": t_ns, **fields})
+        robot.last_ns, robot.break_due, robot.retained_will = t_ns, False, False
+
+
+def _position_fields(position: Any) -> dict[str, Any]:
+    if type(position) is not dict:
+        raise ValueError
+    valid = position.get("positionInitialized", position.get("localized"))
+    if valid is not None and not values.as_flag(valid):
+        return {"lost": True}
+    fields = {
+        "x": position.get("x"),
+        "y": position.get("y"),
+        "yaw": position.get("theta"),
+        "frame": None if position.get("mapId") == "" else position.get("mapId"),
+        "confidence": position.get("localizationScore"),
+    }
+    # The range has no stated confidence level, so it is read cautiously as one sigma.
+    if (sigma := values.as_number(position.get("deviationRange"))) > 0:
+        fields["covariance"] = [sigma * sigma, 0.0, None, sigma * sigma, None, None]
+    return fields
