@@ -1,8 +1,8 @@
 """Seeded made-up tracks with known ground truth, for the demo, the gate and the benchmarks.
 
 Random numbers come from PCG64's raw stream, which numpy keeps stable. Whatever passes through a
-logarithm or a cosine is noise, and is rounded to 0.1 mm afterwards, so a last-bit difference between
-CPUs changes about one value in 10**11. A track depends on its seed and number, not on its neighbours.
+logarithm or a cosine is noise, and is rounded to 0.1 mm afterwards, so a last-bit difference
+between CPUs all but never shows. A track depends on its seed and number, not on its neighbours.
 """
 
 import math

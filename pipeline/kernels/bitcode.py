@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.kernels.interpolate import Ints
+from pipeline.kernels.interpolate import Floats
 
 Words = NDArray[np.uint64]
 
@@ -23,47 +23,58 @@ class Code(NamedTuple):
     """One way to write a block, and the bits that it takes."""
 
     bits: int
-    class_code: int
     k: int
+    class_code: int
 
 
-def _cost_table() -> Ints:
-    """Bits per number, by [bit length, class code, k]; huge where the class doesn't fit."""
-    length, code, k = np.ogrid[: _LONGEST + 1, : UNARY + 1, :_LONGEST]
+def _cost_table() -> Floats:
+    """Bits per number, by [bit length, k and class code]; huge where the class doesn't fit."""
+    length, k, code = np.ogrid[: _LONGEST + 1, :_LONGEST, : UNARY + 1]
     classes = np.maximum(length - k, 0)
-    fixed = np.where(classes >> code, 1 << 32, code)
+    fixed = np.where(classes >> code, 1 << 24, code)
     table = np.where(code == UNARY, classes + 1, fixed) + np.maximum(length - 1, k)
-    return table.astype(np.int64).reshape(_LONGEST + 1, -1)
+    return np.asarray(table, np.float64).reshape(_LONGEST + 1, -1)
 
 
 _COSTS = _cost_table()
 
 
-def best_code(numbers: Words) -> Code:
-    """The shortest code; of equals, the one with the lowest class code, then the lowest k."""
-    counts = np.bincount(_bit_lengths(numbers))
-    present = counts.nonzero()[0]
-    costs = np.einsum("i,ij->j", counts[present], _COSTS[present])
-    best = int(costs.argmin())
-    return Code(int(costs[best]), *divmod(best, _LONGEST))
+def best_codes(blocks: list[Words]) -> list[Code]:
+    """Each block's shortest code; of equals, the one with the lowest k, then class code."""
+    lengths = _bit_lengths(np.concatenate(blocks))
+    used = int(lengths.max()) + 1
+    counts, start = np.empty((len(blocks), used)), 0
+    for row, block in enumerate(blocks):
+        counts[row] = np.bincount(lengths[start : start + len(block)], minlength=used)
+        start += len(block)
+    # Floats for speed. They are whole and far below 2**53, so any order of summing is exact.
+    costs = counts @ _COSTS[:used, : used * (UNARY + 1)]
+    return [
+        Code(int(costs[row, best]), *divmod(best, UNARY + 1))
+        for row, best in enumerate(costs.argmin(axis=1).tolist())
+    ]
 
 
 def write_block(numbers: Words, code: Code) -> bytes:
-    """The block of at least one number, given its `best_code`."""
+    """The block of at least one number, given its code from `best_codes`."""
     if not code.bits:
         return b""
     classes = np.maximum(_bit_lengths(numbers) - code.k, 0).astype(np.uint64)
     widths, top = _remainder_layout(classes, code.k)
-    if code.class_code == UNARY:
-        class_fields, class_starts = np.ones_like(classes), np.cumsum(classes + 1) - 1
+    if code.class_code == UNARY:  # The field is the closing one bit.
+        class_fields, class_starts = np.ones(len(numbers), np.uint64), (classes + 1).cumsum() - 1
         used = int(class_starts[-1]) + 1
     else:
         class_fields = classes
         class_starts = np.arange(len(numbers), dtype=np.uint64) * code.class_code
         used = len(numbers) * code.class_code
+    fields = np.concatenate((class_fields, numbers ^ top))
+    starts = np.concatenate((class_starts, widths.cumsum() - widths + used))
+    index, shift = (starts >> 6).view(np.int64), starts & 63
+    # Fields don't overlap, so adding is or-ing. Two shifts keep each under 64.
     words = np.zeros(code.bits // 64 + 2, np.uint64)
-    _place(words, class_starts, class_fields)
-    _place(words, np.cumsum(widths) - widths + used, numbers ^ top)
+    np.add.at(words, index, fields << shift)
+    np.add.at(words[1:], index, fields >> 1 >> (63 - shift))
     return words.astype("<u8", copy=False).tobytes()[: (code.bits + 7) // 8]
 
 
@@ -81,7 +92,7 @@ def read_block(data: bytes, pos: int, n: int, class_code: int, k: int) -> tuple[
     if int(classes.max()) + k > _LONGEST:
         raise ValueError("a column holds a number of more than 64 bits")
     widths, top = _remainder_layout(classes, k)
-    ends = np.cumsum(widths) + used
+    ends = widths.cumsum() + used
     bits = int(ends[-1])
     words = _words(data, pos, bits)
     if int(words[bits // 64]) >> bits % 64:
@@ -102,17 +113,11 @@ def _remainder_layout(classes: Words, k: int) -> tuple[Words, Words]:
     return widths, implied << widths
 
 
-def _place(words: Words, starts: Words, fields: Words) -> None:
-    index, shift = (starts >> 6).astype(np.intp), starts & 63
-    # Fields don't overlap, so adding is or-ing. Two shifts keep each under 64.
-    np.add.at(words, index, fields << shift)
-    np.add.at(words, index + 1, fields >> 1 >> (63 - shift))
-
-
 def _take(words: Words, starts: Words, widths: Words | np.uint64) -> Words:
-    index, shift = (starts >> 6).astype(np.intp), starts & 63
+    index, shift = (starts >> 6).view(np.int64), starts & 63
     fields = words[index] >> shift | words[index + 1] << 1 << (63 - shift)
-    return fields & ((np.uint64(1) << widths) - 1)
+    taken: Words = fields & ((np.uint64(1) << widths) - 1)
+    return taken
 
 
 def _words(data: bytes, pos: int, bits: int) -> Words:

@@ -6,10 +6,12 @@ operations alone. Queries import this module: it must never import numba.
 
 import math
 import struct
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from pipeline.kernels.bitcode import Code, Words, best_code, read_block, write_block
+from pipeline.kernels.bitcode import Words, best_codes, read_block, write_block
 from pipeline.kernels.interpolate import Floats, Ints
 
 # The first byte of an integer column. A block's also holds two flags and its class code.
@@ -21,12 +23,14 @@ _DECIMAL, _EXCEPTIONS, _DIGITS = 0x40, 0x20, 0x1F
 
 _MASK = (1 << 64) - 1
 _NAN_BITS = 0x7FF8 << 48
-_MOST_EXACT = 1 << 53
+_MOST_UNITS = 1 << 50
+"""Past this, values of full precision have a decimal form by chance, and gain nothing from it."""
 _SCALES = [float(10**digits) for digits in range(19)]
 _SCALE_COLUMN = np.array(_SCALES)[:, None]
 _TINY = 4
-"""Up to this many values, plain Python is several times as fast as numpy and a block can't pay."""
+"""Up to this many values, plain Python is many times as fast as numpy and a block gains little."""
 _SHORT = 16
+"""Up to this many, a plain list may still be shorter than a block."""
 _SAMPLE = 64
 
 
@@ -100,8 +104,11 @@ def pack_floats(values: Floats) -> bytes:
         return b""
     if bits[0] == _NAN_BITS and (bits == _NAN_BITS).all():
         return bytes([_ALL_NAN])
-    decimal = _pack_few_decimals(values.tolist()) if n <= _TINY else _pack_decimals(values)
-    if decimal and len(decimal) <= 3 * n + 3:
+    if n <= _TINY and all(map(_is_ordinary, few := values.tolist())):
+        decimal = _pack_few_decimals(few)
+    else:
+        decimal = _pack_decimals(values) if n > 1 else None
+    if decimal and len(decimal) <= 3 * n + 3:  # Too short for a second try to pay.
         return decimal
     plain = bytes([_BITS]) + pack_ints(bits)
     return decimal if decimal and len(decimal) <= len(plain) else plain
@@ -161,30 +168,41 @@ def _pack_few(values: list[int]) -> bytes:
     return packed if len(packed) <= 8 * len(values) else _pack_raw(values)
 
 
+class _Form(NamedTuple):
+    """One way to turn a column into a block's numbers."""
+
+    head: int
+    fields: bytes
+    numbers: Words
+
+
 def _pack_block(values: Ints) -> bytes:
-    forms = _block_forms(values, _BLOCK, b"")
-    forms += _block_forms(values[1:] - values[:-1], _BLOCK | _DELTAS, _pack_signed(int(values[0])))
-    header, numbers, code = min(forms, key=lambda form: 8 * len(form[0]) + form[2].bits)
-    return header + write_block(numbers, code)
+    forms = _forms(values, _BLOCK, b"")
+    forms += _forms(values[1:] - values[:-1], _BLOCK | _DELTAS, _pack_signed(int(values[0])))
+    coded = zip(forms, best_codes([form.numbers for form in forms]), strict=True)
+    form, code = min(coded, key=lambda pair: 8 * len(pair[0].fields) + pair[1].bits)
+    header = bytes([form.head | code.class_code, code.k]) + form.fields
+    return header + write_block(form.numbers, code)
 
 
-def _block_forms(terms: Ints, head: int, first: bytes) -> list[tuple[bytes, Words, Code]]:
+def _forms(terms: Ints, head: int, first: bytes) -> list[_Form]:
     """`terms` as base + step * number: counted up from the least, and both ways from the median."""
-    least = int(terms.min())
+    least = terms.item(terms.argmin())
     upward = (terms - least).view(np.uint64)
-    step = int(np.gcd.reduce(upward)) or 1
-    if step > 1:
+    step = math.gcd(*upward[:_SHORT].tolist())
+    if step != 1:
+        step = int(np.gcd.reduce(upward)) or 1
         upward //= step
-    middle = len(terms) // 2
-    median = np.partition(upward, middle)[middle]
+    ordered = upward.copy()
+    ordered.partition(len(terms) // 2)
+    median = ordered.item(len(terms) // 2)
     around = (upward - median).view(np.int64)
     zigzag = ((around << 1) ^ (around >> 63)).view(np.uint64)
-    forms = []
-    for flag, base, numbers in (0, least, upward), (_SIGNED, least + int(median) * step, zigzag):
-        code = best_code(numbers)
-        header = bytes([head | flag | code.class_code, code.k]) + first
-        forms.append((header + _pack_signed(base) + pack_varint(step), numbers, code))
-    return forms
+    tail = pack_varint(step)
+    return [
+        _Form(head, first + _pack_signed(least) + tail, upward),
+        _Form(head | _SIGNED, first + _pack_signed(least + median * step) + tail, zigzag),
+    ]
 
 
 def _unpack_block(data: bytes, pos: int, n: int, head: int) -> tuple[Ints, int]:
@@ -200,21 +218,22 @@ def _unpack_block(data: bytes, pos: int, n: int, head: int) -> tuple[Ints, int]:
     step, pos = unpack_varint(data, pos)
     numbers, pos = read_block(data, pos, len(terms), head & _CLASS_CODE, k)
     if head & _SIGNED:
-        numbers = (numbers >> 1) ^ -(numbers & 1)
+        numbers = ((numbers >> 1) ^ -(numbers & 1)).view(np.uint64)
     terms[:] = (numbers * step).view(np.int64) + base
     return (values.cumsum() if head & _DELTAS else values), pos
 
 
+def _is_ordinary(value: float) -> bool:
+    """False for NaN, -0.0 and what is too large for a decimal form."""
+    return abs(value) < _MOST_UNITS and (value != 0 or math.copysign(1, value) > 0)
+
+
 def _pack_few_decimals(values: list[float]) -> bytes | None:
-    if not all(abs(value) < _MOST_EXACT for value in values):
-        return None
-    if any(value == 0 and math.copysign(1, value) < 0 for value in values):
-        return None
     for digits, scale in enumerate(_SCALES):
         units = []
         for value in values:
             unit = round(value * scale)
-            if abs(unit) >= _MOST_EXACT:
+            if abs(unit) >= _MOST_UNITS:
                 return None
             if unit / scale != value:
                 break
@@ -224,23 +243,23 @@ def _pack_few_decimals(values: list[float]) -> bytes | None:
     return None
 
 
-def _to_units(values: Floats, scale: float | Floats) -> tuple[Ints, np.typing.NDArray[np.bool_]]:
+def _to_units(values: Floats, scale: float | Floats) -> tuple[Ints, NDArray[np.bool_]]:
     """`values` as whole numbers of 1/scale, and which of them come back with the same bits."""
     with np.errstate(all="ignore"):
         scaled = np.rint(values * scale)
-        units = np.where(np.abs(scaled) < _MOST_EXACT, scaled, 0).astype(np.int64)
+        units = np.where(np.abs(scaled) < _MOST_UNITS, scaled, 0).astype(np.int64)
     return units, (units / scale).view(np.int64) == values.view(np.int64)
 
 
 def _likely_digits(values: Floats) -> int | None:
-    """The cheapest number of decimal digits for a sample, or None if no finite value has any."""
-    finite = values[np.isfinite(values)]
-    sample = finite[:: len(finite) // _SAMPLE + 1]
+    """The cheapest number of decimal digits for a sample, or None unless most of it fits them."""
+    telling = values[np.isfinite(values) & (values != 0)]
+    sample = telling[:: len(telling) // _SAMPLE + 1]
     fits = _to_units(sample, _SCALE_COLUMN)[1].sum(axis=1).tolist()
     # In thirds of a bit: a digit costs 10, and an exception about 72 bits.
     costs = [10 * digits * fit + 216 * (len(sample) - fit) for digits, fit in enumerate(fits)]
     digits = costs.index(min(costs))
-    return digits if fits[digits] else None
+    return digits if 2 * fits[digits] > len(sample) else None
 
 
 def _pack_decimals(values: Floats) -> bytes | None:

@@ -10,8 +10,8 @@ keeps of each layer only a beam of its farthest rows:
 2. `_advance` checks the marked rows exactly, farthest first, until the next beam is full.
 
 Work is counted in rows visited, never in time. A run starts with credit in proportion to its
-length and earns more for each row that it leaves behind. As credit runs short, the beam narrows and
-the scans shorten, which costs anchors and never accuracy. So time is linear on any input.
+length and earns more for each row that it leaves behind. As credit runs short, the scans shorten
+and the beam narrows, which costs anchors and never accuracy. So time is linear on any input.
 """
 
 import math
@@ -24,13 +24,18 @@ from numpy.typing import NDArray
 
 from pipeline.kernels.interpolate import Floats, Ints
 
-_BEAM = 8
-_CREDIT_AT_START = 8
-_CREDIT_PER_ROW = 32
+_BEAM = 4
+_SPREAD = 16
+# Credit is in rows checked exactly. A scanned row costs 2, and each scan or check is a try.
+_COST_OF_A_TRY = 6
+_CREDIT_AT_START = 16
+_CREDIT_PER_ROW = 28
+# What is kept for each slot of the beam.
+_ROW, _SCANNED, _SPOILER, _NEXT = range(4)
 _SLACK_M = 1e-9
 """Widens the filter, so that rounding doesn't hide a valid shortcut when the bound is zero."""
 
-_Marks = NDArray[np.uint32]
+_Flags = NDArray[np.bool_]
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
@@ -61,9 +66,9 @@ def choose_anchors(
         max_error_m + _SLACK_M,
         _largest_square(float(max_error_m)),
         min(int(max_error_ns), 2**63 - 1),
-        np.zeros(n, np.uint32),
+        np.empty((n, _BEAM), np.bool_),
         np.empty(n, np.int64),
-        np.empty((3, _BEAM), np.int64),
+        np.empty((_NEXT + 1, _BEAM), np.int64),
         keep,
     )
     return keep.nonzero()[0]
@@ -102,10 +107,20 @@ def _inner(function: _F) -> _F:
 
 
 @_inner
+def _larger(a: float, b: float) -> float:
+    return a if a > b else b  # Compiles to one instruction, with no branch.
+
+
+@_inner
+def _smaller(a: float, b: float) -> float:
+    return a if a < b else b
+
+
+@_inner
 def _scan(
-    t_ns: Ints, xyz: Floats, i: int, last: int, radius: float, max_ns: int, marks: _Marks, bit: int
+    t_ns: Ints, xyz: Floats, i: int, last: int, radius: float, max_ns: int, marks: _Flags, slot: int
 ) -> int:
-    """Set `bit` on the rows up to `last` that a shortcut from `i` may reach. Returns the last seen."""
+    """Mark the rows that a shortcut from `i` may reach. Returns the last row visited."""
     t0, x0, y0, z0 = t_ns[i], xyz[i, 0], xyz[i, 1], xyz[i, 2]
     low_x = low_y = low_z = -math.inf
     high_x = high_y = high_z = math.inf
@@ -119,14 +134,16 @@ def _scan(
             since, late = t_ns[k], True
         rate = 1.0 / (t_ns[k] - t0)
         x, y, z = (xyz[k, 0] - x0) * rate, (xyz[k, 1] - y0) * rate, (xyz[k, 2] - z0) * rate
-        inside = (low_x <= x) & (x <= high_x) & (low_y <= y) & (y <= high_y)
-        marks[k] |= bit * (inside & (low_z <= z) & (z <= high_z))
-        reach = radius * rate
-        low_x, high_x = max(low_x, x - reach), min(high_x, x + reach)
-        low_y, high_y = max(low_y, y - reach), min(high_y, y + reach)
-        low_z, high_z = max(low_z, z - reach), min(high_z, z + reach)
-        if (low_x > high_x) | (low_y > high_y) | (low_z > high_z):
+        # Comparing once, not six times, halves the time on noise, where branches can't be guessed.
+        below = _larger(_larger(low_x - x, low_y - y), low_z - z)
+        above = _larger(_larger(x - high_x, y - high_y), z - high_z)
+        outside, reach = _larger(below, above), radius * rate
+        marks[k, slot] = outside <= 0
+        if outside > reach:
             return row
+        low_x, high_x = _larger(low_x, x - reach), _smaller(high_x, x + reach)
+        low_y, high_y = _larger(low_y, y - reach), _smaller(high_y, y + reach)
+        low_z, high_z = _larger(low_z, z - reach), _smaller(high_z, z + reach)
     return last
 
 
@@ -152,47 +169,58 @@ def _first_outside(
 
 
 @_inner
+def _parent(
+    t_ns: Ints, xyz: Floats, square: float, marks: _Flags, beam: Ints, size: int, j: int
+) -> tuple[int, int]:
+    """A row of the beam with a valid shortcut to `j`, or -1, and what it cost to find out."""
+    cost = 0
+    for slot in range(size):
+        if j > beam[_SCANNED, slot] or not marks[j, slot]:
+            continue
+        # The row that spoilt the last shortcut from `i` most often spoils this one too.
+        i, k = beam[_ROW, slot], beam[_SPOILER, slot]
+        cost += _COST_OF_A_TRY
+        if k < j and _first_outside(t_ns, xyz, i, j, k, k + 1, square) == k:
+            continue
+        k = beam[_SPOILER, slot] = _first_outside(t_ns, xyz, i, j, i + 1, j, square)
+        cost += _COST_OF_A_TRY + k - i
+        if k == j:
+            return i, cost
+    return -1, cost
+
+
+@_inner
 def _advance(
     t_ns: Ints,
     xyz: Floats,
     square: float,
-    marks: _Marks,
+    marks: _Flags,
     parents: Ints,
-    beams: Ints,
+    beam: Ints,
     size: int,
     j: int,
     credit: int,
 ) -> tuple[int, int]:
-    """Find the next beam among the marked rows up to `j`. Returns its size and the credit left."""
-    front, found = beams[0, 0], 0
+    """Find the next beam among the rows up to `j`. Returns its size and the credit left."""
+    front, found = beam[_ROW, 0], 0
     while j > front and found < _BEAM:
-        for slot in range(size if marks[j] else 0):
-            if not marks[j] >> slot & 1:
-                continue
-            i, suspect = beams[0, slot], beams[2, slot]
-            credit -= 2
-            # The row that spoilt the last shortcut from `i` most often spoils this one too.
-            if (
-                suspect < j
-                and _first_outside(t_ns, xyz, i, j, suspect, suspect + 1, square) == suspect
-            ):
-                continue
-            outside = _first_outside(t_ns, xyz, i, j, i + 1, j, square)
-            credit -= outside - i
-            if outside == j:
-                parents[j], beams[1, found] = i, j
-                found += 1
-                break
-            beams[2, slot] = outside
+        i, cost = _parent(t_ns, xyz, square, marks, beam, size, j)
+        credit -= cost
+        if i >= 0:
+            parents[j], beam[_NEXT, found] = i, j
+            found += 1
+            j -= (j - front) // _SPREAD  # Close neighbours would all reach the same rows.
         if credit > 0:
             j -= 1
         elif found:
             break
         else:
-            j = front + (j - front) // 2
+            size, j = 1, front + (j - front) // 2
     if not found:
-        parents[front + 1], beams[1, 0] = front, front + 1
+        parents[front + 1], beam[_NEXT, 0] = front, front + 1
         found = 1
+    for slot in range(found):
+        beam[_ROW, slot] = beam[_NEXT, slot]
     return found, credit
 
 
@@ -204,32 +232,29 @@ def _search(
     radius: float,
     square: float,
     max_ns: int,
-    marks: _Marks,
+    marks: _Flags,
     parents: Ints,
-    beams: Ints,
-    keep: NDArray[np.bool_],
+    beam: Ints,
+    keep: _Flags,
 ) -> None:
+    """Set `keep` on the anchors. `marks`, `parents` and `beam` are scratch space."""
     for run in range(len(edges) - 1):
         first, last = edges[run], edges[run + 1] - 1
-        beams[0, 0], size = first, 1
+        beam[_ROW, 0], size = first, 1
         credit = _CREDIT_AT_START * (last - first)
-        while beams[0, 0] < last:
-            front = farthest = beams[0, 0]
+        while beam[_ROW, 0] < last:
+            front = farthest = beam[_ROW, 0]
+            horizon = min(last, front + max(credit // _CREDIT_AT_START, 2))
             for slot in range(size):
-                i = beams[0, slot]
-                horizon = min(last, i + max(credit // 4, 2))
-                seen = _scan(t_ns, xyz, i, horizon, radius, max_ns, marks, 1 << slot)
-                credit -= seen - i
-                farthest = max(farthest, seen)
-                beams[2, slot] = last
-            size, credit = _advance(
-                t_ns, xyz, square, marks, parents, beams, size, farthest, credit
-            )
-            for row in range(front, farthest + 1):
-                marks[row] = 0
-            for slot in range(size):
-                beams[0, slot] = beams[1, slot]
-            credit += _CREDIT_PER_ROW * (beams[0, 0] - front)
+                i = beam[_ROW, slot]
+                scanned = _scan(t_ns, xyz, i, horizon, radius, max_ns, marks, slot)
+                beam[_SCANNED, slot], beam[_SPOILER, slot] = scanned, last
+                credit -= _COST_OF_A_TRY + 2 * (scanned - i)
+                farthest = max(farthest, scanned)
+            size, credit = _advance(t_ns, xyz, square, marks, parents, beam, size, farthest, credit)
+            if credit < 0:
+                size, credit = 1, 0
+            credit += _CREDIT_PER_ROW * (beam[_ROW, 0] - front)
         while last > first:
             keep[last] = True
             last = parents[last]
