@@ -96,7 +96,7 @@ class Columns:
         return np.array(column, np.float64)
 
     def _extras(self) -> dict[str, Floats]:
-        extras = {}
+        extras: dict[str, Floats] = {}
         for name, parts, convert, wanted in (
             ("covariance", COVARIANCE, values.as_covariance, "a list of xx, xy, xz, yy, yz and zz"),
             ("quaternion", QUATERNION, values.as_quaternion, "a list of x, y, z and w"),

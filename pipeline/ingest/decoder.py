@@ -99,7 +99,7 @@ class MappedDecoder(Decoder):
 
     def __init__(self, source: str = "", mapping: FieldMapping | None = None) -> None:
         super().__init__(source, mapping or FieldMapping())
-        self._json = payloads.JsonParser(self._mapping.time_key)
+        self._json = payloads.JsonParser(*self._mapping.time_keys)
         self._inner = self._mapping.path("observations").split(".")
 
     def _read(self, message: Message) -> None:

@@ -55,9 +55,9 @@ class FieldMapping:
         return self.paths.get(name, name)
 
     @property
-    def time_key(self) -> str:
-        """The last step of the path whose digits a parser must keep."""
-        return self.path("t_ns" if "t_ns" in self.paths else "t").rpartition(".")[2]
+    def time_keys(self) -> list[str]:
+        """The last steps of the paths whose digits a parser must keep."""
+        return [self.path(name).rpartition(".")[2] for name in ("t", "t_ns")]
 
 
 def parse_paths(text: str) -> dict[str, str]:

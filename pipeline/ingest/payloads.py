@@ -24,13 +24,13 @@ _MSGPACK_STARTS = frozenset(bytes([code]) for code in (*range(0x80, 0xA0), *rang
 
 
 class JsonParser:
-    """Keeps every digit of the numbers under `time_key`, as text if a float would lose some."""
+    """Keeps every digit of the numbers under `time_keys`, as text if a float would lose some."""
 
-    def __init__(self, time_key: str) -> None:
-        self._in_array = time_key.lstrip("-").isdecimal()
-        key = re.escape(json.dumps(time_key, ensure_ascii=False).encode(errors="replace"))
+    def __init__(self, *time_keys: str) -> None:
+        self._in_array = any(key.lstrip("-").isdecimal() for key in time_keys)
+        keys = b"|".join(re.escape(key.encode(errors="replace")) for key in time_keys)
         long_decimal = rb"(-?(?=[\d.]{17})\d{1,30}\.\d{1,30}(?:[eE][+-]?\d{1,2})?)(?![\deE])"
-        self._long_time = re.compile(rb"(" + key + rb"\s*:\s*)" + long_decimal)
+        self._long_time = re.compile(rb'("(?:%b)"\s*:\s*)%b' % (keys, long_decimal))
 
     def parse(self, payload: bytes) -> Any:
         check_size(payload)

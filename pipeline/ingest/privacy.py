@@ -47,7 +47,7 @@ class PrivacyZone(BaseModel):
 class Privacy(BaseModel):
     """With a key, tracks that match `pseudonyms` (by default all) are stored under a keyed hash."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
     key: SecretStr | None = None
     key_file: Path | None = None
@@ -65,6 +65,11 @@ class Privacy(BaseModel):
     @property
     def renames(self) -> bool:
         return self.key is not None or self.key_file is not None
+
+    def check_key(self) -> None:
+        """Raise now, and not at the first write, if the key can't be used."""
+        if self.renames:
+            self._digest("")
 
     def stored_name(self, track: str) -> str:
         """The name that the log knows `track` by.

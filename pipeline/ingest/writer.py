@@ -29,11 +29,15 @@ class SourceOffsets:
 
 @dataclass(frozen=True, slots=True)
 class Written:
-    """A durable write: how many rows it accepted, where they are, and why it refused the rest."""
+    """A durable write: how many rows it accepted, where they are, and why it refused the rest.
+
+    `repeats` of the accepted rows were in the log already, and were not stored again.
+    """
 
     accepted: int
     offsets: tuple[SourceOffsets, ...]
     rejects: tuple[Reject, ...]
+    repeats: int = 0
 
 
 class BatchWriter:
@@ -51,12 +55,13 @@ class BatchWriter:
         capture: bytes = b"",
         privacy: Privacy | None = None,
     ) -> None:
-        self._log = log
+        self.log = log
         self._source = source
         self._capture = capture
         self._privacy = privacy or Privacy()
         self._policy_for = policy_for
         self.stored_name = lru_cache(TRACKS)(self._privacy.stored_name)
+        self._privacy.check_key()
         self._zones = None
         if self._privacy.zones:
             from pipeline.ingest.masking import ZoneMask  # shapely is slow to import
@@ -81,12 +86,15 @@ class BatchWriter:
             rejects = [r.model_copy(update={"capture": self._capture.hex()}) for r in rejects]
         entries = list(self._entries(batch))
         redacted = [self._privacy.redact(reject) for reject in rejects]
-        offsets = self._log.append(entries + reject_entries(redacted))
+        offsets = self.log.append(entries + reject_entries(redacted))
         taken: dict[int, list[int]] = {}
         for entry, offset in zip(entries, offsets, strict=False):
             taken.setdefault(entry.partition, []).append(offset)
         spans = tuple(SourceOffsets(p, at[0], at[-1]) for p, at in taken.items())
         return Written(len(batch), spans, tuple(rejects))
+
+    def partition_of(self, track: str) -> int:
+        return partition_of(self.stored_name(track), self.log.partitions)
 
     def _entries(self, batch: Batch) -> Iterator[Entry]:
         real = batch.tracks
@@ -96,7 +104,7 @@ class BatchWriter:
         real_name = {self.stored_name(name): name for name in real}
         counts = np.bincount(batch.track, minlength=len(batch.tracks)).tolist()
         order = sorted(
-            (partition_of(track, self._log.partitions), track, code)
+            (partition_of(track, self.log.partitions), track, code)
             for code, track in enumerate(batch.tracks)
             if counts[code]
         )

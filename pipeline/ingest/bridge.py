@@ -1,0 +1,170 @@
+"""A bridge's loop: poll, decode, write, and only then acknowledge."""
+
+import logging
+import math
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections import Counter, deque
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+
+from pipeline.events.errors import InputError, StoreError
+from pipeline.ingest.decoder import Decoder, Message
+from pipeline.ingest.intake import LINGER_S, Intake, Parcel
+from pipeline.ingest.writer import Written
+
+_BATCH_ROWS = 32_768
+_BATCH_BYTES = 8 * 2**20
+_POLL_S = 0.01
+_SHUTDOWN_S = 5.0
+_FIRST_CONNECTION_S = 10.0
+
+_logger = logging.getLogger(__name__)
+
+
+class Source(ABC):
+    """Messages from outside. A source reconnects by itself, and raises only what can't pass."""
+
+    name: str
+
+    @abstractmethod
+    def poll(self, timeout_s: float) -> list[Message]:
+        """A bounded number of the next messages, or none after `timeout_s`."""
+
+    @abstractmethod
+    def mark(self) -> Callable[[], None]:
+        """A call that acknowledges every message polled so far."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def is_waiting(self) -> bool:
+        """Whether the far end may be holding messages back until some are acknowledged."""
+        return False
+
+
+class Reconnection:
+    """When to try a connection again. It logs an outage once, and its end.
+
+    An address that has never answered is more likely wrong than down, so that alone is given up.
+    """
+
+    def __init__(self, peer: str) -> None:
+        self._peer = peer
+        self._pause_s = 0.0
+        self._next = 0.0
+        self._give_up = time.monotonic() + _FIRST_CONNECTION_S
+
+    def is_due(self, timeout_s: float) -> bool:
+        """False, after sleeping for `timeout_s`, if it is too soon."""
+        if time.monotonic() >= self._next:
+            return True
+        time.sleep(timeout_s)
+        return False
+
+    def failed(self, why: object) -> None:
+        if time.monotonic() > self._give_up:
+            raise InputError(f"Can't connect to {self._peer} ({why}). Check the address and TLS.")
+        if not self._pause_s:
+            _logger.warning("No connection to %s (%s). Trying again.", self._peer, why)
+        self._pause_s = min(2 * self._pause_s or 0.1, 2.0)
+        self._next = time.monotonic() + self._pause_s
+
+    def succeeded(self) -> None:
+        self._pause_s, self._give_up = 0.0, math.inf
+        _logger.info("Connected to %s.", self._peer)
+
+
+@dataclass(frozen=True, slots=True)
+class Ingested:
+    """What a bridge did. `repeats` are among `accepted`; `reasons` counts the rejects."""
+
+    messages: int
+    accepted: int
+    repeats: int
+    rejected: int
+    reasons: dict[str, int]
+
+
+class Bridge:
+    def __init__(self, source: Source, decoder: Decoder, intake: Intake) -> None:
+        self._source = source
+        self._decoder = decoder
+        self._intake = intake
+        self._unacknowledged: deque[tuple[Future[Written], Callable[[], None]]] = deque()
+        self._messages = self._accepted = self._repeats = self._warned = 0
+        self._reasons: Counter[str] = Counter()
+
+    def run(self, stop: threading.Event) -> Ingested:
+        """Move messages until `stop` is set, then finish writing those in hand."""
+        try:
+            while not stop.is_set():
+                if self._gather(stop):
+                    self._submit(stop)
+        finally:
+            try:
+                self._finish()
+            finally:
+                self._intake.abandon()
+                self._source.close()
+        reasons = self._reasons
+        return Ingested(self._messages, self._accepted, self._repeats, reasons.total(), {**reasons})
+
+    def _gather(self, stop: threading.Event) -> bool:
+        """Decode until the first message has lingered, or the batch is full. False if none came."""
+        due, size, feed = None, 0, self._decoder.feed
+        while not stop.is_set() and size < _BATCH_BYTES and len(self._decoder) < _BATCH_ROWS:
+            self._acknowledge()
+            messages = self._source.poll(_POLL_S)
+            for message in messages:
+                feed(message)
+                size += len(message.payload) + 64
+            self._messages += len(messages)
+            if due is None:
+                due = time.monotonic() + LINGER_S if messages else None
+            elif time.monotonic() >= due or (not messages and self._source.is_waiting()):
+                break
+        return due is not None
+
+    def _submit(self, stop: threading.Event) -> None:
+        decoded = self._decoder.take()
+        for warning in self._decoder.warnings[self._warned :]:
+            _logger.warning("%s", warning)
+        self._warned = len(self._decoder.warnings)
+        # A reject holds text, and so takes the room of many rows.
+        rows = len(decoded.batch) + 16 * len(decoded.rejects)
+        parcel = Parcel(lambda: decoded, rows, self._source.name)
+        # While the queue is full nothing is polled, which holds the source back.
+        while not self._intake.submit(parcel, 0.1):
+            if stop.is_set() and not self._intake.drain(_SHUTDOWN_S):
+                raise self._unwritten()
+        waiting = self._source.is_waiting()
+        self._unacknowledged.append((parcel.written, self._source.mark()))
+        if waiting:
+            wait([parcel.written], LINGER_S)
+
+    def _acknowledge(self) -> None:
+        while self._unacknowledged and self._unacknowledged[0][0].done():
+            # A failed write stays at the head, so that nothing after it is acknowledged either.
+            written = self._unacknowledged[0][0].result()
+            self._unacknowledged.popleft()[1]()
+            self._accepted += written.accepted
+            self._repeats += written.repeats
+            for reject in written.rejects:
+                if reject.reason not in self._reasons:
+                    _logger.warning("Rejected: %s See `trackseal rejects`.", reject.message)
+                self._reasons[reject.reason] += 1
+
+    def _finish(self) -> None:
+        drained = self._intake.drain(_SHUTDOWN_S)
+        self._acknowledge()
+        if not drained:
+            raise self._unwritten()
+
+    def _unwritten(self) -> StoreError:
+        return StoreError(
+            "Stopped with messages unwritten. None of them was acknowledged. "
+            f"{self._intake.outage or 'The log did not answer.'}"
+        )

@@ -1,0 +1,182 @@
+"""Messages from a user's own Kafka topics, read in bulk by a consumer group."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable, Coroutine, Sequence
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
+
+from pipeline.events.errors import AccessError, InputError
+from pipeline.ingest.bridge import Reconnection, Source
+from pipeline.ingest.decoder import Message
+from pipeline.ingest.payloads import MESSAGE_BYTES
+from pipeline.log.kafka_cluster import addresses
+from pipeline.log.security import BrokerSecurity
+
+_POLL_MESSAGES = 8192
+_HANDOVER_S = 5.0
+
+_Offsets = dict[TopicPartition, int]
+_Result = TypeVar("_Result")
+_logger = logging.getLogger(__name__)
+
+
+class KafkaSource(Source):
+    """The consumer has a thread of its own, so it stays in its group while the bridge is busy.
+
+    `on_assigned` is called when partitions arrive, whose last messages may have been written.
+    """
+
+    name = "kafka"
+
+    def __init__(
+        self,
+        broker: str,
+        topics: Sequence[str],
+        group: str,
+        security: BrokerSecurity,
+        *,
+        from_start: bool,
+        on_assigned: Callable[[], None],
+    ) -> None:
+        self._broker = broker
+        self._options = security.client_options() | {
+            "bootstrap_servers": addresses(broker),
+            "client_id": "trackseal-ingest",
+            "group_id": group,
+            "enable_auto_commit": False,
+            "auto_offset_reset": "earliest" if from_start else "latest",
+            "isolation_level": "read_committed",
+            "fetch_max_bytes": MESSAGE_BYTES,
+            "fetch_max_wait_ms": 100,
+            "session_timeout_ms": 6000,
+            "heartbeat_interval_ms": 1000,
+            "metadata_max_age_ms": 3000,
+        }
+        self._topics = topics
+        self._member = _Member(on_assigned)
+        self._reconnection = Reconnection(f"Kafka at {broker}")
+        self._fetching: Future[tuple[list[Message], _Offsets]] | None = None
+        self._committing: Future[None] | None = None
+        self._polled: _Offsets = {}
+        self._loop = asyncio.new_event_loop()
+        self._loop.set_exception_handler(lambda *_: None)
+        self._thread = threading.Thread(target=self._loop.run_forever, name="source", daemon=True)
+        self._thread.start()
+
+    def poll(self, timeout_s: float) -> list[Message]:
+        if self._fetching is None:
+            if not self._reconnection.is_due(timeout_s):
+                return []
+            self._fetching = self._start(self._fetch())
+        if not wait([self._fetching], timeout_s).done:
+            return []
+        fetched, self._fetching = self._fetching, None
+        try:
+            messages, offsets = fetched.result()
+        except (errors.KafkaError, OSError) as error:
+            self._failed(error)
+            return []
+        self._polled |= offsets
+        return messages
+
+    def mark(self) -> Callable[[], None]:
+        offsets, self._polled = self._polled, {}
+        return partial(self._commit, offsets)
+
+    def close(self) -> None:
+        if self._fetching is not None:
+            self._fetching.cancel()
+        if self._committing is not None:
+            wait([self._committing], _HANDOVER_S)
+        wait([self._start(self._member.leave())], _HANDOVER_S)
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def _start(self, work: Coroutine[Any, Any, _Result]) -> Future[_Result]:
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    def _commit(self, offsets: _Offsets) -> None:
+        self._committing = self._start(self._member.commit(offsets))
+
+    async def _fetch(self) -> tuple[list[Message], _Offsets]:
+        if self._member.consumer is None:
+            await self._member.join(self._topics, self._options)
+            self._reconnection.succeeded()
+        return await self._member.fetch()
+
+    def _failed(self, error: Exception) -> None:
+        kind = type(error).__name__
+        if "Auth" in kind or "Sasl" in kind:
+            raise AccessError(
+                f"Kafka at {self._broker} refused the bridge ({kind}). Check its credentials, "
+                "and its right to read the topics and to join the group."
+            ) from None
+        if isinstance(error, errors.KafkaError) and not error.retriable:
+            raise InputError(f"Can't read from Kafka at {self._broker}: {error}") from None
+        self._reconnection.failed(kind)
+
+
+class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
+    """One member of the group. All of it runs on the consumer's thread."""
+
+    def __init__(self, on_assigned: Callable[[], None]) -> None:
+        self.consumer: Any = None
+        self._on_assigned = on_assigned
+        self._uncommitted: _Offsets = {}
+        self._committing = asyncio.Lock()
+
+    async def join(self, topics: Sequence[str], options: dict[str, Any]) -> None:
+        consumer = AIOKafkaConsumer(**options)
+        try:
+            await consumer.start()
+            if missing := set(topics) - await consumer.topics():
+                _logger.warning("Waiting for a topic to be made: %s.", ", ".join(sorted(missing)))
+            consumer.subscribe(list(topics), listener=self)
+        except BaseException:
+            await consumer.stop()
+            raise
+        self.consumer = consumer
+
+    async def fetch(self) -> tuple[list[Message], _Offsets]:
+        found = await self.consumer.getmany(timeout_ms=1000, max_records=_POLL_MESSAGES)
+        offsets = {partition: records[-1].offset + 1 for partition, records in found.items()}
+        self._uncommitted |= offsets
+        messages = [
+            Message(r.value or b"", r.topic, r.offset, r.timestamp * 1_000_000, r.key)
+            for records in found.values()
+            for r in records
+        ]
+        return messages, offsets
+
+    async def commit(self, offsets: _Offsets) -> None:
+        async with self._committing:
+            # Whatever misses its commit is read again, and known as a repeat.
+            with suppress(errors.KafkaError):
+                if owned := {p: offsets[p] for p in self.consumer.assignment() & offsets.keys()}:
+                    await self.consumer.commit(owned)
+            for partition, offset in offsets.items():
+                if self._uncommitted.get(partition) == offset:
+                    del self._uncommitted[partition]
+
+    async def leave(self) -> None:
+        self._uncommitted.clear()
+        if self.consumer is not None:
+            await self.consumer.stop()
+
+    async def on_partitions_revoked(self, _partitions: object) -> None:
+        """Let what was read be written and committed before another member takes over."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_HANDOVER_S):
+                while self._uncommitted:
+                    await asyncio.sleep(0.02)
+        self._uncommitted.clear()
+
+    async def on_partitions_assigned(self, _partitions: object) -> None:
+        self._on_assigned()
