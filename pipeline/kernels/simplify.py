@@ -240,7 +240,8 @@ def _search(
     """Set `keep` on the anchors. `marks`, `parents` and `beam` are scratch space."""
     for run in range(len(edges) - 1):
         first, last = edges[run], edges[run + 1] - 1
-        beam[_ROW, 0], size = first, 1
+        beam[_ROW, 0] = first
+        size = int(first < last)  # A literal 1 would make numba compile `_advance` twice.
         credit = _CREDIT_AT_START * (last - first)
         while beam[_ROW, 0] < last:
             front = farthest = beam[_ROW, 0]
