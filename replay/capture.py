@@ -1,0 +1,162 @@
+"""A capture read to its end: projected, screened, sorted and ready to be written."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.events import limits
+from pipeline.events.errors import InputError, LimitError
+from pipeline.events.names import name_fault, printable
+from pipeline.events.rejects import Reject, decode_rejects, encode_rejects
+from pipeline.events.rows import EXTRAS, LOST, Batch, Codes, Rows
+from pipeline.events.screening import screen
+from replay.projection import Projection, off_globe
+from replay.readers.formats import ALIASES, detect, reader_for
+from replay.readers.interface import DEGREES, Chunk, ReadOptions
+from replay.readers.source import Source
+from replay.spool import Columns, Kept, Scratch, Spool, key_order, take
+from replay.survey import FileOrder, Survey
+
+PART_ROWS = 8 * limits.SLICE_ROWS
+NAMES = 1_000_000
+# A file that starts with this many rejects and no usable row is given up.
+HOPELESS_REJECTS = 100_000
+
+
+class Capture:
+    """Reads `chunks` to their end, so that a fault anywhere is met before anything is stored."""
+
+    def __init__(self, source: Source, chunks: Iterable[Chunk], scratch: Scratch) -> None:
+        self.source = source
+        self.accepted = self.rejected = 0
+        self.first_reject: Reject | None = None
+        self._scratch, self._spool = scratch, Spool(scratch)
+        self._rejects: list[Kept] = []
+        self._tracks: dict[str, int] = {}
+        self._frames: dict[str, int] = {}
+        self._projection, self._order = Projection(), FileOrder()
+        for chunk in chunks:
+            self._add(chunk)
+            if not self.accepted and self.rejected > HOPELESS_REJECTS:
+                break
+        if not self.accepted:
+            raise self._unusable()
+        for warning in self._order.warnings():
+            source.warn(warning)
+        self.survey = Survey(self.parts())
+        self.id = self.survey.capture_id
+
+    def parts(self) -> Iterator[tuple[str, Rows]]:
+        """Track after track, in time order, in whole slices but for each track's end."""
+        tracks, frames = list(self._tracks), tuple(self._frames)
+        for code, columns in self._spool.parts(PART_ROWS):
+            yield tracks[code], to_rows(columns, frames)
+
+    def rejects(self) -> Iterator[Reject]:
+        for stored in self._rejects:
+            yield from decode_rejects(stored[:].tobytes())
+
+    def gap_s(self, track: str) -> float:
+        return max(self.survey.tracks[track].gap_s, self.source.least_gap_s)
+
+    def _add(self, chunk: Chunk) -> None:
+        batch, unplaced = self._projected(chunk.batch)
+        batch, screened = screen(batch, self.source.name)
+        self._keep_rejects(
+            sorted([*chunk.rejects, *unplaced, *screened], key=lambda r: r.line or 0)
+        )
+        if not len(batch):
+            return
+        self.accepted += len(batch)
+        track = self._interned(batch.track, batch.tracks, self._tracks)
+        frame = self._interned(batch.rows.frame, batch.rows.frames, self._frames)
+        order = key_order(track)
+        track, columns = track[order], take(to_columns(replace(batch.rows, frame=frame)), order)
+        line = batch.line
+        self._order.add(
+            track, columns["t"], lambda row: None if line is None else int(line[order][row])
+        )
+        self._spool.add(track, columns)
+
+    def _projected(self, batch: Batch) -> tuple[Batch, list[Reject]]:
+        if DEGREES not in batch.rows.frames:
+            return batch, []
+        nowhere = off_globe(batch.rows)
+        rejects = [
+            self.source.reject(
+                None if batch.line is None else int(batch.line[row]),
+                "position",
+                "Latitude must be within 90 degrees and longitude within 180, and not both 0.",
+                "lon={!r} lat={!r}".format(*batch.rows.xyz[row].tolist()),
+            )
+            for row in np.flatnonzero(nowhere).tolist()
+        ]
+        batch = batch.take(~nowhere) if rejects else batch
+        return replace(batch, rows=self._projection.project(batch.rows)), rejects
+
+    def _keep_rejects(self, rejects: Sequence[Reject]) -> None:
+        self.rejected += len(rejects)
+        self.first_reject = self.first_reject or next(iter(rejects), None)
+        for record in encode_rejects(rejects):
+            self._rejects.append(self._scratch.keep(np.frombuffer(record, np.uint8)))
+
+    def _interned(self, codes: Codes, names: Sequence[str], table: dict[str, int]) -> Codes:
+        """`codes` as indexes into `table`, which gains the usable names that it lacks."""
+        lookup = [
+            table.setdefault(name, len(table)) if name in table or not name_fault(name) else LOST
+            for name in names
+        ]
+        if len(table) > NAMES:
+            raise LimitError(
+                f"{self.source.name}: there are over {NAMES:,} tracks or frames. "
+                "Check --columns track=NAME and frame=NAME."
+            )
+        same = lookup == list(range(len(lookup)))
+        return codes if same else np.array([*lookup, LOST], np.int32).take(codes)
+
+    def _unusable(self) -> InputError:
+        if (first := self.first_reject) is None:
+            return self.source.error("there are no rows with a position.")
+        quoted = f" It reads: {printable(first.text[:120])}" if first.text else ""
+        rows = "the only row" if self.rejected == 1 else f"the first of {self.rejected:,} rows"
+        return self.source.error(
+            f"no row can be used. This is {rows}: {first.message}{quoted}", first.line
+        )
+
+
+def open_capture(
+    path: Path,
+    options: ReadOptions,
+    scratch: Scratch,
+    on_progress: Callable[[float], None] = lambda _: None,
+) -> Capture:
+    with Source(path, options.encoding, on_progress) as source:
+        name = ALIASES.get(options.format, options.format) if options.format else detect(source)
+        source.details["format"] = name
+        return Capture(source, reader_for(name)(source, options), scratch)
+
+
+def read_capture(path: Path, options: ReadOptions | None = None) -> dict[str, Rows]:
+    """Each track's usable rows in time order, all in memory."""
+    with closing(Scratch()) as scratch:
+        parts = open_capture(path, options or ReadOptions(), scratch).parts()
+        return {t: Rows.concat([r for _, r in own]) for t, own in groupby(parts, itemgetter(0))}
+
+
+def to_columns(rows: Rows) -> Columns:
+    columns = {"t": rows.t_ns, "xyz": rows.xyz, **rows.extras}
+    if rows.frame.any():
+        columns["frame"] = rows.frame
+        columns["xyz"] = np.where((rows.frame == LOST)[:, None], 0.0, rows.xyz)
+    return columns
+
+
+def to_rows(columns: Columns, frames: tuple[str, ...]) -> Rows:
+    frame = columns["frame"] if "frame" in columns else np.zeros(len(columns["t"]), np.int32)
+    extras = {name: columns[name] for name in EXTRAS if name in columns}
+    return Rows(columns["t"], columns["xyz"], frame, frames, extras)
