@@ -16,7 +16,7 @@ from pipeline.events.rejects import Reject, decode_rejects, encode_rejects
 from pipeline.events.rows import EXTRAS, LOST, Batch, Codes, Rows
 from pipeline.events.screening import screen
 from replay.projection import Projection, off_globe
-from replay.readers.formats import ALIASES, detect, reader_for
+from replay.readers.formats import detect, reader_for
 from replay.readers.interface import DEGREES, Chunk, ReadOptions
 from replay.readers.source import Source
 from replay.spool import Columns, Kept, Scratch, Spool, key_order, take
@@ -33,7 +33,7 @@ class Capture:
 
     def __init__(self, source: Source, chunks: Iterable[Chunk], scratch: Scratch) -> None:
         self.source = source
-        self.accepted = self.rejected = 0
+        self.accepted = self.rejected = self.lost = 0
         self.first_reject: Reject | None = None
         self._scratch, self._spool = scratch, Spool(scratch)
         self._rejects: list[Kept] = []
@@ -72,7 +72,8 @@ class Capture:
         )
         if not len(batch):
             return
-        self.accepted += len(batch)
+        lost = int(np.count_nonzero(batch.rows.frame == LOST))
+        self.accepted, self.lost = self.accepted + len(batch) - lost, self.lost + lost
         track = self._interned(batch.track, batch.tracks, self._tracks)
         frame = self._interned(batch.rows.frame, batch.rows.frames, self._frames)
         order = key_order(track)
@@ -136,7 +137,7 @@ def open_capture(
     on_progress: Callable[[float], None] = lambda _: None,
 ) -> Capture:
     with Source(path, options.encoding, on_progress) as source:
-        name = ALIASES.get(options.format, options.format) if options.format else detect(source)
+        name = options.format or detect(source)
         source.details["format"] = name
         return Capture(source, reader_for(name)(source, options), scratch)
 

@@ -1,0 +1,143 @@
+"""Writing captures to the log: only what it lacks, in whole windows, and then a barrier."""
+
+import fcntl
+import heapq
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from itertools import islice, repeat
+
+import numpy as np
+
+from pipeline.api.context import Context
+from pipeline.events.errors import InputError, StoreError
+from pipeline.events.policy import PolicyRules
+from pipeline.events.rows import LOST, Batch, Rows
+from replay.capture import PART_ROWS, Capture
+from replay.history import history_of, stored_rejects
+from replay.pacing import Pacer, in_ticks
+from replay.spool import Scratch
+
+_REJECTS_AT_ONCE = 10_000
+
+
+class Delivery:
+    """One capture on its way into one store. Making it checks the store, and writes nothing."""
+
+    def __init__(self, context: Context, capture: Capture, rules: PolicyRules) -> None:
+        self.capture = capture
+        self.added = 0
+        self.history = history_of(context, capture)
+        self._context = context
+        self._stored = self.history.rows()
+        policy_for = cache(lambda track: rules.for_track(track, capture.gap_s(track)))
+        self._writer = context.writer(policy_for, capture.source.name, capture.id)
+        if bound := next(self.history.other_bounds(capture.id, policy_for), None):
+            raise self._needs_undo(f"it was replayed with {bound}")
+        if track := self.history.overlaps:
+            capture.source.warn(
+                f"another capture also has rows of track {track!r} in this span, and answers will "
+                "cover both. To replace that one, replay it with its own flags and --undo."
+            )
+
+    @property
+    def partitions(self) -> set[int]:
+        return {self._writer.partition_of(track) for track in self.capture.survey.tracks}
+
+    def write_rejects(self) -> None:
+        stored = stored_rejects(self._context, self.capture, self.history)
+        rejects = islice(self.capture.rejects(), stored, None)
+        while some := list(islice(rejects, _REJECTS_AT_ONCE)):
+            self._writer.append(Batch.of_track("-", Rows.concat([])), some)
+
+    def write(self, batch: Batch) -> None:
+        self._writer.append(batch)
+        self.added += int(np.count_nonzero(batch.rows.frame != LOST))
+
+    def batches(self) -> Iterator[Batch]:
+        """The missing rows. Tracks that are too short to fill a batch share one."""
+        waiting: list[Batch] = []
+        count = 0
+        for track, rows in self._missing():
+            if waiting and count + len(rows) > PART_ROWS:
+                yield Batch.concat(waiting)
+                waiting, count = [], 0
+            waiting.append(Batch.of_track(track, rows))
+            count += len(rows)
+        if waiting:
+            yield Batch.concat(waiting)
+
+    def ticks(self, speed: float, scratch: Scratch) -> Iterator[tuple[int, Batch]]:
+        own = self.history.held.get(self.capture.id, {})
+        stored = Counter({track: held.rows for track, held in own.items()})
+        return in_ticks(self._missing(), stored, speed, scratch)
+
+    def _missing(self) -> Iterator[tuple[str, Rows]]:
+        """Each track is written in time order, so what the log holds of it is its first rows."""
+        skip = self._stored.copy()
+        for track, rows in self.capture.parts():
+            rows = self._writer.mask(Batch.of_track(track, rows)).rows
+            if count := min(skip[track], len(rows)):
+                skip[track] -= count
+                if not skip[track] and rows.t_ns[count - 1] != self.history.last_ns(track):
+                    raise self._needs_undo(f"some of track {track!r} was erased or masked since")
+            if count < len(rows):
+                yield track, rows.take(slice(count, None))
+
+    def _needs_undo(self, why: str) -> InputError:
+        return self.capture.source.error(
+            f"the store has this capture, but {why}. Remove it first: run the same command with "
+            "--undo."
+        )
+
+
+def deliver(
+    context: Context,
+    captures: Sequence[Capture],
+    rules: PolicyRules,
+    speed: float | None,
+    scratch: Scratch,
+    on_written: Callable[[int], None],
+) -> list[Delivery]:
+    """Write the captures, side by side in time if `speed` is given. Returns once checkpointed."""
+    with context.agents(), _claimed(context, captures):
+        deliveries = [Delivery(context, capture, rules) for capture in captures]
+        for delivery in deliveries:
+            delivery.write_rejects()
+        batches = _paced(deliveries, speed, scratch) if speed else _unpaced(deliveries)
+        for delivery, batch in batches:
+            delivery.write(batch)
+            on_written(len(batch))
+        context.seal({p for delivery in deliveries for p in delivery.partitions}, timed=False)
+    return deliveries
+
+
+def _unpaced(deliveries: Sequence[Delivery]) -> Iterator[tuple[Delivery, Batch]]:
+    for delivery in deliveries:
+        yield from zip(repeat(delivery), delivery.batches())
+
+
+def _paced(
+    deliveries: Sequence[Delivery], speed: float, scratch: Scratch
+) -> Iterator[tuple[Delivery, Batch]]:
+    pacer = Pacer(speed)
+    streams = [zip(d.ticks(speed, scratch), repeat(d)) for d in deliveries]
+    for (t_ns, batch), delivery in heapq.merge(*streams, key=lambda item: item[0][0]):
+        pacer.wait_for(t_ns)
+        yield delivery, batch
+
+
+@contextmanager
+def _claimed(context: Context, captures: Sequence[Capture]) -> Iterator[None]:
+    """Two replays of one capture would both find it missing. Each locks a byte for its id."""
+    with (context.settings.store / "replay.lock").open("ab") as file:
+        for capture in captures:
+            try:
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, int.from_bytes(capture.id[:7]))
+            except (BlockingIOError, PermissionError):
+                raise StoreError(
+                    f"{capture.source.name}: another process is replaying this capture. "
+                    "Wait for it to end."
+                ) from None
+        yield

@@ -1,0 +1,145 @@
+"""A replay from end to end: read every capture, write what is missing, and sum up."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from pipeline.api.context import Context
+from pipeline.events.errors import InputError, NotFoundError
+from pipeline.events.policy import Policy, PolicyRules
+from pipeline.events.rows import Batch, Rows
+from replay.capture import Capture, open_capture
+from replay.delivery import deliver
+from replay.history import history_of
+from replay.readers.interface import Chunk, ReadOptions
+from replay.readers.source import Source
+from replay.results import Inspection, Replayed, Undone
+from replay.spool import Scratch
+
+NAMES_SHOWN = 100
+
+# Takes what is being done, and the share of it that is done.
+Progress = Callable[[str, float], None]
+
+
+def silently(_doing: str, _share: float) -> None:
+    """The progress report of those who want none."""
+
+
+def read_files(
+    paths: Sequence[Path], options: ReadOptions, scratch: Scratch, progress: Progress = silently
+) -> list[Capture]:
+    if not paths:
+        raise InputError("Name at least one capture.")
+    return [
+        open_capture(p, options, scratch, partial(progress, f"Reading {p.name}")) for p in paths
+    ]
+
+
+def replay_captures(
+    context: Context,
+    captures: Sequence[Capture],
+    flags: Policy,
+    speed: float | None,
+    scratch: Scratch,
+    progress: Progress = silently,
+) -> Replayed:
+    rules = context.settings.policy_rules(flags)
+    captures = _distinct(captures)
+    total, done = sum(capture.accepted + capture.lost for capture in captures), 0
+
+    def on_written(rows: int) -> None:
+        nonlocal done
+        done += rows
+        progress("Replaying", done / total)
+
+    deliveries = deliver(context, captures, rules, speed, scratch, on_written)
+    parts = {id_ for d in deliveries for id_ in (d.capture.id, *d.history.held)}
+    stored = [context.tracks.captured(id_) for id_ in parts]
+    inspections = tuple(inspection_of(capture, rules) for capture in captures)
+    return Replayed(
+        read=sum(item.read for item in inspections),
+        accepted=sum(item.accepted for item in inspections),
+        rejected=sum(item.rejected for item in inspections),
+        lost=sum(item.lost for item in inspections),
+        added=sum(delivery.added for delivery in deliveries),
+        tracks=len({track for capture in captures for track in capture.survey.tracks}),
+        segments=sum(part.segments for part in stored),
+        anchors=sum(part.anchors for part in stored),
+        dense_bytes=sum(part.dense_bytes for part in stored),
+        compact_bytes=sum(part.compact_bytes for part in stored),
+        captures=inspections,
+        warnings=tuple(warning for item in inspections for warning in item.warnings),
+    )
+
+
+def replay_rows(
+    context: Context, tracks: Mapping[str, Rows], flags: Policy | None = None, name: str = "arrays"
+) -> Replayed:
+    """Replay tracks that are already in memory, as one capture."""
+    chunks = (Chunk(Batch.of_track(track, rows)) for track, rows in tracks.items())
+    source = Source(Path(name))
+    source.details["format"] = "arrays"
+    with closing(Scratch()) as scratch:
+        capture = Capture(source, chunks, scratch)
+        return replay_captures(context, [capture], flags or Policy(), None, scratch)
+
+
+def undo_captures(context: Context, captures: Sequence[Capture]) -> Undone:
+    from pipeline.api.erasure import undo_capture
+
+    histories = [history_of(context, capture) for capture in captures]
+    for capture, history in zip(captures, histories, strict=True):
+        if not history.held:
+            raise NotFoundError(
+                f"{capture.source.name}: the store doesn't have this capture. Give the flags that "
+                "it was read with, such as --track, --unit, --columns and --timezone."
+            )
+    held = {id_: tracks for history in histories for id_, tracks in history.held.items()}
+    # The latest part goes first, so that an interrupted undo leaves a start that can be found.
+    segments = sum(undo_capture(context, id_).segments for id_ in reversed(held))
+    return Undone(
+        rows=sum(track.rows for tracks in held.values() for track in tracks.values()),
+        tracks=len({track for tracks in held.values() for track in tracks}),
+        segments=segments,
+    )
+
+
+def inspection_of(capture: Capture, rules: PolicyRules) -> Inspection:
+    source, survey = capture.source, capture.survey
+
+    def policy_for(track: str) -> Policy:
+        return rules.for_track(track, capture.gap_s(track))
+
+    gaps = {policy_for(track).max_gap_s for track in survey.tracks}
+    noticed = [f"{source.name}: {warning}" for warning in survey.warnings(policy_for)]
+    return Inspection(
+        source=source.name,
+        capture=capture.id.hex(),
+        format=source.details["format"],
+        details={name: text for name, text in source.details.items() if name != "format"},
+        read=capture.accepted + capture.rejected,
+        accepted=capture.accepted,
+        rejected=capture.rejected,
+        lost=capture.lost,
+        tracks=len(survey.tracks),
+        track_names=tuple(sorted(survey.tracks)[:NAMES_SHOWN]),
+        first_ns=min(facts.first_ns for facts in survey.tracks.values()),
+        last_ns=max(facts.last_ns for facts in survey.tracks.values()),
+        extent={
+            frame: (tuple(low.tolist()), tuple(high.tolist()))
+            for frame, (low, high) in sorted(survey.extent.items())[:NAMES_SHOWN]
+        },
+        max_gap_s=(min(gaps), max(gaps)),
+        first_reject=capture.first_reject,
+        warnings=(*source.warnings, *noticed),
+    )
+
+
+def _distinct(captures: Iterable[Capture]) -> list[Capture]:
+    first: dict[bytes, Capture] = {}
+    for capture in captures:
+        if (same := first.setdefault(capture.id, capture)) is not capture:
+            same.source.warn(f"{capture.source.name} has the same rows, and was passed over.")
+    return list(first.values())

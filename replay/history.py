@@ -1,0 +1,129 @@
+"""What a store already holds of a capture: all of it, its start, or a shorter file's worth."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from pipeline.api.context import Context
+from pipeline.events.errors import FormatError
+from pipeline.events.policy import Policy
+from pipeline.events.rejects import decode_rejects
+from pipeline.events.topics import Topic
+from pipeline.views.summaries import Held
+from replay.capture import Capture
+from replay.fingerprint import TrackHash, capture_id
+
+
+@dataclass(frozen=True)
+class History:
+    """`held` maps the id of each stored part of the capture to its tracks, under their real names.
+
+    A file that has grown is stored in parts: each holds the rows that were new, under the id that
+    the whole file had then. `overlaps` is a track that another capture has filled in the same span.
+    """
+
+    held: Mapping[bytes, Mapping[str, Held]]
+    overlaps: str | None
+
+    def rows(self) -> Counter[str]:
+        """How many of each track's first rows are stored."""
+        return sum((_rows(tracks) for tracks in self.held.values()), Counter())
+
+    def last_ns(self, track: str) -> int:
+        return max(tracks[track].last_ns for tracks in self.held.values() if track in tracks)
+
+    def other_bounds(self, own: bytes, policy_for: Callable[[str], Policy]) -> Iterator[str]:
+        """Each bound that differs between the stored rows and this replay."""
+        for part, tracks in self.held.items():
+            for track, held in tracks.items():
+                if held.policy != (policy := policy_for(track)):
+                    for name, value in held.policy:
+                        # The gap limit follows the rate, which may have changed as the file grew.
+                        if value != getattr(policy, name) and (part == own or name != "max_gap_s"):
+                            yield f"{name} = {value}, not {getattr(policy, name)}"
+
+
+def history_of(context: Context, capture: Capture) -> History:
+    facts = capture.survey.tracks
+    real = {context.settings.privacy.stored_name(track): track for track in facts}
+    others: dict[bytes, dict[str, Held]] = {}
+    overlaps: dict[bytes, str] = {}
+    for id_ in context.tracks.captures(list(real)):
+        stored = context.tracks.captured(id_).tracks
+        tracks = {real[name]: held for name, held in stored.items() if name in real}
+        inside = [t for t, h in tracks.items() if facts[t].first_ns < h.last_ns <= facts[t].last_ns]
+        if inside:
+            overlaps[id_] = inside[0]
+        fits = all(facts[t].first_ns <= h.last_ns <= facts[t].last_ns for t, h in tracks.items())
+        if id_ == capture.id or (fits and len(tracks) == len(stored)):
+            others[id_] = tracks
+    own = others.pop(capture.id, None)
+    held = _earlier_parts(capture, others)
+    if own:
+        held[capture.id] = own
+    return History(held, next((t for id_, t in overlaps.items() if id_ not in held), None))
+
+
+def stored_rejects(context: Context, capture: Capture, history: History) -> int:
+    """How many of the capture's first rejects were stored. They are written before its rows."""
+    if not capture.rejected:
+        return 0
+    if capture.id in history.held and context.log.bounds(Topic.REJECTS)[0].start:
+        return capture.rejected  # Some may have expired since.
+    ids = {id_.hex() for id_ in (capture.id, *history.held)}
+    count = 0
+    for record in context.log.scan(Topic.REJECTS, 0):
+        if any(id_.encode() in record.value for id_ in ids):
+            try:
+                count += sum(reject.capture in ids for reject in decode_rejects(record.value))
+            except FormatError:
+                continue
+    return count
+
+
+def _earlier_parts(
+    capture: Capture, candidates: dict[bytes, dict[str, Held]]
+) -> dict[bytes, Mapping[str, Held]]:
+    """The candidates that are, one after another, exactly the first rows of `capture`."""
+    parts: dict[bytes, Mapping[str, Held]] = {}
+    before: Counter[str] = Counter()
+    prefixes = {}
+    # The parts of a growing file end in the order in which they were written.
+    for id_ in sorted(candidates, key=lambda id_: _end(candidates[id_])):
+        prefixes[id_] = before = before + _rows(candidates[id_])
+    found = _prefix_ids(capture, list(prefixes.values())) if prefixes else []
+    if found == list(prefixes):
+        return {id_: candidates[id_] for id_ in prefixes}
+    # Some are strangers, or tracks were written out of step, so find the chain link by link.
+    before = Counter()
+    while left := [id_ for id_ in candidates if id_ not in parts]:
+        found = _prefix_ids(capture, [before + _rows(candidates[id_]) for id_ in left])
+        link = next((id_ for id_, prefix in zip(left, found, strict=True) if id_ == prefix), None)
+        if link is None:
+            break
+        parts[link] = candidates[link]
+        before += _rows(candidates[link])
+    return parts
+
+
+def _prefix_ids(capture: Capture, prefixes: list[Counter[str]]) -> list[bytes]:
+    """The id that the capture would have with only so many of each track's rows, in one pass."""
+    digests: dict[tuple[str, int], bytes] = {}
+    hashes: dict[str, TrackHash] = {}
+    for track, rows in capture.parts():
+        if track not in hashes:
+            hashes = {track: TrackHash()}
+        hashed, start = hashes[track], hashes[track].rows
+        for end in sorted({p[track] for p in prefixes if start < p[track] <= start + len(rows)}):
+            hashed.add(rows.take(slice(hashed.rows - start, end - start)))
+            digests[track, end] = hashed.digest()
+        hashed.add(rows.take(slice(hashed.rows - start, None)))
+    return [capture_id({t: digests.get((t, n), b"") for t, n in p.items()}) for p in prefixes]
+
+
+def _rows(tracks: Mapping[str, Held]) -> Counter[str]:
+    return Counter({track: held.rows for track, held in tracks.items()})
+
+
+def _end(tracks: Mapping[str, Held]) -> int:
+    return max((held.last_ns for held in tracks.values()), default=0)
