@@ -27,6 +27,7 @@ class Domain(Enum):
     CHECKPOINT = b"TCKP"
     ERASURE = b"TERA"
     MANIFEST = b"TMAN"
+    INBOX = b"TINB"
     DECISION = b"TDEC"
     MEMORY = b"TMEM"
 

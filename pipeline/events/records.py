@@ -17,6 +17,7 @@ from pipeline.events.names import name_fault
 from pipeline.events.policy import Policy, policy_values, shared_policy
 from pipeline.events.rows import EXTRAS, LOST, Batch, Rows, used_codes
 from pipeline.events.screening import row_faults
+from pipeline.events.topics import partition_of
 
 CAPTURE_ID_BYTES = 8
 
@@ -75,7 +76,7 @@ def encode_record(record: Slices | Barrier) -> bytes:
     return wire.pack("slices", {**fields, "capture": record.capture, "columns": columns})
 
 
-def decode_record(data: bytes) -> Slices | Barrier:
+def decode_record(data: bytes, partition: int = 0, partitions: int = 1) -> Slices | Barrier:
     """The record, with every field and row checked: anyone may have written to the topic."""
     kind, fields = wire.unpack(data, "slices", "barrier")
     if kind == "barrier":
@@ -89,7 +90,13 @@ def decode_record(data: bytes) -> Slices | Barrier:
         raise FormatError("A field of the record is missing or has the wrong form.") from None
     for _, message, _ in row_faults(slices.rows):
         raise FormatError(f"A row of the record can't be used. {message}")
+    if not _belong(slices.tracks, partition, partitions):
+        raise FormatError("The record holds a track of another partition. Partition by murmur2.")
     return slices
+
+
+def _belong(tracks: Sequence[str], partition: int, partitions: int) -> bool:
+    return all(partition_of(track, partitions) == partition for track in tracks)
 
 
 def _raw(values: np.ndarray[Any, Any], dtype: str) -> memoryview:

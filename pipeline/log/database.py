@@ -65,10 +65,14 @@ class Database:
             yield connection
             connection.commit()
 
-    def scrub(self) -> None:
-        """Give free pages back, and empty the write-ahead log, which still holds deleted bytes."""
+    def scrub(self, *, repack: bool = False) -> None:
+        """Give free pages back, and empty the write-ahead log, which still holds deleted bytes.
+
+        A row that SQLite once moved can leave a copy in a page's spare room. Only `repack`, which
+        writes the whole file again, is sure to clear those.
+        """
         with self._writing, self.connection() as connection:
-            connection.executescript("PRAGMA incremental_vacuum")
+            connection.executescript("VACUUM" if repack else "PRAGMA incremental_vacuum")
             deadline = time.monotonic() + _BUSY_S
             while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
                 if time.monotonic() > deadline:

@@ -107,6 +107,9 @@ class EmbeddedLog(Log):
         self._database.scrub()
         return True
 
+    def repack(self) -> None:
+        self._database.scrub(repack=True)
+
     def close(self) -> None:
         self._database.close()
 

@@ -75,6 +75,9 @@ class Log(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def repack(self) -> None:  # noqa: B027
+        """Clear the last traces of removed and rewritten records, where the log is our own."""
+
     def scan(
         self, topic: Topic, partition: int, start: int = 0, stop: int | None = None
     ) -> Iterator[Record]:

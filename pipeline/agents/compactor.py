@@ -1,0 +1,205 @@
+"""The compactor: `observations` in; segments, checkpoints and rejects out.
+
+Its only state is the open epoch, which it can always read again from the last checkpoint.
+"""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache, partial
+
+from pipeline.agents.agent import AgentSpec
+from pipeline.events import limits
+from pipeline.events.envelope import Domain, Envelope, Signer, Trust
+from pipeline.events.errors import FormatError, StoreError
+from pipeline.events.records import Barrier, decode_record, encode_record
+from pipeline.events.rejects import Reject
+from pipeline.events.times import SECOND_NS
+from pipeline.events.topics import Topic
+from pipeline.log.interface import Entry, Log, Record, reject_entries
+from pipeline.tracks.chain import Chain, Epoch
+from pipeline.tracks.checkpoint import Checkpoint, Head, encode_checkpoint
+from pipeline.tracks.segment import encode_segment, seal
+from pipeline.tracks.windows import Window, Windows
+
+# A paused worker may wake and write an old checkpoint, so the topic's last needn't be the head.
+_CHECKPOINTS_TO_CONFIRM = 3
+# Below this, handing a window to another thread costs more than sealing it.
+_PARALLEL_ROWS = 2048
+
+
+class Compactor:
+    """`written` holds records of the open epoch that an earlier run already appended."""
+
+    def __init__(
+        self,
+        namespace: str,
+        partition: int,
+        partitions: int,
+        signer: Signer,
+        head: Head,
+        *,
+        epoch_s: float = limits.EPOCH_AGE_S,
+        written: frozenset[bytes] = frozenset(),
+    ) -> None:
+        self._namespace = namespace
+        self._partition = partition
+        self._partitions = partitions
+        self._signer = signer
+        self._epoch_ns = round(epoch_s * SECOND_NS)
+        self.next_offset = head.end
+        self._open_epoch(head)
+        self._written = written
+
+    @property
+    def settled_offset(self) -> int:
+        return self._head.end
+
+    @property
+    def open_windows(self) -> int:
+        return len(self._windows.open)
+
+    @property
+    def open_rows(self) -> int:
+        return self._windows.open_rows
+
+    def feed(self, records: Sequence[Record]) -> list[Entry]:
+        entries: list[Entry] = []
+        for record in records:
+            if record.offset != self.next_offset:
+                raise StoreError(
+                    f"Offset {self.next_offset} of observations partition {self._partition} is "
+                    "gone, but was never compacted. Restore the topic, and let only "
+                    "`trackseal prune` expire it."
+                )
+            self.next_offset += 1
+            if self._barrier_due_ns is None:
+                self._barrier_due_ns = record.appended_ms * 1_000_000 + self._epoch_ns
+            barrier = None
+            try:
+                barrier = self._take(record)
+            except FormatError as error:
+                entries += self._reject(record, error)
+            if barrier or self._epoch_is_full():
+                entries += self._checkpoint(barrier or Barrier())
+        return entries + self._sealed()
+
+    def due(self, now_ns: int) -> list[Entry]:
+        if self._barrier_due_ns is None or now_ns < self._barrier_due_ns:
+            return []
+        self._barrier_due_ns = now_ns + self._epoch_ns
+        return [Entry(Topic.OBSERVATIONS, self._partition, encode_record(Barrier(now_ns)))]
+
+    def _open_epoch(self, head: Head) -> None:
+        self._head = head
+        self._windows = Windows()
+        self._sealing: list[Future[Envelope] | Envelope] = []
+        self._ids: list[bytes] = []
+        self._rows = 0
+        self._barrier_due_ns: int | None = None
+        self._written = frozenset()
+
+    def _take(self, record: Record) -> Barrier | None:
+        decoded = decode_record(record.value, self._partition, self._partitions)
+        if isinstance(decoded, Barrier):
+            return decoded
+        self._rows += len(decoded.rows)
+        self._seal(self._windows.add(record.offset, decoded))
+        return None
+
+    def _epoch_is_full(self) -> bool:
+        return (
+            self._windows.open_rows >= limits.EPOCH_OPEN_ROWS
+            or self._rows >= limits.EPOCH_ROWS
+            or len(self._ids) + len(self._sealing) + self.open_windows >= limits.EPOCH_SEGMENTS
+            or self.next_offset - self._head.end >= limits.EPOCH_RECORDS
+            or len(self._windows.frames) >= limits.EPOCH_FRAMES
+        )
+
+    def _seal(self, windows: list[Window]) -> None:
+        for window in windows:
+            if window.count >= _PARALLEL_ROWS:
+                self._sealing.append(_sealers().submit(self._signed, window))
+            else:
+                self._sealing.append(self._signed(window))
+
+    def _signed(self, window: Window) -> Envelope:
+        segment = seal(window, self._namespace, self._partition)
+        return self._signer.sign(Domain.SEGMENT, encode_segment(segment))
+
+    def _sealed(self) -> list[Entry]:
+        """The segments under way, in the order their windows closed, whichever finishes first."""
+        done = [item if isinstance(item, Envelope) else item.result() for item in self._sealing]
+        self._sealing = []
+        self._ids += [envelope.id for envelope in done]
+        values = [envelope.encode() for envelope in done]
+        return [self._output(value) for value in values if value not in self._written]
+
+    def _checkpoint(self, barrier: Barrier) -> list[Entry]:
+        self._seal(self._windows.close_all())
+        entries = self._sealed()
+        checkpoint = Checkpoint(
+            self._namespace,
+            self._partition,
+            self._partitions,
+            self._head.end,
+            self.next_offset,
+            barrier.t_ns,
+            self._head.id,
+            tuple(self._ids),
+        )
+        envelope = self._signer.sign(Domain.CHECKPOINT, encode_checkpoint(checkpoint))
+        self._open_epoch(Head(envelope.id, checkpoint.end))
+        return [*entries, self._output(envelope.encode())]
+
+    def _output(self, value: bytes) -> Entry:
+        return Entry(Topic.SEGMENTS, self._partition, value)
+
+    def _reject(self, record: Record, error: FormatError) -> list[Entry]:
+        source = f"{Topic.OBSERVATIONS}/{self._partition}"
+        # The record stays in the log, so the reject needn't hold a second copy of anyone's data.
+        return reject_entries(
+            [Reject(reason="record", message=str(error), source=source, line=record.offset)]
+        )
+
+
+@cache
+def _sealers() -> ThreadPoolExecutor:
+    """The search and the hashing release the GIL, so windows seal side by side."""
+    return ThreadPoolExecutor(min(os.cpu_count() or 1, 4), thread_name_prefix="seal")
+
+
+def resume(
+    log: Log, partition: int, signer: Signer, trust: Trust, epoch_s: float = limits.EPOCH_AGE_S
+) -> Compactor:
+    """A compactor that carries on from the partition's last checkpoint."""
+    end = log.bounds(Topic.SEGMENTS)[partition].end
+    reach = 256
+    while True:
+        chain = Chain(log.namespace, partition, trust, Head())
+        linked, written = 0, set()
+        for record in log.scan(Topic.SEGMENTS, partition, max(0, end - reach), end):
+            # The domain tag follows at most six bytes of msgpack framing.
+            if Domain.CHECKPOINT.value not in record.value[:10]:
+                written.add(record.value)
+            elif isinstance(chain.take(record.value, record.offset), Epoch):
+                linked, written = linked + 1, set()
+        if linked >= _CHECKPOINTS_TO_CONFIRM or reach >= end:
+            break
+        reach *= 4
+    return Compactor(
+        log.namespace,
+        partition,
+        log.partitions,
+        signer,
+        chain.head,
+        epoch_s=epoch_s,
+        written=frozenset(written),
+    )
+
+
+def compactor_spec(epoch_s: float) -> AgentSpec:
+    return AgentSpec("compactor", Topic.OBSERVATIONS, partial(resume, epoch_s=epoch_s))
+
+
+COMPACTOR = compactor_spec(limits.EPOCH_AGE_S)

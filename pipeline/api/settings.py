@@ -1,0 +1,109 @@
+"""Settings: arguments and flags win over TRACKSEAL_* variables, which win over trackseal.toml."""
+
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, ValidationError, field_validator
+from pydantic_settings import (
+    BaseSettings,
+    InitSettingsSource,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
+
+from pipeline.events import limits
+from pipeline.events.errors import InputError, LimitError, explain
+from pipeline.events.policy import Policy, PolicyRules
+from pipeline.ingest.privacy import Privacy
+from pipeline.log.security import BrokerSecurity
+from pipeline.memory.profiles import Profile
+
+FILE_NAME = "trackseal.toml"
+DEFAULT_STORE = Path(".trackseal")
+_FILE_BYTES = 4 * 2**20
+_ADDRESS = re.compile(r"([\w.-]+|\[[0-9a-fA-F:]+\]):\d{1,5}", re.ASCII)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="TRACKSEAL_",
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+        frozen=True,
+        allow_inf_nan=False,
+    )
+
+    store: Path = DEFAULT_STORE
+    broker: str | None = None
+    namespace: str = Field(default="trackseal", pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")
+    key: Path | None = None
+    partitions: int | None = Field(default=None, ge=1, le=limits.PARTITIONS)
+    epoch_s: float = Field(default=limits.EPOCH_AGE_S, gt=0, le=86_400)
+    retention_days: float | None = Field(default=None, ge=0, le=36_500)
+    semantic: bool = True
+    embedding_model: str = "Xenova/all-MiniLM-L6-v2"
+    policy: Policy = Field(default_factory=Policy)
+    tracks: dict[str, Policy] = Field(default_factory=dict)
+    kafka: BrokerSecurity = Field(default_factory=BrokerSecurity)
+    privacy: Privacy = Field(default_factory=Privacy)
+    robots: dict[str, Profile] = Field(default_factory=dict)
+
+    @field_validator("broker")
+    @classmethod
+    def _addresses(cls, broker: str | None) -> str | None:
+        if broker and not all(_ADDRESS.fullmatch(part.strip()) for part in broker.split(",")):
+            raise ValueError("give host:port, or several with commas between")
+        return broker or None
+
+    @field_validator("store", "key")
+    @classmethod
+    def _absolute(cls, path: Path | None) -> Path | None:
+        return path and path.expanduser().absolute()
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        store = init_settings().get("store") or os.environ.get("TRACKSEAL_STORE") or DEFAULT_STORE
+        from_file = InitSettingsSource(settings_cls, _read_file(Path(store).expanduser()))
+        return init_settings, env_settings, from_file
+
+    def policy_rules(self, flags: Policy | None = None) -> PolicyRules:
+        return PolicyRules(self.policy, self.tracks, flags or Policy())
+
+
+def load_settings(**given: Any) -> Settings:
+    """The settings, where a `given` value of None is left to the environment and the file."""
+    try:
+        return Settings(**{name: value for name, value in given.items() if value is not None})
+    except (ValidationError, SettingsError) as error:
+        fault = explain(error) if isinstance(error, ValidationError) else str(error)
+        raise InputError(
+            f"A setting can't be used: {fault}. Check the flags, the TRACKSEAL_ variables "
+            f"and {FILE_NAME}."
+        ) from None
+
+
+def _read_file(store: Path) -> dict[str, Any]:
+    """The first trackseal.toml in the working folder or the store."""
+    for path in (Path(FILE_NAME), store / FILE_NAME):
+        try:
+            if not path.is_file():
+                continue
+            if path.stat().st_size > _FILE_BYTES:
+                raise LimitError(f"{path} is over {_FILE_BYTES} bytes. Is it the right file?")
+            data = path.read_bytes()
+            wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
+            return tomllib.loads(data.decode("utf-16" if wide else "utf-8-sig"))
+        except (OSError, ValueError, RecursionError) as error:
+            raise InputError(f"{path} can't be read as TOML in UTF-8: {error}.") from None
+    return {}

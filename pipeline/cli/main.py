@@ -1,0 +1,156 @@
+"""The `trackseal` command. It imports only the command that is run, so a query starts quickly."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from pipeline.cli.shell import print_json, warn
+from pipeline.events.errors import TracksealError
+
+_ENTRY_POINTS = "trackseal.commands"
+_VALUE_FLAGS = ("--store", "--broker", "--namespace", "--key")
+
+# The commands by their heading in the help. A bare name comes from an entry point.
+_PANELS = {
+    "Start": {"demo": "", "replay": ""},
+    "Ask": {
+        "tracks": "positions:tracks",
+        "where": "positions:where",
+        "export": "export:export",
+        "plot": "export:plot",
+    },
+    "Prove": {
+        "verify": "proof:verify",
+        "receipt": "proof:receipt",
+        "digest": "proof:digest",
+        "key": "keys:app",
+    },
+    "Learn": {"memory": "memory:app", "inbox": "inbox:app"},
+    "Operate": {
+        "serve": "serve:serve",
+        "worker": "worker:worker",
+        "ingest": "ingest:app",
+        "flush": "upkeep:flush",
+        "status": "status:status",
+        "rejects": "status:rejects",
+        "token": "tokens:app",
+    },
+    "Measure": {"gate": "", "tune": ""},
+}
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run a command line, and return its exit code."""
+    arguments = _flags_last(list(arguments))
+    try:
+        with warnings.catch_warnings():
+            _show_warnings_plainly()
+            code = _app(arguments[:1])(arguments or ["--help"], "trackseal", standalone_mode=False)
+        return code if isinstance(code, int) else 0
+    except TracksealError as error:
+        return _fail(arguments, error.code, str(error), error.exit_code)
+    except typer.Abort:
+        return _fail(arguments, "aborted", "Nothing was changed.", 2)
+    except typer.TyperException as error:
+        return _usage(arguments, error)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        return _fail(arguments, "io_error", f"{place}{error.strerror or error}.", 2)
+
+
+def _app(first: list[str]) -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["--help", "-h"]},
+    )
+    app.callback()(_root)
+    commands = {name: (panel, at) for panel, names in _PANELS.items() for name, at in names.items()}
+    for name in [name for name in first if name in commands] or commands:
+        panel, place = commands[name]
+        found = _load(name, place)
+        if isinstance(found, typer.Typer):
+            app.add_typer(found, name=name, rich_help_panel=panel)
+        elif callable(found):
+            app.command(name, rich_help_panel=panel)(found)
+    return app
+
+
+def _load(name: str, place: str) -> object:
+    if place:
+        module, attribute = place.split(":")
+        return getattr(import_module(f"pipeline.cli.{module}"), attribute)
+    from importlib.metadata import distribution
+
+    points = distribution("trackseal").entry_points.select(group=_ENTRY_POINTS)
+    return points[name].load()
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"trackseal {version('trackseal')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """The memory of a robot fleet: where things were, and what robots learned.
+
+    New here? Run `trackseal demo`.
+    """
+
+
+def _flags_last(arguments: list[str]) -> list[str]:
+    """Let the common flags come before the command too."""
+    count = 0
+    while count < len(arguments):
+        if arguments[count] in _VALUE_FLAGS:
+            count += 2
+        elif arguments[count].partition("=")[0] in ("--json", *_VALUE_FLAGS):
+            count += 1
+        else:
+            break
+    end = arguments.index("--") if "--" in arguments[count:] else len(arguments)
+    return arguments[count:end] + arguments[:count] + arguments[end:]
+
+
+def _show_warnings_plainly() -> None:
+    shown = set()
+
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        if str(message) not in shown:
+            shown.add(str(message))
+            warn(f"Warning: {message}")
+
+    warnings.showwarning = show
+
+
+def _usage(arguments: list[str], error: typer.TyperException) -> int:
+    message = getattr(error, "format_message", error.__str__)()
+    if not message:  # a group with no command has printed its help
+        return 2
+    context = getattr(error, "ctx", None)
+    path = context.command_path if context else "trackseal"
+    return _fail(arguments, "usage", f"{message} See `{path} --help`.", 2)
+
+
+def _fail(arguments: list[str], code: str, message: str, exit_code: int) -> int:
+    if "--json" in arguments:
+        print_json({"error": code, "message": message})
+    else:
+        warn(f"Error: {message}")
+    return exit_code

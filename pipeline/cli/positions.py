@@ -1,0 +1,131 @@
+"""Commands that say where tracks were."""
+
+import math
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pipeline.api import queries
+from pipeline.api.results import Answer
+from pipeline.api.store import scope_of
+from pipeline.cli.shell import FrameOption, command, emit, emit_table, open_store, short_time
+from pipeline.events.errors import InputError, LimitError
+from pipeline.events.times import to_ns
+
+TrackArgument = Annotated[str, typer.Argument(help="The track's name.")]
+ExactOption = Annotated[bool, typer.Option("--exact", help="Answer from the source rows.")]
+
+_TIMES_BYTES = 64 * 2**20
+
+
+@command
+def tracks() -> None:
+    """List the tracks."""
+    emit_table(
+        open_store().tracks(),
+        {
+            "track": lambda t: t.track + (f" ({t.label})" if t.label else ""),
+            "observations": lambda t: f"{t.observations:,}",
+            "anchors": lambda t: f"{t.anchors:,}",
+            "first": lambda t: short_time(t.first_ns),
+            "last": lambda t: short_time(t.last_ns) + (" (provisional)" if t.provisional else ""),
+            "frames": lambda t: ", ".join(t.frames),
+        },
+        empty="No tracks yet. Add some with `trackseal replay FILE`.",
+    )
+
+
+@command
+def where(
+    track: TrackArgument,
+    more: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    at: Annotated[
+        list[str] | None, typer.Option(metavar="TIME...", help="RFC 3339, or epoch seconds.")
+    ] = None,
+    times: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A file with a time a line; - for stdin.")
+    ] = None,
+    frame: FrameOption = None,
+    exact: ExactOption = False,
+) -> None:
+    """Say where a track was, within what bound, and on which receipts."""
+    if (at is None) == (times is None) or (more and times):
+        raise InputError("Give either --at TIME or --times FILE.")
+    wanted = _read_times(times) if times else [to_ns(text) for text in (*(at or ()), *(more or ()))]
+    emit_answers(queries.where(scope_of(open_store()), track, wanted, frame, exact))
+
+
+def emit_answers(answers: Sequence[Answer]) -> None:
+    if len(answers) == 1:
+        emit(answers[0], describe(answers[0]))
+        return
+    emit_table(
+        answers,
+        {
+            "track": lambda a: a.track,
+            "status": _status,
+            "time": lambda a: short_time(a.t_ns),
+            "frame": lambda a: a.frame or "",
+            "position": lambda a: _position(a) if a.frame else "",
+            "error": lambda a: "" if a.error_m is None else _bound(a.error_m),
+            "receipts": lambda a: " ".join(receipt.id[:12] for receipt in a.receipts),
+        },
+        empty="No track had been seen by then.",
+    )
+
+
+def describe(answer: Answer) -> str:
+    if answer.frame is None or answer.error_m is None:
+        return f"{answer.track}: unknown. It had not been seen by {short_time(answer.at_ns)}."
+    lines = [
+        f"{answer.track}: {_status(answer)} at {short_time(answer.t_ns)}",
+        f"  position    {_position(answer)} in {answer.frame}",
+        f"  error       {_bound(answer.error_m)} from compression",
+    ]
+    if answer.lat is not None:
+        lines.insert(2, f"  degrees     {answer.lat:.7f}, {answer.lon:.7f}")
+    if answer.variance_m2 is not None:
+        lines.append(f"  sensor      {math.sqrt(answer.variance_m2):.3g} m, one sigma")
+    if answer.confidence is not None:
+        lines.append(f"  confidence  {answer.confidence:g}")
+    lines += [
+        f"  receipt     {r.id[:12]}: {r.count:,} rows at {r.topic}/{r.partition} offsets "
+        f"{r.first_offset} to {r.last_offset}, key {r.key_id}"
+        for r in answer.receipts
+    ]
+    return "\n".join(lines)
+
+
+def _status(answer: Answer) -> str:
+    return answer.status.replace("_", " ") + (" (provisional)" if answer.provisional else "")
+
+
+def _position(answer: Answer) -> str:
+    return f"({answer.x:.3f}, {answer.y:.3f}, {answer.z:.3f})"
+
+
+def _bound(error_m: float) -> str:
+    return f"up to {math.ceil(round(error_m * 1000, 9)) / 1000:g} m" if error_m else "none"
+
+
+def _read_times(path: Path) -> list[int]:
+    with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
+        data = file.read(_TIMES_BYTES + 1)
+    if len(data) > _TIMES_BYTES:
+        raise LimitError(f"{path} is over {_TIMES_BYTES} bytes. Ask in several parts.")
+    wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
+    found = []
+    for number, line in enumerate(
+        data.decode("utf-16" if wide else "utf-8-sig", "replace").splitlines(), 1
+    ):
+        if (text := line.strip().strip('"')) and not text.startswith("#"):
+            try:
+                found.append(to_ns(text))
+            except InputError as error:
+                raise InputError(f"{path}, line {number}: {error}") from None
+    if not found:
+        raise InputError(f"{path} holds no time. Give one on each line.")
+    return found

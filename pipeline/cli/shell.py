@@ -1,0 +1,137 @@
+"""What every command shares: the store's flags, `--json`, and output that keeps text as text."""
+
+import functools
+import inspect
+import json
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from pipeline.api.settings import Settings, load_settings
+from pipeline.api.store import Store, open_with
+from pipeline.events.names import printable
+from pipeline.events.output import to_json
+from pipeline.events.times import format_time
+
+T = TypeVar("T")
+
+TrackOption = Annotated[
+    list[str] | None,
+    typer.Option("--track", help="A track, or a pattern such as 'robot-*'. May be repeated."),
+]
+FrameOption = Annotated[str | None, typer.Option("--frame", help="The coordinate frame.")]
+FromOption = Annotated[
+    str | None, typer.Option("--from", metavar="TIME", help="RFC 3339, or epoch seconds.")
+]
+ToOption = Annotated[
+    str | None, typer.Option("--to", metavar="TIME", help="The end of the period, included.")
+]
+
+
+def _common(name: str, kind: Any, default: object, flag: str, text: str) -> inspect.Parameter:
+    option = typer.Option(flag, help=text, rich_help_panel="Store and output", show_default=False)
+    annotation = Annotated[kind, option]
+    return inspect.Parameter(
+        f"common_{name}", inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
+    )
+
+
+_COMMON = (
+    _common("store", Path | None, None, "--store", "The store's folder (TRACKSEAL_STORE)."),
+    _common("broker", str | None, None, "--broker", "Kafka's host:port (TRACKSEAL_BROKER)."),
+    _common("namespace", str | None, None, "--namespace", "Topic prefix (TRACKSEAL_NAMESPACE)."),
+    _common("key", Path | None, None, "--key", "The signing key's PEM file (TRACKSEAL_KEY)."),
+    _common("json", bool, False, "--json", "Print one JSON object a line."),
+)
+
+
+@dataclass
+class _Call:
+    flags: dict[str, Any]
+    json: bool
+    resources: ExitStack
+
+    @functools.cached_property
+    def settings(self) -> Settings:
+        return load_settings(**self.flags)
+
+
+_call: ContextVar[_Call] = ContextVar("call")
+
+
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the common flags, and close what it opens."""
+
+    @functools.wraps(function)
+    def run(**arguments: Any) -> None:
+        flags = {p.name.removeprefix("common_"): arguments.pop(p.name) for p in _COMMON}
+        as_json = flags.pop("json")
+        with ExitStack() as resources:
+            resources.callback(_call.reset, _call.set(_Call(flags, as_json, resources)))
+            function(**arguments)
+
+    own = inspect.signature(function, eval_str=True)
+    signature = own.replace(parameters=[*own.parameters.values(), *_COMMON])
+    run.__signature__ = signature  # type: ignore[attr-defined]
+    run.__annotations__ = {name: p.annotation for name, p in signature.parameters.items()}
+    return run
+
+
+def current_settings() -> Settings:
+    return _call.get().settings
+
+
+def open_store(*, create: bool = False) -> Store:
+    call = _call.get()
+    return call.resources.enter_context(open_with(call.settings, create=create))
+
+
+def wants_json() -> bool:
+    return _call.get().json
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(to_json(value), allow_nan=False), flush=True)
+
+
+def emit(value: object, text: str) -> None:
+    if wants_json():
+        print_json(value)
+    else:
+        print(printable(text, keep_lines=True), flush=True)
+
+
+def emit_table(
+    values: Iterable[T], columns: Mapping[str, Callable[[T], str]], empty: str = "Nothing."
+) -> None:
+    """One JSON line for each value, or a table whose cells are never cut or wrapped."""
+    if wants_json():
+        for value in values:
+            print_json(value)
+        return
+    from rich.cells import cell_len
+
+    rows = [[printable(cell(value)) for cell in columns.values()] for value in values]
+    if not rows:
+        print(printable(empty))
+        return
+    rows.insert(0, [heading.upper() for heading in columns])
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (cell + " " * (w - cell_len(cell)) for cell, w in zip(row, widths, strict=True))
+        print("  ".join(cells).rstrip())
+
+
+def warn(text: str) -> None:
+    print(printable(text, keep_lines=True), file=sys.stderr, flush=True)
+
+
+def short_time(t_ns: int) -> str:
+    """RFC 3339 with no more digits than the time has."""
+    return format_time(t_ns)[:-1].rstrip("0").removesuffix(".") + "Z"

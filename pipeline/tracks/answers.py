@@ -1,0 +1,161 @@
+"""Where a track was at given times: the promise, kept.
+
+Every accepted observation lies in some run, within that run's error of its line. So an answer
+whose error covers the lines of all runs at that time covers every observation at that time.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from pipeline.events.rows import DEFAULT_FRAME, Floats, Ints
+from pipeline.kernels.interpolate import distance, interpolate
+from pipeline.tracks.evidence import Receipt
+from pipeline.tracks.runs import REPEATS, STRAY, starts_of
+from pipeline.tracks.timeline import Timeline
+
+Status = Literal["observed", "interpolated", "last_seen", "unknown"]
+
+# Room for rounding in the triangle inequality that widens an error.
+_WIDEN = 1 + 1e-12
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """A position at the time `at_ns` that was asked for; for `last_seen`, at the earlier `t_ns`.
+
+    `error_m` bounds what compression added. `confidence` and `variance_m2` are the sensor's own,
+    and None when unknown. `lat` and `lon` are set when the frame is an EPSG code.
+    """
+
+    track: str
+    status: Status
+    at_ns: int
+    t_ns: int
+    frame: str | None = None
+    x: float | None = None
+    y: float | None = None
+    z: float | None = None
+    error_m: float | None = None
+    confidence: float | None = None
+    variance_m2: float | None = None
+    receipts: tuple[Receipt, ...] = ()
+    provisional: bool = False
+    lat: float | None = None
+    lon: float | None = None
+
+
+def preference(answer: Answer) -> tuple[object, ...]:
+    """Ranks the answers of a track's frames: the freshest first, then `map`, then by name."""
+    return answer.status == "unknown", -answer.t_ns, answer.frame != DEFAULT_FRAME, answer.frame
+
+
+def answers(track: str, line: Timeline, times: Ints) -> list[Answer]:
+    """One answer for each of `times`, which must be sorted."""
+    found: list[Answer | None] = [None] * len(times)
+    for index, answer in _covered(track, line, times):
+        found[index] = answer
+    return [
+        answer or _uncovered(track, line, at_ns)
+        for answer, at_ns in zip(found, times.tolist(), strict=True)
+    ]
+
+
+def on_runs(line: Timeline, times: Ints) -> tuple[Ints, Ints, Ints, Floats]:
+    """Each pair of a time and a run that covers it: the two, the anchor before, the position."""
+    low = np.searchsorted(times, line.first_ns)
+    counts = np.searchsorted(times, line.last_ns, "right") - low
+    run = np.repeat(np.arange(len(counts)), counts)
+    time = np.arange(len(run)) + (low - starts_of(counts))[run]
+    # Ranks among `times` stand in for the stamps, so that run and time fit one sorted key.
+    keys = line.anchor_run * (len(times) + 1) + np.searchsorted(times, line.t_ns)
+    before = np.searchsorted(keys, run * (len(times) + 1) + time, "right") - 1
+    return time, run, before, interpolate(line.t_ns, line.xyz, before, times[time])
+
+
+def _covered(track: str, line: Timeline, times: Ints) -> Iterator[tuple[int, Answer]]:
+    time, run, before, xyz = on_runs(line, times)
+    if not len(time):
+        return
+    observed = line.t_ns[before] == times[time]
+    xyz[observed] = line.xyz[before[observed]]  # keeps the sign of -0.0
+    error_m = np.where(observed & (line.flags[run] != REPEATS), 0.0, line.run_error_m[run])
+    order = np.lexsort((error_m, line.flags[run] == STRAY, ~observed, time))
+    time, run, before, xyz, observed, error_m = (
+        column[order] for column in (time, run, before, xyz, observed, error_m)
+    )
+    best = np.flatnonzero(np.diff(time, prepend=-1))
+    sizes = np.diff(best, append=len(time))
+    apart = distance(xyz, np.repeat(xyz[best], sizes, axis=0))
+    widened = np.maximum.reduceat(np.where(apart > 0, (apart + error_m) * _WIDEN, error_m), best)
+    exact, anchor = observed[best], before[best]
+    lowest = np.fmin.reduceat(line.run_confidence[run], best)
+    largest = np.maximum.reduceat(line.run_variance_m2[run], best)
+    values = np.column_stack(
+        [
+            xyz[best],
+            widened,
+            np.where(exact, line.confidence[anchor], lowest),
+            np.where(exact, line.variance_m2[anchor], largest),
+        ]
+    )
+    sources = line.run_evidence[run].tolist()
+    columns = (time[best], times[time[best]], exact, values, best, best + sizes)
+    for index, t_ns, is_exact, row, start, stop in zip(*(c.tolist() for c in columns), strict=True):
+        status: Status = "observed" if is_exact else "interpolated"
+        yield index, _answer(track, line, status, t_ns, t_ns, row, sources[start:stop])
+
+
+def _uncovered(track: str, line: Timeline, at_ns: int) -> Answer:
+    if not line or at_ns < line.first_ns[line.order[0]]:
+        return Answer(track, "unknown", at_ns, at_ns)
+    holes = line.holes
+    hole = np.searchsorted(line.first_ns[holes.after], at_ns)
+    if hole < len(holes.after) and holes.bridged[hole]:
+        runs = np.array([holes.before[hole], holes.after[hole]])
+        ends = np.array([line.last_anchor[runs[0]], line.first_anchor[runs[1]]])
+        xyz = interpolate(line.t_ns[ends], line.xyz[ends], np.array([0]), np.array([at_ns]))
+        values = [
+            *xyz[0],
+            line.run_error_m[runs].max(),
+            np.fmin.reduce(line.run_confidence[runs]),
+            line.run_variance_m2[runs].max(),
+        ]
+        sources = line.run_evidence[runs].tolist()
+        return _answer(track, line, "interpolated", at_ns, at_ns, values, sources)
+    run = holes.before[hole] if hole < len(holes.after) else line.leader[-1]
+    last = line.last_anchor[run]
+    values = [*line.xyz[last], 0.0, line.confidence[last], line.variance_m2[last]]
+    seen_ns = int(line.t_ns[last])
+    return _answer(track, line, "last_seen", at_ns, seen_ns, values, [line.run_evidence[run]])
+
+
+def _answer(
+    track: str,
+    line: Timeline,
+    status: Status,
+    at_ns: int,
+    t_ns: int,
+    values: list[float],
+    sources: list[int],
+) -> Answer:
+    x, y, z, error_m, confidence, variance = (None if math.isnan(v) else float(v) for v in values)
+    receipts, provisional = line.citing(sources)
+    return Answer(
+        track,
+        status,
+        at_ns,
+        t_ns,
+        line.frame,
+        x,
+        y,
+        z,
+        error_m,
+        confidence,
+        variance,
+        receipts,
+        provisional,
+    )

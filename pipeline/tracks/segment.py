@@ -1,0 +1,184 @@
+"""The segment: one sealed window. docs/formats.md specifies its bytes."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pipeline.events import limits
+from pipeline.events.envelope import ID_BYTES, Domain, Envelope
+from pipeline.events.policy import Policy, policy_values, shared_policy
+from pipeline.events.rows import Rows
+from pipeline.events.screening import row_faults
+from pipeline.events.topics import Topic
+from pipeline.kernels.merkle import merkle_root
+from pipeline.kernels.packing import pack_floats, pack_ints, pack_varint
+from pipeline.tracks.binary import Fields, pack_bytes, pack_text, reading
+from pipeline.tracks.leaves import leaves, pack_layout, read_layout
+from pipeline.tracks.runs import STRAY, Runs, quality, simplified_runs, starts_of
+from pipeline.tracks.windows import Window
+
+# A receipt names its topic by place in this list.
+_SOURCE_TOPICS = (Topic.OBSERVATIONS,)
+
+
+@dataclass(frozen=True, slots=True)
+class SourceRange:
+    """Where a segment's rows lie in the log, and their Merkle root. Both offsets are inclusive."""
+
+    namespace: str
+    topic: Topic
+    partition: int
+    first_offset: int
+    last_offset: int
+    count: int
+    root: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    receipt: SourceRange
+    track: str
+    capture: bytes
+    policy: Policy
+    runs: Runs
+
+    @property
+    def observations(self) -> int:
+        return self.receipt.count - len(self.runs.lost_ns)
+
+    @property
+    def dense_bytes(self) -> int:
+        return self.observations * (32 + 8 * len(self.runs.anchors.extras))
+
+    @property
+    def incompressible(self) -> bool:
+        """The bound was kept only by keeping most observations: noise exceeds it, or ids clash."""
+        kept = len(self.runs.anchors)
+        return self.policy.compress and self.observations >= 16 and 2 * kept > self.observations
+
+
+def source_root(track: str, rows: Rows) -> bytes:
+    return merkle_root(leaves(track, rows))
+
+
+def seal(window: Window, namespace: str, partition: int) -> Segment:
+    rows = window.rows()
+    receipt = SourceRange(
+        namespace,
+        Topic.OBSERVATIONS,
+        partition,
+        window.first_offset,
+        window.last_offset,
+        len(rows),
+        source_root(window.track, rows),
+    )
+    runs = simplified_runs(rows, window.policy)
+    return Segment(receipt, window.track, window.capture, window.policy, runs)
+
+
+def encode_segment(segment: Segment) -> bytes:
+    receipt = segment.receipt
+    *bounds, compress = policy_values(segment.policy)
+    return b"".join(
+        [
+            pack_text(receipt.namespace),
+            pack_varint(_SOURCE_TOPICS.index(receipt.topic)),
+            pack_varint(receipt.partition),
+            pack_varint(receipt.first_offset),
+            pack_varint(receipt.last_offset - receipt.first_offset),
+            pack_varint(receipt.count),
+            receipt.root,
+            pack_text(segment.track),
+            pack_bytes(segment.capture),
+            pack_floats(np.array(bounds)),
+            pack_varint(int(compress)),
+            encode_runs(segment.runs),
+        ]
+    )
+
+
+def encode_runs(runs: Runs) -> bytes:
+    anchors = runs.anchors
+    dropped = runs.observations - runs.anchor_counts
+    # A run that dropped nothing has no error, and its anchors hold its other statistics.
+    lossy = dropped > 0
+    return b"".join(
+        [
+            pack_layout(anchors),
+            pack_varint(len(runs.lost_ns)),
+            pack_ints(runs.lost_ns),
+            pack_varint(len(dropped)),
+            pack_ints(anchors.frame[runs.starts].astype(np.int64)),
+            *map(pack_ints, (runs.anchor_counts, dropped, runs.flags, runs.error_ns[lossy])),
+            *(pack_floats(v[lossy]) for v in (runs.error_m, runs.confidence, runs.variance_m2)),
+            pack_ints(anchors.t_ns),
+            *map(pack_floats, np.ascontiguousarray(anchors.xyz.T)),
+            *map(pack_floats, anchors.extras.values()),
+        ]
+    )
+
+
+def decode_segment(envelope: Envelope) -> Segment:
+    """The segment in `envelope`, whose signature the caller has checked."""
+    with reading(envelope.payload(Domain.SEGMENT), "segment") as fields:
+        namespace = fields.text()
+        topic = _SOURCE_TOPICS[fields.varint(len(_SOURCE_TOPICS) - 1)]
+        partition, first = fields.varint(limits.PARTITIONS - 1), fields.varint()
+        last = first + fields.varint(2**63 - 1 - first)
+        count = fields.varint(limits.SEGMENT_ROWS)
+        receipt = SourceRange(namespace, topic, partition, first, last, count, fields.raw(ID_BYTES))
+        track, capture = fields.text(), fields.blob()
+        policy = shared_policy(*fields.floats(3).tolist(), bool(fields.varint(1)))
+        runs = _read_runs(fields, count)
+        _check_runs(runs)
+    return Segment(receipt, track, capture, policy, runs)
+
+
+def _read_runs(fields: Fields, count: int) -> Runs:
+    frames, extras = read_layout(fields)
+    lost_ns = fields.ints(fields.varint(count))
+    size = fields.varint(count)
+    table = np.array([fields.ints(size) for _ in range(4)])
+    frame, anchor_counts, dropped, flags = table
+    if size and not (table.min() >= 0 and table.max() <= max(count, STRAY)):
+        raise ValueError("a run's frame, counts or flags are out of range")
+    if size and (frame.max() >= len(frames) or not anchor_counts.all() or flags.max() > STRAY):
+        raise ValueError("a run has no frame, no anchor or an unknown flag")
+    kept = int(anchor_counts.sum())
+    if not count or kept + int(dropped.sum()) + len(lost_ns) != count:
+        raise ValueError(f"its runs don't add up to its {count} rows")
+    lossy = np.flatnonzero(dropped)
+    error_m, error_ns = np.zeros(size), np.zeros(size, np.int64)
+    error_ns[lossy] = fields.ints(len(lossy))
+    stored = [fields.floats(len(lossy)) for _ in range(3)]
+    t_ns = fields.ints(kept)
+    xyz = np.stack([fields.floats(kept) for _ in range(3)], axis=1)
+    anchors = Rows(t_ns, xyz, np.repeat(frame, anchor_counts).astype(np.int32), frames)
+    anchors = replace(anchors, extras={name: fields.floats(kept) for name in extras})
+    confidence, variance_m2 = quality(anchors, starts_of(anchor_counts))
+    error_m[lossy], confidence[lossy], variance_m2[lossy] = stored
+    observations = anchor_counts + dropped
+    return Runs(
+        anchors,
+        lost_ns,
+        anchor_counts,
+        observations,
+        flags,
+        error_m,
+        error_ns,
+        confidence,
+        variance_m2,
+    )
+
+
+def _check_runs(runs: Runs) -> None:
+    """What the queries take for granted."""
+    t_ns, lost_ns = runs.anchors.t_ns, runs.lost_ns
+    rising = t_ns[1:] > t_ns[:-1]
+    rising[runs.starts[1:] - 1] = True
+    if not rising.all() or (lost_ns[1:] < lost_ns[:-1]).any():
+        raise ValueError("its times are out of order")
+    if len(lost_ns) and not -limits.TIME_NS <= lost_ns[0] <= lost_ns[-1] <= limits.TIME_NS:
+        raise ValueError("a marker's time is out of range")
+    if any(row_faults(runs.anchors)) or not (np.isfinite(runs.error_m) & (runs.error_m >= 0)).all():
+        raise ValueError("an anchor or an error holds an unusable value")

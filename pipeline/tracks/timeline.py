@@ -1,0 +1,128 @@
+"""One track in one frame, as the runs of several segments make it up.
+
+Runs may overlap, since data can come late. Where no run covers a time there is a hole. A hole is
+bridged when it is within both runs' gap limits and holds no `lost` marker; otherwise it is a gap.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pipeline.events.rows import Floats, Ints, Mask
+from pipeline.tracks.evidence import Evidence, Receipt, Trace
+from pipeline.tracks.runs import STRAY
+
+_NO_TRACE = Trace(
+    np.empty(0, np.int64), np.empty((0, 5)), np.empty((0, 3), np.int64), np.empty((0, 3))
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Holes:
+    """The runs on either side of each hole, in time order."""
+
+    before: Ints
+    after: Ints
+    bridged: Mask
+
+
+@dataclass(frozen=True, slots=True)
+class Edges:
+    """The straight pieces of the line, as anchor indexes. A lone anchor is an edge to itself."""
+
+    start: Ints
+    end: Ints
+    error_m: Floats
+
+
+class Timeline:
+    """`evidence` must be in log order, which settles ties between runs."""
+
+    def __init__(self, evidence: Sequence[Evidence], frame: str) -> None:
+        self.frame = frame
+        found = [(item, trace) for item in evidence if (trace := item.trace(frame))]
+        self.evidence = [item for item, _ in found]
+        traces = [trace for _, trace in found] or [_NO_TRACE]
+        self.t_ns, values, run_ints, run_floats = map(np.concatenate, zip(*traces, strict=True))
+        self.xyz, self.confidence, self.variance_m2 = values[:, :3], values[:, 3], values[:, 4]
+        self.anchor_counts, self.flags, self.max_gap_ns = run_ints.T
+        self.run_error_m, self.run_confidence, self.run_variance_m2 = run_floats.T
+        self.run_evidence = np.repeat(np.arange(len(traces)), [len(t.run_ints) for t in traces])
+        self.last_anchor = np.cumsum(self.anchor_counts) - 1
+        self.first_anchor = self.last_anchor - self.anchor_counts + 1
+        self.first_ns, self.last_ns = self.t_ns[self.first_anchor], self.t_ns[self.last_anchor]
+        markers = [item.runs.lost_ns for item in evidence if len(item.runs.lost_ns)]
+        self.lost_ns = np.sort(np.concatenate(markers)) if markers else _NO_TRACE.t_ns
+
+    def __bool__(self) -> bool:
+        return bool(self.evidence)
+
+    @cached_property
+    def anchor_run(self) -> Ints:
+        return np.repeat(np.arange(len(self.flags)), self.anchor_counts)
+
+    @cached_property
+    def order(self) -> Ints:
+        """The runs by their start, a stray after the run that it left."""
+        return np.lexsort((self.flags == STRAY, self.first_ns))
+
+    @cached_property
+    def leader(self) -> Ints:
+        """For each place in `order`, the run up to there that ends latest."""
+        ends = self.last_ns[self.order]
+        leads = np.ones(len(ends), np.bool_)
+        leads[1:] = ends[1:] > np.maximum.accumulate(ends)[:-1]
+        return self.order[np.maximum.accumulate(np.where(leads, np.arange(len(ends)), 0))]
+
+    @cached_property
+    def holes(self) -> Holes:
+        before, after = self.leader[:-1], self.order[1:]
+        apart = self.first_ns[after] > self.last_ns[before]
+        before, after = before[apart], after[apart]
+        from_ns, to_ns = self.last_ns[before], self.first_ns[after]
+        near = to_ns - from_ns <= np.minimum(self.max_gap_ns[before], self.max_gap_ns[after])
+        unbroken = np.searchsorted(self.lost_ns, from_ns) == np.searchsorted(self.lost_ns, to_ns)
+        return Holes(before, after, near & unbroken)
+
+    @cached_property
+    def stretches(self) -> tuple[Ints, Ints]:
+        """The first and last time of each period with no gap."""
+        holes = self.holes
+        opening = np.concatenate([self.order[:1], holes.after[~holes.bridged]])
+        closing = np.concatenate([holes.before[~holes.bridged], self.leader[-1:]])
+        return self.first_ns[opening], self.last_ns[closing]
+
+    def edges(self) -> Edges:
+        starts_edge = np.ones(len(self.t_ns), np.bool_)
+        starts_edge[self.last_anchor] = False
+        inner = np.flatnonzero(starts_edge)
+        lone = self.first_anchor[self.anchor_counts == 1]
+        holes = self.holes
+        before, after = holes.before[holes.bridged], holes.after[holes.bridged]
+        errors = self.run_error_m
+        return Edges(
+            np.concatenate([inner, lone, self.last_anchor[before]]),
+            np.concatenate([inner + 1, lone, self.first_anchor[after]]),
+            np.concatenate(
+                [
+                    errors[self.anchor_run[inner]],
+                    errors[self.anchor_run[lone]],
+                    np.maximum(errors[before], errors[after]),
+                ]
+            ),
+        )
+
+    def citing(self, sources: Sequence[int]) -> tuple[tuple[Receipt, ...], bool]:
+        """The receipts of those places in `evidence`, and whether any of them is provisional."""
+        found = [self.evidence[source].receipt for source in sorted(set(sources))]
+        receipts = tuple(receipt for receipt in found if receipt is not None)
+        return receipts, len(receipts) < len(found)
+
+    def citing_range(self, from_ns: int, to_ns: int) -> tuple[tuple[Receipt, ...], bool]:
+        runs = (self.first_ns <= to_ns) & (self.last_ns >= from_ns)
+        holes = self.holes
+        spanned = (self.last_ns[holes.before] < to_ns) & (self.first_ns[holes.after] > from_ns)
+        runs[holes.before[spanned]] = runs[holes.after[spanned]] = True
+        return self.citing(self.run_evidence[runs].tolist())

@@ -1,0 +1,163 @@
+"""The track view: a SQLite projection of `segments`, kept up with the log on demand."""
+
+import hashlib
+import threading
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.events.envelope import Trust
+from pipeline.events.errors import VerificationError
+from pipeline.events.topics import Topic, partition_of
+from pipeline.log.database import Database
+from pipeline.log.interface import Log
+from pipeline.tracks.chain import Chain, Epoch
+from pipeline.tracks.checkpoint import Erasure, Head
+from pipeline.views import projection, schema, summaries
+from pipeline.views.checked import CheckedSegments
+from pipeline.views.reading import Reading
+from pipeline.views.tail import Tail
+
+
+@dataclass
+class _Follower:
+    chain: Chain
+    next_offset: int
+
+
+class TrackView:
+    """What counts depends on whose keys are trusted, so each `trust` has a file of its own."""
+
+    def __init__(self, log: Log, trust: Trust, stem: Path) -> None:
+        self.log = log
+        self.trust = trust
+        self.lock = threading.RLock()
+        keys = repr((schema.VERSION, sorted(trust.keys), sorted(trust.retired.items())))
+        self._path = stem.with_name(f"{stem.stem}-{hashlib.sha256(keys.encode()).hexdigest()[:8]}")
+        self._siblings = f"{stem.stem}-*"
+        self._open()
+
+    def sync(self, partitions: Iterable[int] | None = None) -> None:
+        """Take in the checkpoints and erasures that the log has gained."""
+        with self.lock:
+            if not self._path.exists():
+                self._open()
+            wanted = range(self.log.partitions) if partitions is None else list(partitions)
+            bounds = self.log.bounds(Topic.SEGMENTS)
+            if not all(self._still_holds(p, bounds[p].end) for p in wanted):
+                self._open(anew=True)
+            for partition in wanted:
+                self._follow(partition, bounds[partition].end)
+
+    def head(self, partition: int) -> Head:
+        """The partition's last checkpoint, as of the last `sync`."""
+        with self.lock:
+            follower = self._followers.get(partition)
+            return follower.chain.head if follower else self._stored(partition)[0]
+
+    def doubt(self, partition: int) -> str | None:
+        """Why a record after the head was passed over, if one was."""
+        follower = self._followers.get(partition)
+        return follower.chain.refused[0].reason if follower and follower.chain.refused else None
+
+    def reading(self, tracks: Iterable[str] | None = None, *, strict: bool = True) -> Reading:
+        """The log as it stands, for questions about `tracks`.
+
+        A damaged segment can't say whose it was, so when `strict` it stops its whole partition.
+        """
+        count = self.log.partitions
+        wanted = range(count) if tracks is None else {partition_of(t, count) for t in tracks}
+        with self.lock:
+            self.sync(wanted)
+            if strict and self._damage(wanted):
+                self.sync(wanted)  # an erasure may have landed just behind what we read
+                if damage := self._damage(wanted):
+                    raise VerificationError(damage)
+            bounds = self.log.bounds(Topic.OBSERVATIONS)
+            for partition in wanted:
+                start = self.head(partition).end
+                if partition not in self._tails or self._tails[partition].start != start:
+                    self._tails[partition] = Tail(self.log, partition, start)
+            tails = {partition: self._tails[partition] for partition in wanted}
+            reading = Reading(self.log, self.database, self.segments, tails)
+        for partition, tail in tails.items():
+            tail.advance(bounds[partition].end)
+        return reading
+
+    def captured(self, capture: bytes) -> summaries.Captured:
+        return summaries.captured(self.reading(strict=False), capture)
+
+    def captures(self, tracks: Sequence[str]) -> list[bytes]:
+        return summaries.captures(self.reading(tracks, strict=False), tracks)
+
+    def drop_traces(self) -> None:
+        """Leave nothing of deleted rows in the view's files."""
+        with self.database.transaction() as db:
+            projection.drop_traces(db)
+        self.database.scrub(repack=True)
+        self._delete_files(keep=self._path.name)
+        self.segments = CheckedSegments(self.database, self.trust)
+
+    def close(self) -> None:
+        self.database.close()
+
+    def _open(self, *, anew: bool = False) -> None:
+        if anew or not self._path.exists():
+            self._delete_files(keep=None if anew else self._path.name)
+        self.database = Database(self._path, schema.SCHEMA, schema.VERSION, durable=False)
+        self.segments = CheckedSegments(self.database, self.trust)
+        self._followers: dict[int, _Follower] = {}
+        self._tails: dict[int, Tail] = {}
+
+    def _delete_files(self, keep: str | None) -> None:
+        for path in self._path.parent.glob(self._siblings):
+            if not (keep and path.name.startswith(keep)):
+                path.unlink(missing_ok=True)
+
+    def _stored(self, partition: int) -> tuple[Head, int, bytes]:
+        rows = self.database.query(
+            "SELECT id, end, cursor, envelope FROM checkpoints WHERE partition = ? "
+            "ORDER BY start DESC LIMIT 1",
+            (partition,),
+        )
+        return (Head(*rows[0][:2]), rows[0][2], rows[0][3]) if rows else (Head(), 0, b"")
+
+    def _still_holds(self, partition: int, end: int) -> bool:
+        """False if the log was replaced, or restored from a backup, under the view."""
+        if follower := self._followers.get(partition):
+            return follower.next_offset <= end
+        _, cursor, envelope = self._stored(partition)
+        found = self.log.read(Topic.SEGMENTS, partition, cursor - 1, cursor) if cursor else []
+        return not cursor or [record.value for record in found] == [envelope]
+
+    def _follow(self, partition: int, end: int) -> None:
+        # Taken out until the end, so that after an error the chain starts from what was stored.
+        follower = self._followers.pop(partition, None)
+        if follower is None or follower.next_offset < end:
+            head, cursor, _ = self._stored(partition)
+            if follower is None or follower.next_offset < cursor:
+                follower = _Follower(Chain(self.log.namespace, partition, self.trust, head), cursor)
+        erased = False
+        for record in self.log.scan(Topic.SEGMENTS, partition, follower.next_offset, end):
+            taken = follower.chain.take(record.value, record.offset)
+            if isinstance(taken, Epoch):
+                with self.database.transaction() as db:
+                    projection.add_epoch(db, taken, record.offset + 1)
+            elif isinstance(taken, Erasure):
+                with self.database.transaction() as db:
+                    erased |= projection.erase(db, taken)
+        follower.next_offset = max(follower.next_offset, end)
+        self._followers[partition] = follower
+        if erased:
+            self.drop_traces()
+
+    def _damage(self, partitions: Iterable[int]) -> str | None:
+        sql = "SELECT partition, min(reason) FROM missing GROUP BY partition"
+        missing = dict(self.database.query(sql))
+        for partition in partitions:
+            if reason := missing.get(partition) or self.doubt(partition):
+                return (
+                    f"Partition {partition} holds a record that fails, so its tracks give no "
+                    f"position. {reason} `trackseal verify` tells more."
+                )
+        return None
