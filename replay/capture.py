@@ -150,7 +150,7 @@ def read_capture(path: Path, options: ReadOptions | None = None) -> dict[str, Ro
 
 
 def to_columns(rows: Rows) -> Columns:
-    columns = {"t": rows.t_ns, "xyz": rows.xyz, **rows.extras}
+    columns: Columns = {"t": rows.t_ns, "xyz": rows.xyz, **rows.extras}
     if rows.frame.any():
         columns["frame"] = rows.frame
         columns["xyz"] = np.where((rows.frame == LOST)[:, None], 0.0, rows.xyz)

@@ -111,7 +111,7 @@ def replay(
 
 def _report(value: object, text: str, warnings: tuple[str, ...]) -> None:
     for warning in warnings:
-        warn(warning)
+        warn(f"Warning: {warning}")
     emit(value, text)
 
 

@@ -11,7 +11,7 @@ from pipeline.events.rows import EXTRAS
 LENGTH_UNITS = {"m": (1, 1), "dm": (1, 10), "cm": (1, 100), "mm": (1, 1000), "km": (1000, 1)}
 LENGTH_UNITS |= {"ft": (3048, 10_000), "in": (254, 10_000), "um": (1, 1_000_000)}
 SPREADS = tuple(f"{kind}_{axis}" for kind in ("sigma", "var") for axis in "xyz")
-ROLES = ("t", "date", "nanosec", "x", "y", "z", "lat", "lon", "track", "frame", "lost", "status")
+ROLES: tuple[str, ...] = ("t", "date", "nanosec", "x", "y", "z", "lat", "lon", "track", "frame", "lost", "status")
 ROLES += (*EXTRAS, *SPREADS)
 
 _PREFIXES = {"": "", "centi": "c", "milli": "m", "kilo": "k", "micro": "u", "nano": "n"}

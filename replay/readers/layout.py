@@ -8,7 +8,7 @@ from pipeline.events.rows import COVARIANCE, QUATERNION
 from replay.readers.headings import NAMED_ROLES, Heading, is_plain_group, parse_heading
 
 # Where xx, xy, xz, yy, yz and zz lie in a covariance that is given as a list of this length.
-_MATRICES = {6: (0, 1, 2, 3, 4, 5), 9: (0, 1, 2, 4, 5, 8), 36: (0, 1, 2, 7, 8, 14)}
+_MATRICES: dict[int, tuple[int, ...]] = {6: (0, 1, 2, 3, 4, 5), 9: (0, 1, 2, 4, 5, 8), 36: (0, 1, 2, 7, 8, 14)}
 _MATRICES[4] = (0, 1, -1, 3, -1, -1)
 _POSITION = {"x", "y", "lat", "lon"}
 
@@ -134,7 +134,8 @@ def _axes(
 
 def _listed(free: Mapping[int, Heading]) -> Layout:
     """A covariance or a quaternion that is spread over numbered columns."""
-    covariance, quaternion = {}, {}
+    covariance: dict[int, int] = {}
+    quaternion: dict[int, int] = {}
     for index, heading in free.items():
         pattern = r"(?:(?:field|msg|pose|position)_)*(cov|covariance|quaternion)_(\d\d?)"
         if found := re.fullmatch(pattern, heading.key):

@@ -106,7 +106,7 @@ class Table:
         return types
 
     def decode(self, block: Block, rejects: Sequence[Reject] = ()) -> Chunk:
-        """The block's rows, and its rejects together with `rejects`, in the order of their lines."""
+        """The block's rows, and its rejects together with `rejects`."""
         if not len(block.line):
             return Chunk.of_rejects(rejects)
         faults: list[_Fault] = []
@@ -121,7 +121,7 @@ class Table:
             return Chunk(batch, rejects)
         bad = np.logical_or.reduce([mask for _, _, mask in faults])
         refused = [*rejects, *self._rejects(block, faults, bad)]
-        return Chunk(batch.take(~bad), sorted(refused, key=lambda reject: reject.line or 0))
+        return Chunk(batch.take(~bad), refused)
 
     def _rejects(self, block: Block, faults: list[_Fault], bad: Mask) -> Iterator[Reject]:
         for row in np.flatnonzero(bad).tolist():
