@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from pipeline.api.dataframes import as_batch
 from pipeline.events.errors import InputError, StoreError
 from pipeline.events.observation import Observation, to_batch
 from pipeline.events.policy import Policy
@@ -165,9 +166,7 @@ class Writer:
             self._open = bundle
 
     def _add_table(self, table: "pd.DataFrame") -> None:
-        from pipeline.api.tables import to_batch  # pandas is slow to import
-
-        batch = to_batch(table)
+        batch = as_batch(table)
         self._open = None
         for start in range(0, len(batch), _PARCEL_ROWS):
             # Indexes make a copy, so the caller is free to change the table.

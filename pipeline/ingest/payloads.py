@@ -19,6 +19,7 @@ NESTING = 32
 # An empty list costs a byte or two to send and 56 to hold, so size alone doesn't bound memory.
 CONTAINERS = 4 * MESSAGE_ROWS
 
+_NESTED = frozenset({dict, list})
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _MSGPACK_STARTS = frozenset(bytes([code]) for code in (*range(0x80, 0xA0), *range(0xDC, 0xE0)))
 
@@ -68,9 +69,9 @@ def parse_msgpack(payload: bytes) -> Any:
         raise InputError("Not valid msgpack: send one map, or one array of maps.") from None
     level = [value]
     for _ in range(NESTING + 1):
-        inner = [v.values() if type(v) is dict else v for v in level if type(v) in (dict, list)]
-        if not inner:
+        if _NESTED.isdisjoint(map(type, level)):
             return value
+        inner = [v.values() if type(v) is dict else v for v in level if type(v) in _NESTED]
         level = list(chain.from_iterable(inner))
     raise _too_deep()
 

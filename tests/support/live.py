@@ -13,6 +13,8 @@ from pipeline.events.rows import LOST
 from pipeline.events.topics import Topic
 from tests.support.kafka import eventually
 
+JUNK = b"\xc1 not msgpack"
+
 
 def walk(track, xs, start=0, **fields):
     """A batch with one observation a second, along the x axis."""
@@ -29,7 +31,7 @@ def logged(log):
     found = []
     for partition in range(log.partitions):
         for record in log.scan(Topic.OBSERVATIONS, partition):
-            if isinstance(slices := decode_record(record.value), Slices):
+            if record.value != JUNK and isinstance(slices := decode_record(record.value), Slices):
                 rows, codes = slices.rows, slices.batch().track.tolist()
                 xs = [
                     None if frame == LOST else x
@@ -49,7 +51,7 @@ class Ingest(subprocess.Popen):
 
     def __init__(self, store, *arguments, env=None):
         self._errors = store.with_name(f"ingest-{os.urandom(4).hex()}.err")
-        command = [sys.executable, "-c", "from pipeline.cli.main import main; main()", "ingest"]
+        command = [sys.executable, "-m", "pipeline.cli", "ingest"]
         command += [*map(str, arguments), "--store", str(store), "--json"]
         with self._errors.open("wb") as errors:
             environment = os.environ | (env or {})
@@ -57,18 +59,18 @@ class Ingest(subprocess.Popen):
 
     def __exit__(self, *details):
         self.kill()
-        print(self.errors())
+        print(self.said())
         return super().__exit__(*details)
 
-    def errors(self):
+    def said(self):
         return self._errors.read_text()
 
     def until(self, condition):
         eventually(lambda: condition() or self.poll() is not None, 60)
         assert self.poll() is None, self.stdout.read()
 
-    def connected(self, times=1):
-        self.until(lambda: self.errors().count("Connected to") >= times)
+    def connected(self):
+        self.until(lambda: "Connected to" in self.said())
 
     def stop(self, number=signal.SIGTERM):
         """Its summary, after a clean exit."""

@@ -1,0 +1,37 @@
+"""The throughput benchmark's peer: Quix Streams, keeping one count for each message key.
+
+python -m replay.bench.quix_count BROKER TOPIC OBSERVATIONS STATE_FOLDER
+"""
+
+import sys
+import time
+from typing import Any
+
+from quixstreams import Application
+
+
+def main(broker: str, topic: str, observations: str, folder: str) -> None:
+    app = Application(
+        broker_address=broker,
+        consumer_group=f"{topic}.quix",
+        auto_offset_reset="earliest",
+        state_dir=folder,
+        loglevel="WARNING",
+    )
+    left, started = int(observations), 0.0
+
+    def count(value: Any, state: Any) -> None:
+        nonlocal left, started
+        started = started or time.perf_counter()
+        rows = len(value) if type(value) is list else 1
+        state.set("count", state.get("count", 0) + rows)
+        if not (left := left - rows):
+            print(f"counted in {time.perf_counter() - started} s", flush=True)
+            app.stop()
+
+    app.dataframe(app.topic(topic, value_deserializer="json")).update(count, stateful=True)
+    app.run()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,195 @@
+"""What the live benchmarks share: a fleet's data, topics of their own, and real processes."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+
+from pipeline import Store
+from pipeline.api.store import context_of
+from pipeline.events.envelope import Domain, Envelope
+from pipeline.events.errors import StoreError, missing_extra
+from pipeline.events.policy import PolicyRules
+from pipeline.events.records import Barrier, encode_record
+from pipeline.events.rows import Batch, Floats, Ints, Rows
+from pipeline.events.topics import Topic
+from pipeline.log.interface import DEFAULT_PARTITIONS, Entry
+from pipeline.tracks.checkpoint import decode_checkpoint
+from replay.scenarios import START_NS, warehouse
+
+ROBOTS = 1000
+TICK_NS = 10**8
+_PATIENCE_S = 900
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """Robots at 10 Hz, each a stretch of the seeded warehouse scenario. `xyz` is [robot, tick]."""
+
+    names: tuple[str, ...]
+    xyz: Floats
+
+    @classmethod
+    def of(cls, ticks: int) -> "Fleet":
+        path = np.concatenate([track.xyz for track in warehouse(hours=8, tracks=1).tracks])
+        starts = np.linspace(0, len(path) - ticks, ROBOTS).astype(int)
+        names = tuple(f"robot-{number}" for number in range(ROBOTS))
+        return cls(names, path[starts[:, None] + np.arange(ticks)])
+
+    def batch(self, robots: Ints, first_tick: int, ticks: int) -> Batch:
+        tick = np.repeat(np.arange(first_tick, first_tick + ticks), len(robots))
+        code = np.tile(np.arange(len(robots), dtype=np.int32), ticks)
+        rows = Rows.in_frame(START_NS + tick * TICK_NS, self.xyz[robots[code], tick])
+        return Batch(rows, code, tuple(self.names[robot] for robot in robots))
+
+
+def as_objects(batch: Batch) -> list[dict[str, Any]]:
+    rows = zip(batch.track.tolist(), batch.rows.t_ns.tolist(), batch.rows.xyz.tolist(), strict=True)
+    return [
+        {"track": batch.tracks[code], "t_ns": t_ns, "x": x, "y": y, "z": z}
+        for code, t_ns, (x, y, z) in rows
+    ]
+
+
+def wait_until(done: Callable[[], object], pause_s: float = 0.05) -> None:
+    deadline = time.monotonic() + _PATIENCE_S
+    while not done():
+        if time.monotonic() > deadline:
+            raise StoreError(f"The benchmark made no progress for {_PATIENCE_S} s.")
+        time.sleep(pause_s)
+
+
+class Process(subprocess.Popen[bytes]):
+    def __init__(self, output: Path, *arguments: str) -> None:
+        self._output = output
+        with output.open("wb") as stream:
+            super().__init__([sys.executable, *arguments], stdout=stream, stderr=stream)
+
+    def wait_for(self, pattern: str) -> re.Match[str]:
+        wait_until(lambda: self.poll() is not None or self._search(pattern), 0.005)
+        if not (found := self._search(pattern)):
+            raise StoreError(f"A process of the benchmark ended: {self._output.read_text()}")
+        return found
+
+    def peak_mb(self) -> float:
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+    def end(self) -> None:
+        self.kill()
+        self.wait()
+
+    def _search(self, pattern: str) -> re.Match[str] | None:
+        return re.search(pattern, self._output.read_text())
+
+
+class Rig:
+    """A namespace, and a topic of users' messages, that last as long as one measurement."""
+
+    def __init__(self, broker: str, stack: ExitStack, *, embedded: bool) -> None:
+        try:
+            import confluent_kafka.admin
+        except ModuleNotFoundError:
+            raise missing_extra("bench", "This benchmark") from None
+        self.broker = broker
+        self.name = f"bench-{os.urandom(6).hex()}"
+        self.topic = f"{self.name}.messages"
+        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trackseal-")))
+        self._kafka = confluent_kafka
+        self._stack = stack
+        self._admin = confluent_kafka.admin.AdminClient({"bootstrap.servers": broker})
+        stack.callback(self._delete_topics)
+        wanted = confluent_kafka.admin.NewTopic(self.topic, DEFAULT_PARTITIONS, 1)
+        self._admin.create_topics([wanted])[self.topic].result()
+        self._producer = confluent_kafka.Producer({"bootstrap.servers": broker, "linger.ms": 20})
+        self._own_broker = None if embedded else broker
+        self.store = stack.enter_context(self.open_store())
+        self._context = context_of(self.store)
+        self._writer = self._context.writer(PolicyRules().for_track)
+
+    def open_store(self) -> Store:
+        return Store(self.folder / "store", broker=self._own_broker, namespace=self.name)
+
+    def python(self, *arguments: str) -> Process:
+        process = Process(self.folder / f"{os.urandom(4).hex()}.out", *arguments)
+        self._stack.callback(process.end)
+        return process
+
+    def worker(self) -> Process:
+        """Returns at the moment when the worker has its partitions."""
+        return self._trackseal("Working on", "worker")
+
+    def bridge(self) -> Process:
+        """Returns at the moment when the bridge begins to join its group."""
+        source = self.topic, "--source-broker", self.broker, "--group", self.name
+        return self._trackseal("Connected to", "ingest", "kafka", *source)
+
+    def produce(self, messages: Iterable[tuple[str, object]], *, flush: bool = True) -> None:
+        """Send each value as JSON, under its key."""
+        for key, value in messages:
+            while True:
+                try:
+                    self._producer.produce(self.topic, orjson.dumps(value), key)
+                    break
+                except BufferError:
+                    self._producer.poll(0.05)
+        if flush:
+            self._producer.flush()
+
+    def write(self, batch: Batch) -> None:
+        self._writer.write(batch)
+
+    def bridged(self) -> int:
+        """How many messages the bridge has committed."""
+        group = self._kafka.ConsumerGroupTopicPartitions(self.name)
+        found = self._admin.list_consumer_group_offsets([group])[self.name].result()
+        return sum(max(partition.offset, 0) for partition in found.topic_partitions)
+
+    def barriers(self) -> Callable[[], bool]:
+        """Write a barrier to each partition. The result tells whether all are checkpointed."""
+        log = self._context.log
+        value = encode_record(Barrier(time.time_ns()))
+        offsets = log.append([Entry(Topic.OBSERVATIONS, p, value) for p in range(log.partitions)])
+
+        def passed(partition: int, end: int) -> bool:
+            for last in log.read(Topic.SEGMENTS, partition, max(end - 1, 0), end):
+                if (envelope := Envelope.decode(last.value)).is_in(Domain.CHECKPOINT):
+                    return decode_checkpoint(envelope).end > offsets[partition]
+            return False
+
+        return lambda: all(passed(p, end) for p, (_, end) in enumerate(log.bounds(Topic.SEGMENTS)))
+
+    def check_stored(self, observations: int) -> None:
+        tracks = self.store.tracks()
+        stored = sum(track.observations for track in tracks if not track.provisional)
+        if stored != observations:
+            raise StoreError(f"{observations} observations were sent, and {stored} are sealed.")
+
+    def _trackseal(self, ready: str, *arguments: str) -> Process:
+        flags = ["--store", str(self.folder / "store"), "--namespace", self.name]
+        flags += ["--broker", self._own_broker] if self._own_broker else []
+        _ = self._context.keys.signer
+        process = self.python("-m", "pipeline.cli", *arguments, *flags)
+        process.wait_for(ready)
+        return process
+
+    def _delete_topics(self) -> None:
+        own = [name for name in self._admin.list_topics().topics if self.name in name]
+        for deleted in self._admin.delete_topics(own).values():
+            deleted.result()
+
+
+@contextmanager
+def new_rig(broker: str, *, embedded: bool = False) -> Iterator[Rig]:
+    with ExitStack() as stack:
+        yield Rig(broker, stack, embedded=embedded)
