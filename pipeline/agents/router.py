@@ -1,0 +1,105 @@
+"""The router: checks each draft and sends it, or the reason it was refused, to an inbox topic."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from pipeline.agents.agent import AgentSpec
+from pipeline.events.drafts import INBOXES, Draft, Routed
+from pipeline.events.envelope import Domain, Place, Signer, Trust
+from pipeline.events.errors import InputError, VerificationError
+from pipeline.events.rejects import Reject
+from pipeline.events.topics import Topic
+from pipeline.log.interface import Entry, Log, Record, reject_entries
+from pipeline.memory.inboxes import open_routed
+
+_TOPICS = tuple(INBOXES.values())
+_NO_CONTENT = {"note": None, "audit": None, "recipe": None}
+
+
+class Router:
+    """`sent` is the last offset of `drafts` that each inbox topic holds, or -1."""
+
+    def __init__(self, namespace: str, signer: Signer, start: int, sent: Sequence[int]) -> None:
+        self._namespace, self._signer = namespace, signer
+        self._sent = dict(zip(_TOPICS, sent, strict=True))
+        self.next_offset = start
+
+    @property
+    def settled_offset(self) -> int:
+        return self.next_offset
+
+    def feed(self, records: Sequence[Record]) -> list[Entry]:
+        entries = []
+        for record in records:
+            entries += self._route(record)
+            self.next_offset = record.offset + 1
+        return entries
+
+    def due(self, now_ns: int) -> list[Entry]:
+        return []
+
+    def _route(self, record: Record) -> list[Entry]:
+        from pipeline.memory.checks import check  # YAML stays off the path of a replay
+
+        draft, refusal, topic = None, None, Topic.INBOX_GLOBAL
+        try:
+            draft = Draft.decode(record.value)
+            topic = INBOXES[check(draft).layer]
+        except InputError as error:
+            refusal = str(error)
+        if record.offset <= self._sent[topic]:
+            return []
+        first, second, third = self._sent.values()
+        routed = Routed(
+            namespace=self._namespace,
+            offset=record.offset,
+            before=(first, second, third),
+            id=draft.id if draft else "",
+            draft=draft.model_copy(update=_NO_CONTENT) if draft and refusal else draft,
+            refusal=refusal,
+        )
+        self._sent[topic] = record.offset
+        entry = Entry(topic, 0, self._signer.sign(Domain.INBOX, routed.encode()).encode())
+        if refusal is None:
+            return [entry]
+        message = f"{draft.robot}, {draft.cell}, {draft.name}: {refusal}" if draft else refusal
+        reject = Reject(
+            reason="invalid_draft", message=message, source=Topic.DRAFTS, line=record.offset
+        )
+        return [*reject_entries([reject]), entry]
+
+
+def routed_offset(log: Log, trust: Trust) -> int:
+    """Every record of `drafts` below this offset has reached an inbox topic, and may expire."""
+    return _progress(log, trust)[0]
+
+
+def _progress(log: Log, trust: Trust) -> tuple[int, list[int]]:
+    lasts = [_last(log, topic, trust) for topic in _TOPICS]
+    sent = [last.offset if last else -1 for last in lasts]
+    behind = [
+        offset
+        for index, offset in enumerate(sent)
+        if any(last and last.before[index] > offset for last in lasts)
+    ]
+    start = min(behind, default=max(sent)) + 1
+    return max(start, log.bounds(Topic.DRAFTS)[0].start), sent
+
+
+def _last(log: Log, topic: Topic, trust: Trust) -> Routed | None:
+    stop, step = log.bounds(topic)[0].end, 1
+    while stop > 0:
+        start = max(0, stop - step)
+        for offset, _, value in reversed(list(log.scan(topic, 0, start, stop))):
+            with suppress(VerificationError):
+                if routed := open_routed(value, Place(topic, 0, offset), log.namespace, trust):
+                    return routed
+        stop, step = start, 64
+    return None
+
+
+def _resume(log: Log, partition: int, signer: Signer, trust: Trust) -> Router:
+    return Router(log.namespace, signer, *_progress(log, trust))
+
+
+ROUTER = AgentSpec("router", Topic.DRAFTS, _resume)

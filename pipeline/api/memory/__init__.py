@@ -1,0 +1,1 @@
+"""Exploration memory, as planners, runners and operators hold it."""

@@ -1,0 +1,213 @@
+"""The `memory` commands for RPent's folders. The first three stand in for `rpent-memory`."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pipeline.api.store import context_of
+from pipeline.cli.memory_options import (
+    ActorOption,
+    AtOption,
+    CellOption,
+    RobotOption,
+    chosen_by,
+    folder_of,
+    memory_of,
+    robot_in,
+)
+from pipeline.cli.shell import emit, open_store, wants_json, warn
+from pipeline.events.errors import InputError
+
+if TYPE_CHECKING:
+    from pipeline.api.memory.mirror import Exchanged
+    from pipeline.api.memory.rpent import MemoryFolder
+
+FolderArgument = Annotated[
+    Path | None, typer.Argument(help="Default: --memory-dir, else memory/ROBOT.")
+]
+
+
+def merge(
+    ctx: typer.Context,
+    cell: CellOption,
+    output_dir: Annotated[Path, typer.Option(help="Where the run left its audit and recipe.")],
+    solved: Annotated[
+        bool, typer.Option("--solved", help="The cell was solved: publish its audit and recipe.")
+    ] = False,
+    robot: RobotOption = None,
+    actor: ActorOption = None,
+) -> None:
+    """Approve one cell's inbox and write the result to the folder."""
+    (folder := folder_of(chosen := chosen_by(ctx, robot))).check_layout()
+    context = context_of(open_store(create=True))
+    report, exchanged = folder.merge(context, cell, output_dir, solved, actor)
+    _warn_about(exchanged, None if chosen.robot else folder)
+    emit(report, json.dumps(report, indent=2))
+    if report["conflicts"] > report["evidence"]:
+        warn(f"Settle conflicts with `trackseal inbox list --robot {exchanged.robot}`.")
+
+
+def validate(
+    ctx: typer.Context,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+) -> None:
+    """Check the folder's notes. Wrong folders, half pairs and dead links are warnings."""
+    found = folder_of(chosen_by(ctx, None)).validate()
+    failures = found.problems + (found.warnings if strict else [])
+    if not strict and not wants_json():
+        for warning in found.warnings:
+            warn(f"warning: {warning}")
+    result = {"valid": not failures, "problems": found.problems, "warnings": found.warnings}
+    emit(result, "\n".join(failures) or "local memory is valid")
+    if failures:
+        raise typer.Exit(1)
+
+
+def build_index(ctx: typer.Context) -> None:
+    """Rebuild MEMORY.md, keeping what a person wrote there."""
+    index = folder_of(chosen_by(ctx, None)).build_index()
+    emit({"index": index}, str(index or "no indexable memory leaves; MEMORY.md not regenerated"))
+
+
+def import_(
+    ctx: typer.Context,
+    folder: FolderArgument = None,
+    robot: RobotOption = None,
+    actor: ActorOption = None,
+) -> None:
+    """Publish a folder's corpus as it is. The folder is only read."""
+    source = folder_of(chosen := chosen_by(ctx, robot, folder))
+    exchanged = source.import_(context_of(open_store(create=True)), actor)
+    _emit_exchanged(exchanged, None if chosen.robot else source)
+
+
+def export(
+    ctx: typer.Context,
+    folder: FolderArgument = None,
+    robot: RobotOption = None,
+    follow: Annotated[bool, typer.Option("--follow", help="Keep it up to date.")] = False,
+    at: AtOption = None,
+    actor: ActorOption = None,
+) -> None:
+    """Write a robot's memory to a folder, after importing what a person changed there."""
+    if follow and at is not None:
+        raise InputError("--at is a moment in the past, so there is nothing to --follow.")
+    target, context = folder_of(chosen_by(ctx, robot, folder)), context_of(open_store())
+    if not follow:
+        target.require_memory(context)
+        _emit_exchanged(target.export(context, actor, at))
+        return
+    with suppress(KeyboardInterrupt):
+        for turn, each in enumerate(target.follow(context, actor)):
+            if not turn or each.written or each.removed or each.imported or each.retracted:
+                _emit_exchanged(each)
+
+
+def migrate(
+    ctx: typer.Context,
+    folders: Annotated[
+        list[Path], typer.Argument(metavar="[OLD] NEW", help="OLD defaults to --memory-dir.")
+    ],
+) -> None:
+    """Copy a corpus from one of RPent's older layouts into a new folder, in today's."""
+    from pipeline.api.memory import rpent
+
+    named = chosen_by(ctx, None).folder
+    given = [named, *folders] if named and len(folders) == 1 else folders
+    if len(given) != 2:
+        raise InputError("Give the old folder and a new one: trackseal memory migrate OLD NEW.")
+    done = rpent.migrate(*given)
+    for skipped in done.skipped:
+        warn(f"Not copied: {skipped}.")
+    emit(done, f"Wrote {done.files} files to {done.folder}, {len(done.renamed)} under new names.")
+
+
+def sync(
+    ctx: typer.Context,
+    robot: RobotOption = None,
+    repo: Annotated[
+        str | None, typer.Option(help="The data set. Default: RLinf/RPent-memory.")
+    ] = None,
+    revision: Annotated[str, typer.Option(help="A branch, tag or commit.")] = "main",
+    model_version: Annotated[
+        str | None, typer.Option(help="For a robot whose memory is per model, as LIBERO's is.")
+    ] = None,
+    offline: Annotated[bool, typer.Option("--offline", help="Use the cache alone.")] = False,
+    actor: ActorOption = None,
+) -> None:
+    """Import a robot's memory from Hugging Face, and export it to --memory-dir if one is given."""
+    from pipeline.api.memory import rpent
+
+    store, chosen = open_store(create=True), chosen_by(ctx, robot)
+    context, folder = context_of(store), folder_of(chosen) if chosen.folder else None
+    name = folder.claim(context) if folder else robot_in(store, chosen)
+    wanted = {"repo": repo, "revision": revision, "model_version": model_version}
+    fetched, exchanged = rpent.sync(context, name, actor, offline=offline, **wanted)
+    if fetched.cached and not offline:
+        warn("The hub gave no answer, so the cached copy was used.")
+    if folder:
+        exported = folder.export(context, actor)
+        exchanged.written, exchanged.removed = exported.written, exported.removed
+        exchanged.skipped += exported.skipped
+    _warn_about(exchanged)
+    where = {"commit": fetched.commit, "folder": fetched.folder, "cached": fetched.cached}
+    emit(vars(exchanged) | where, f"{_counts(exchanged)} ({fetched.folder} at {fetched.commit})")
+
+
+def bundle(
+    ctx: typer.Context,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The zip file to write.")],
+    cells: Annotated[
+        list[str] | None, typer.Option("--cell", help="Only this cell's. May be repeated.")
+    ] = None,
+    versions: Annotated[
+        list[str] | None,
+        typer.Option("--version", metavar="NAME=VALUE", help="Such as rpent=0.3 or model=pi05."),
+    ] = None,
+    robot: RobotOption = None,
+) -> None:
+    """Pack what cells have contributed, with versions and success evidence. Nothing is uploaded."""
+    if any("=" not in each for each in versions or ()):
+        raise InputError("--version takes NAME=VALUE, such as rpent=0.3.")
+    named = dict(each.split("=", 1) for each in versions or ())
+    done = memory_of(ctx, robot).bundle(output, cells=cells or (), versions=named)
+    if done.unsolved:
+        warn(f"These cells have no success verdict: {', '.join(done.unsolved)}.")
+    emit(done, f"Wrote {done.path} (files: {len(done.files)}, cells: {len(done.cells)}).")
+
+
+def _emit_exchanged(exchanged: "Exchanged", named_after: "MemoryFolder | None" = None) -> None:
+    _warn_about(exchanged, named_after)
+    emit(exchanged, _counts(exchanged))
+
+
+def _counts(exchanged: "Exchanged") -> str:
+    kinds = "imported", "retracted", "written", "removed", "skipped"
+    counts = [f"{count} {kind}" for kind in kinds if (count := len(getattr(exchanged, kind)))]
+    return f"{exchanged.robot} and {exchanged.source}: {', '.join(counts) or 'already in step'}."
+
+
+def _warn_about(exchanged: "Exchanged", named_after: "MemoryFolder | None" = None) -> None:
+    if named_after and exchanged.robot != named_after.name:
+        warn(
+            f"The robot {named_after.name} belongs to another folder, so this one is kept apart "
+            f"as {exchanged.robot}. To join them, give --robot {named_after.name}."
+        )
+    for skipped in exchanged.skipped:
+        warn(f"Left alone: {skipped}.")
+
+
+COMMANDS: dict[str, Callable[..., None]] = {
+    "merge": merge,
+    "validate": validate,
+    "build-index": build_index,
+    "import": import_,
+    "export": export,
+    "migrate": migrate,
+    "sync": sync,
+    "bundle": bundle,
+}

@@ -1,0 +1,110 @@
+"""The signed records of the `decisions` and `memory` topics."""
+
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from pipeline.events.drafts import Count, Draft, Message, Part, Stamp, Tag
+from pipeline.events.names import Name
+
+DECISION_BYTES = 7 * 2**20
+DECISION_ITEMS = 2000
+REASON_CHARS = 2000
+
+Action = Literal["approve", "edit", "reject", "agrees", "replaces", "contradicts"]
+Effect = Literal[
+    "published", "credited", "unchanged", "replaced", "contradicted", "rejected", "held"
+]
+Refusal = Literal["untrusted", "malformed", "repeated", "stale", "invalid"]
+
+
+class Item(Part):
+    """What to do with one draft. `text` is an operator's wording of its note.
+
+    `again` takes up a draft that was decided before, as when it reappears in a folder's inbox.
+    """
+
+    action: Action
+    draft: Draft
+    text: str | None = None
+    again: bool = False
+
+
+class Write(Part):
+    """A file to import or, with no content, to retract."""
+
+    path: str
+    content: bytes | None
+
+
+class Verdict(Part):
+    """Whether a cell was solved. A `claim` is an environment's word where only an operator's
+    counts: it is shown, and publishes nothing."""
+
+    cell: Tag
+    solved: bool
+    source: Literal["operator", "environment", "claim"]
+
+
+class Decision(Message):
+    """Applied whole or not at all: writes, then verdicts, then items, each in order.
+
+    `seen` holds the revision of every file, and of every `verdict/<cell>`, that it rests on.
+    """
+
+    kind: ClassVar[str] = "decision"
+
+    namespace: str
+    robot: Tag
+    actor: Name
+    reason: str = Field(default="", max_length=REASON_CHARS)
+    t_ns: Stamp
+    via: Literal["review", "auto-merge", "folder-merge", "import"] = "review"
+    credit_conflicts: bool = False
+    seen: dict[str, Count] = Field(default_factory=dict)
+    writes: tuple[Write, ...] = Field(default=(), max_length=DECISION_ITEMS)
+    verdicts: tuple[Verdict, ...] = Field(default=(), max_length=DECISION_ITEMS)
+    items: tuple[Item, ...] = Field(default=(), max_length=DECISION_ITEMS)
+
+
+class Result(Part):
+    """What became of one draft. A held one is still waiting, for the reason in `message`."""
+
+    draft: str
+    cell: str
+    path: str
+    action: Action
+    effect: Effect
+    differs: bool = False
+    message: str = ""
+
+
+class Change(Part):
+    """A file's next revision. No content means that it is gone."""
+
+    path: str
+    revision: Count
+    content: bytes | None
+    action: str
+
+
+class Merge(Message):
+    """The merger's word on one offset of `decisions`. `previous` chains it to the one before."""
+
+    kind: ClassVar[str] = "merge"
+
+    namespace: str
+    offset: Count
+    previous: bytes
+    decision: bytes = b""
+    key_id: bytes = b""
+    robot: str = ""
+    actor: str = ""
+    reason: str = ""
+    t_ns: Stamp | None = None
+    via: str = ""
+    refusal: Refusal | None = None
+    message: str = ""
+    verdicts: tuple[Verdict, ...] = ()
+    results: tuple[Result, ...] = ()
+    changes: tuple[Change, ...] = ()

@@ -1,0 +1,89 @@
+"""The checks that every draft passes: for its planner, in the router, and again in the merger."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from pipeline.events.drafts import CITATIONS, FILE_BYTES, NOTE_BYTES, Citation, Draft, Layer
+from pipeline.events.errors import InputError, LimitError
+from pipeline.memory import audits, notes, paths
+from pipeline.memory.frontmatter import Page, parse, to_text
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A draft that may be published at `path`. Audits and recipes have no `page`."""
+
+    draft: Draft
+    layer: Layer
+    path: str
+    title: str
+    page: Page | None
+    citations: tuple[Citation, ...]
+
+
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Turn a reason into a sentence about the file `name`."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{name[:300]}: {error}.") from None
+
+
+def decoded(content: str | bytes, limit: int, what: str) -> str:
+    check_size(content, limit, what)
+    return to_text(content)
+
+
+def check_size(content: str | bytes | None, limit: int, what: str) -> None:
+    if isinstance(content, str):
+        content = content[: limit + 1].encode(errors="replace")
+    if content is not None and len(content) > limit:
+        raise LimitError(f"{what} is over the limit of {limit // 1024} KiB")
+
+
+def check(draft: Draft, edited: str | None = None) -> Checked:
+    """Raises InputError with the reason, worded to follow the draft's name."""
+    check_size(draft.note, NOTE_BYTES, "the note")
+    check_size(draft.audit, FILE_BYTES, "the audit")
+    check_size(draft.recipe, FILE_BYTES, "the recipe")
+    check_size(edited, NOTE_BYTES, "the edited note")
+    if draft.note is None:
+        if edited is not None:
+            raise InputError("an audit and its recipe are a record of a run, and can't be edited")
+        checked = _pair(draft)
+    elif draft.audit is None and draft.recipe is None:
+        checked = _note(draft, draft.note if edited is None else edited)
+    else:
+        raise InputError("send a note apart from an audit and its recipe")
+    if len(checked.citations) > CITATIONS:
+        raise LimitError(f"a draft may cite at most {CITATIONS} stretches of track")
+    if any(cited.from_ns > cited.to_ns for cited in checked.citations):
+        raise InputError("a cited track's `from` is after its `to`")
+    return checked
+
+
+def _note(draft: Draft, text: str) -> Checked:
+    page = parse(to_text(text))
+    fields = page.fields
+    if fault := notes.schema_fault(fields) or notes.type_fault(fields):
+        raise InputError(fault)
+    path = paths.note_path(fields["scope"], notes.note_id(fields, draft.name))
+    title = notes.words(fields.get("title")) or notes.words(fields.get("task_language"))
+    cited = tuple(dict.fromkeys([*notes.citations(fields), *draft.tracks]))
+    return Checked(draft, fields["scope"], path, title[:300], page, cited)
+
+
+def _pair(draft: Draft) -> Checked:
+    if draft.audit is None or draft.recipe is None:
+        missing = "audit" if draft.audit is None else "recipe"
+        raise InputError(f"the {missing} is missing: an audit and its recipe publish together")
+    audit = audits.read_audit(to_text(draft.audit))
+    if failure := audits.failure_in(audit):
+        raise InputError(failure)
+    audits.check_recipe(to_text(draft.recipe))
+    title = notes.words(audit.get("task_language")) or f"Audit and recipe of {draft.cell}"
+    title = title[:300].encode(errors="replace").decode()
+    path = paths.pair_paths(draft.cell)[0]
+    return Checked(draft, "task-specific", path, title, None, draft.tracks)

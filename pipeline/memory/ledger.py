@@ -1,0 +1,199 @@
+"""The fold of decisions into memory. No I/O, no clock.
+
+Every offset of `decisions` gets one signed merge, refusals included, chained to the one before.
+So what was refused stays refused when its key is trusted later, and a repeat from a restarted
+merger changes nothing. If the merger's own key is revoked the chain is void from there on, and
+the decisions are folded afresh under the keys that remain.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from pipeline.events.decisions import (
+    DECISION_BYTES,
+    Change,
+    Decision,
+    Item,
+    Merge,
+    Refusal,
+    Result,
+    Write,
+)
+from pipeline.events.drafts import FILE_BYTES
+from pipeline.events.envelope import Domain, Envelope, Place, Trust
+from pipeline.events.errors import FormatError, InputError, StaleError, VerificationError
+from pipeline.events.topics import Topic
+from pipeline.memory import audits, paths, rules
+from pipeline.memory.checks import Checked, check, check_size, naming
+from pipeline.memory.frontmatter import parse
+
+
+def next_in_chain(
+    value: bytes, offset: int, head: bytes, namespace: str, trust: Trust
+) -> tuple[Merge, bytes] | None:
+    """A record of `memory` and its id, if it follows `head`. Raises if no trusted key signed it."""
+    try:
+        envelope = Envelope.decode(value)
+    except FormatError:
+        return None
+    trust.check(envelope, Place(Topic.MEMORY, 0, offset))
+    if not envelope.is_in(Domain.MEMORY):
+        return None
+    merge = Merge.decode(envelope.payload(Domain.MEMORY))
+    return (merge, envelope.id) if (merge.previous, merge.namespace) == (head, namespace) else None
+
+
+@dataclass
+class Ledger:
+    """All robots' memory. Keys are (robot, path), (robot, cell) and draft ids."""
+
+    namespace: str
+    head: bytes = b""
+    next_offset: int = 0
+    contents: dict[tuple[str, str], bytes | None] = field(default_factory=dict)
+    revisions: dict[tuple[str, str], int] = field(default_factory=dict)
+    solved: dict[tuple[str, str], bool] = field(default_factory=dict)
+    decided: dict[str, str] = field(default_factory=dict)
+    decisions: set[bytes] = field(default_factory=set)
+
+    def copy(self) -> "Ledger":
+        maps = self.contents.copy(), self.revisions.copy(), self.solved.copy(), self.decided.copy()
+        return Ledger(self.namespace, self.head, self.next_offset, *maps, self.decisions.copy())
+
+    def judge(self, value: bytes, offset: int, trust: Trust) -> Merge:
+        """What the record at `offset` of `decisions` comes to. Nothing changes until `apply`."""
+        known: dict[str, Any] = {"namespace": self.namespace, "offset": offset}
+        known["previous"] = self.head
+        try:
+            envelope = Envelope.decode(value)
+            trust.check(envelope, Place(Topic.DECISIONS, 0, offset))
+            decision = Decision.decode(envelope.payload(Domain.DECISION))
+        except VerificationError as error:
+            return Merge(**known, refusal="untrusted", message=str(error))
+        except FormatError as error:
+            return Merge(**known, refusal="malformed", message=str(error))
+        known |= decision.model_dump(include={"robot", "actor", "reason", "t_ns", "via"})
+        known |= {"decision": envelope.id, "key_id": envelope.key_id}
+        refusal: Refusal
+        try:
+            if envelope.id not in self.decisions:
+                return _sized(Merge(**known, **_Attempt(self, decision).run()))
+            refusal, message = "repeated", "This decision is already in the log."
+        except StaleError as error:
+            refusal, message = "stale", str(error)
+        except InputError as error:
+            refusal, message = "invalid", str(error)
+        return Merge(**known, refusal=refusal, message=message)
+
+    def apply(self, merge: Merge, merge_id: bytes) -> None:
+        self.head, self.next_offset = merge_id, merge.offset + 1
+        self.decisions.add(merge.decision)
+        for change in merge.changes:
+            self.contents[merge.robot, change.path] = change.content
+            self.revisions[merge.robot, change.path] = change.revision
+        for verdict in merge.verdicts:
+            if verdict.source != "claim":
+                key = merge.robot, paths.verdict_key(verdict.cell)
+                self.revisions[key] = self.revisions.get(key, 0) + 1
+                self.solved[merge.robot, verdict.cell] = verdict.solved
+        for result in merge.results:
+            if result.effect != "held":
+                self.decided[result.draft] = f"{result.effect} by {merge.actor}"
+
+
+def _sized(merge: Merge) -> Merge:
+    if len(merge.encode()) > DECISION_BYTES:
+        raise InputError("The decision changes too much at once. Decide fewer drafts at a time.")
+    return merge
+
+
+class _Attempt:
+    """One decision, worked out beside the ledger so that a refusal leaves no trace."""
+
+    def __init__(self, ledger: Ledger, decision: Decision) -> None:
+        self._ledger, self._decision = ledger, decision
+        self._changed: dict[str, tuple[bytes | None, str]] = {}
+        self._solved: dict[str, bool] = {}
+        self._taken: set[str] = set()
+
+    def content(self, path: str) -> bytes | None:
+        if path in self._changed:
+            return self._changed[path][0]
+        return self._ledger.contents.get((self._decision.robot, path))
+
+    def revision(self, key: str) -> int:
+        return self._ledger.revisions.get((self._decision.robot, key), 0)
+
+    def solved(self, cell: str) -> bool | None:
+        return self._solved.get(cell, self._ledger.solved.get((self._decision.robot, cell)))
+
+    def run(self) -> dict[str, Any]:
+        decision = self._decision
+        if decision.namespace != self._ledger.namespace:
+            raise InputError("The decision was signed for another namespace.")
+        for write in decision.writes:
+            self._write(write)
+        for verdict in decision.verdicts:
+            if verdict.source != "claim":
+                self._must_have_seen(paths.verdict_key(verdict.cell))
+                self._solved[verdict.cell] = verdict.solved
+        results = [self._item(item) for item in decision.items]
+        changes = [
+            Change(path=path, revision=self.revision(path) + 1, content=content, action=action)
+            for path, (content, action) in self._changed.items()
+            if content != self._ledger.contents.get((decision.robot, path))
+        ]
+        return {"verdicts": decision.verdicts, "results": results, "changes": changes}
+
+    def _must_have_seen(self, key: str) -> None:
+        seen, now = self._decision.seen.get(key), self.revision(key)
+        if seen is None:
+            raise InputError(f"The decision doesn't say which revision of {key} it saw.")
+        if seen != now:
+            raise StaleError(
+                f"{key} has changed since you saw it (revision {seen}, now {now}). "
+                "Nothing was decided: look again, then decide."
+            )
+
+    def _write(self, write: Write) -> None:
+        path, content = write.path, write.content
+        if not paths.is_published(path):
+            raise InputError(f"{path[:100]!r} is not a path in a robot's memory.")
+        self._must_have_seen(path)
+        check_size(content, FILE_BYTES, path)
+        is_audit = content is not None and path.endswith(".json") and paths.pair_cell(path)
+        if is_audit and (failure := audits.recorded_failure(content or b"")):
+            raise InputError(f"{path}: {failure}.")
+        self._changed[path] = content, "retract" if content is None else "import"
+
+    def _item(self, item: Item) -> Result:
+        draft, draft_id = item.draft, item.draft.id
+        if draft.robot != self._decision.robot or draft_id in self._taken:
+            raise InputError(f"Draft {draft_id[:12]} is another robot's, or is named twice.")
+        self._taken.add(draft_id)
+        if (fate := self._ledger.decided.get(draft_id)) and not item.again:
+            raise StaleError(f"Draft {draft_id[:12]} was already {fate}. Nothing was decided.")
+        with naming(f"Draft {draft_id[:12]} ({draft.name})"):
+            checked = check(draft, item.text)
+            if item.action != "reject":
+                for path in paths.together(checked.path):
+                    self._must_have_seen(path)
+            differs = rules.standing_of(checked, self) in ("conflict", "revision", "handwritten")
+            step = self._step(item, checked)
+            for content in step.files.values():
+                if checked.page is not None:
+                    parse(content.decode())  # evidence may have grown past a note's limits
+        self._changed |= {path: (content, item.action) for path, content in step.files.items()}
+        where = {"draft": draft_id, "cell": draft.cell, "path": checked.path}
+        return Result(
+            **where, action=item.action, effect=step.effect, differs=differs, message=step.message
+        )
+
+    def _step(self, item: Item, checked: Checked) -> rules.Step:
+        if item.action == "approve":
+            standing = rules.standing_of(checked, self)
+            if standing == "retracted" and self._decision.via == "auto-merge":
+                return rules.Step("held", message=rules.EXPLANATIONS[standing])
+            if standing == "conflict" and self._decision.credit_conflicts:
+                return rules.credit_regardless(checked, self)
+        return rules.take(item.action, checked, self, reworded=item.text is not None)
