@@ -1,0 +1,90 @@
+"""`trackseal token`: make, list and revoke the tokens of the HTTP API."""
+
+import re
+import time
+from contextlib import closing
+from typing import Annotated
+
+import typer
+
+from pipeline.api.tokens import EVERYTHING, Role, Tokens
+from pipeline.cli.shell import command, current_settings, emit, emit_table, warn
+from pipeline.events.errors import InputError
+from pipeline.events.times import format_time
+
+app = typer.Typer(help="Make, list and revoke tokens for the HTTP API.", no_args_is_help=True)
+
+_UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+@app.command()
+@command
+def create(
+    name: Annotated[str, typer.Argument(help="Who or what holds it. Decisions record this name.")],
+    role: Annotated[list[Role], typer.Option(help="May be repeated. operate includes the rest.")],
+    track: Annotated[
+        list[str] | None, typer.Option(help="Only tracks that match. May be repeated.")
+    ] = None,
+    robot: Annotated[
+        list[str] | None, typer.Option(help="Only these robots' memory. May be repeated.")
+    ] = None,
+    cell: Annotated[str | None, typer.Option(help="The cell that a planner explores.")] = None,
+    expires: Annotated[str, typer.Option(help="Its lifetime: 30s, 45m, 12h or 90d.")] = "90d",
+) -> None:
+    """Make a token, and print its secret once."""
+    with closing(_tokens()) as tokens:
+        token, secret = tokens.create(
+            name,
+            role,
+            _seconds(expires),
+            tracks=track or EVERYTHING,
+            robots=robot or EVERYTHING,
+            cell=cell,
+        )
+    emit({"token": secret, **dict(token)}, secret)
+    warn(f"Keep it now: only its hash is stored. It expires at {_to_the_second(token.expires_ns)}.")
+
+
+@app.command("list")
+@command
+def list_tokens() -> None:
+    """List the tokens, without their secrets."""
+    with closing(_tokens()) as tokens:
+        now_ns = time.time_ns()
+        rows = [{**dict(token), "state": token.state(now_ns)} for token in tokens.all()]
+    emit_table(
+        rows,
+        {
+            "name": lambda row: row["name"],
+            "state": lambda row: row["state"],
+            "roles": lambda row: ", ".join(row["roles"]),
+            "tracks": lambda row: ", ".join(row["tracks"]),
+            "robots": lambda row: ", ".join(row["robots"]),
+            "cell": lambda row: row["cell"] or "",
+            "expires": lambda row: _to_the_second(row["expires_ns"]),
+        },
+        empty="No tokens yet. Make one with: trackseal token create NAME --role read",
+    )
+
+
+@app.command()
+@command
+def revoke(name: Annotated[str, typer.Argument(help="The token's name.")]) -> None:
+    """End a token now, in running servers too."""
+    with closing(_tokens()) as tokens:
+        emit(tokens.revoke(name), f"Revoked {name}.")
+
+
+def _tokens() -> Tokens:
+    settings = current_settings()
+    return Tokens(settings.store, settings.namespace)
+
+
+def _seconds(text: str) -> float:
+    if not (found := re.fullmatch(r"(\d{1,9}(?:\.\d{1,9})?) ?([smhd])", text.strip())):
+        raise InputError(f"--expires {text[:40]!r} is not a lifetime. Give 30s, 45m, 12h or 90d.")
+    return float(found[1]) * _UNIT_S[found[2]]
+
+
+def _to_the_second(t_ns: int) -> str:
+    return f"{format_time(t_ns)[:19]}Z"

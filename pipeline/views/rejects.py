@@ -1,0 +1,93 @@
+"""The `rejects` topic, read in place: nothing of a reject is stored twice, so none outlives it."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from pipeline.events.errors import FormatError
+from pipeline.events.rejects import Reject, decode_rejects
+from pipeline.events.topics import Topic
+from pipeline.log.interface import Log, Record
+
+# These number their lines within one write, so two equal rejects are two faults.
+_UNNUMBERED_SOURCES = ("http", "python")
+_RECORDS_AT_ONCE = 64
+_SMALL_BYTES = 2**19
+_RECOUNT_S = 60.0
+
+
+@dataclass(frozen=True, slots=True)
+class LoggedReject:
+    """One unusable row or record. `line` is its line, row or offset in `source`."""
+
+    logged_ns: int
+    reason: str
+    message: str
+    source: str
+    line: int | None
+    track: str | None
+    text: str
+
+
+def newest_rejects(log: Log) -> Iterator[LoggedReject]:
+    start, stop = log.bounds(Topic.REJECTS)[0]
+    seen: set[int] = set()
+    for end in range(stop, start, -_RECORDS_AT_ONCE):
+        records = list(log.scan(Topic.REJECTS, 0, max(start, end - _RECORDS_AT_ONCE), end))
+        for record in reversed(records):
+            for reject in _unseen(reversed(_rejects_in(record)), seen):
+                fields = reject.model_dump(exclude={"capture"})
+                yield LoggedReject(record.appended_ms * 1_000_000, **fields)
+
+
+class RejectCounts:
+    """Counts by reason and track.
+
+    An erasure rewrites records in place, which no offset shows. So a small topic is counted afresh
+    each time, and a large one once a minute, or less often if that is slow.
+    """
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._lock = threading.Lock()
+        self._restart(0)
+
+    def count(self) -> Counter[tuple[str, str | None]]:
+        with self._lock:
+            start, end = self._log.bounds(Topic.REJECTS)[0]
+            began = time.monotonic()
+            due = began - self._counted_at > max(_RECOUNT_S, 50 * self._spent_s)
+            if due or self._bytes < _SMALL_BYTES or not start == self._start <= self._next <= end:
+                self._restart(start)
+            for record in self._log.scan(Topic.REJECTS, 0, self._next, end):
+                fresh = _unseen(_rejects_in(record), self._seen)
+                self._counts.update((reject.reason, reject.track) for reject in fresh)
+                self._next, self._bytes = record.offset + 1, self._bytes + len(record.value)
+            self._spent_s += time.monotonic() - began
+            return self._counts.copy()
+
+    def _restart(self, start: int) -> None:
+        self._start = self._next = start
+        self._bytes, self._spent_s, self._counted_at = 0, 0.0, time.monotonic()
+        self._seen: set[int] = set()
+        self._counts: Counter[tuple[str, str | None]] = Counter()
+
+
+def _rejects_in(record: Record) -> list[Reject]:
+    try:
+        return decode_rejects(record.value)
+    except FormatError as error:
+        source = Topic.REJECTS.value
+        return [Reject(reason="undecodable", message=str(error), source=source, line=record.offset)]
+
+
+def _unseen(rejects: Iterable[Reject], seen: set[int]) -> Iterator[Reject]:
+    """Drop what a restarted agent, bridge or replay refused for a second time."""
+    for reject in rejects:
+        if reject.line is not None and reject.source not in _UNNUMBERED_SOURCES:
+            if (key := hash(reject)) in seen:
+                continue
+            seen.add(key)
+        yield reject

@@ -1,0 +1,49 @@
+// Builds elements. Every string becomes a text node, so nobody's text can turn into markup.
+
+/** h("button.primary", {onclick, "aria-label": "Save"}, "Save"). The attributes are optional. */
+export function h(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElement(tag);
+  element.classList.add(...classes);
+  const attributes = children[0]?.constructor === Object ? children.shift() : {};
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (name === "style") Object.assign(element.style, value);
+    else if (name.startsWith("aria-")) element.setAttribute(name, value);
+    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+  }
+  return fill(element, children);
+}
+
+/** Replaces the children. Lists are flattened; false, null and "" are left out. */
+export function fill(element, ...children) {
+  const content = document.createDocumentFragment();
+  for (const child of children.flat(Infinity)) {
+    if (child || child === 0) content.append(typeof child === "string" ? visible(child) : child);
+  }
+  element.replaceChildren(content);
+  return element;
+}
+
+// A reviewer must see all that a planner will read, in the order that it is stored.
+const HIDDEN = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069\u{e0000}-\u{e007f}]/gu;
+export const visible = (text) => text.replace(HIDDEN, (char) => `\\u{${char.codePointAt(0).toString(16)}}`);
+
+export function setText(element, text) {
+  if (element.textContent !== visible(text)) element.textContent = visible(text);
+}
+
+/** Calls `handle(event)` for the keys of `shortcuts`, unless the operator is typing. */
+export function onShortcuts(shortcuts, signal) {
+  const listen = (event) => {
+    const { target, key } = event;
+    if (event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (!Object.hasOwn(shortcuts, key) || document.querySelector("dialog[open]")) return;
+    const typing = target.matches("textarea, select, input:not([type=checkbox], [type=range])");
+    if (typing && key !== "Escape") return;
+    if (key === " " && target.matches("button, summary, [type=checkbox]")) return;
+    event.preventDefault();
+    shortcuts[key](event);
+  };
+  document.addEventListener("keydown", listen, { signal });
+}

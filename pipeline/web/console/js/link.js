@@ -1,0 +1,21 @@
+// The view's link: #/page?name=value. A fragment never reaches the server or its proxies' logs.
+
+import { queryString } from "./api.js";
+
+export const href = (page, query) => `#/${page}?${queryString(query)}`.replace(/\?$/, "");
+
+export function readLink() {
+  const [, page, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/s);
+  return { page, query: new URLSearchParams(query) };
+}
+
+export function writeLink(page, query) {
+  if (readLink().page === page) history.replaceState(null, "", href(page, query));
+}
+
+/** The token of a sign-in link, which leaves the address bar and the history entry. */
+export function takeToken() {
+  const secret = new URLSearchParams(location.hash.slice(1)).get("token");
+  if (secret) history.replaceState(null, "", location.pathname);
+  return secret;
+}

@@ -1,0 +1,86 @@
+// Signs in, draws the bar, and shows the page that the link names.
+
+import { dropToken, hasToken, openSession } from "./api.js";
+import { fill, h } from "./dom.js";
+import { href, readLink, takeToken } from "./link.js";
+import { signIn } from "./signin.js";
+import { applyTheme, toggleTheme } from "./theme.js";
+import { tracksPage } from "./tracks/page.js";
+import { failure, iconButton } from "./widgets.js";
+
+// A page is a function of (element, {session, query, signal}). The signal aborts when it is left.
+const PAGES = {
+  tracks: ["Tracks", async () => tracksPage],
+  inbox: ["Inbox", async () => (await import("./inbox/page.js")).inboxPage],
+  memory: ["Memory", async () => (await import("./memory/page.js")).memoryPage],
+  health: ["Health", async () => (await import("./health/page.js")).healthPage],
+};
+
+const bar = h("header.bar");
+const main = h("main");
+const lastLinks = {};
+let session = null;
+let leaving = new AbortController();
+
+async function start(reason) {
+  const secret = takeToken();
+  const before = session;
+  session = null;
+  if (!secret && hasToken()) session = await openSession().catch((error) => void (reason ??= error.message));
+  session ??= await signIn(secret, reason);
+  if (secret || String(before?.roles) !== String(session.roles)) await show();
+  else drawBar();
+}
+
+async function show() {
+  if (!Object.hasOwn(PAGES, readLink().page)) history.replaceState(null, "", href("tracks"));
+  const { page, query } = readLink();
+  const [title, load] = PAGES[page];
+  leaving.abort();
+  const { signal } = (leaving = new AbortController());
+  const element = h(`div.page.${page}`);
+  document.title = `${title} · Trackseal`;
+  drawBar();
+  fill(main, element);
+  try {
+    const draw = await load();
+    if (!signal.aborted) await draw(element, { session, query, signal });
+  } catch (error) {
+    fill(element, failure(error, () => location.reload()));
+  }
+}
+
+function drawBar() {
+  const current = readLink().page;
+  const tabs = Object.entries(PAGES).map(([page, [title]]) => {
+    const link = page === current ? href(page) : (lastLinks[page] ?? href(page));
+    return h("a", { href: link, "aria-current": page === current && "page" }, title);
+  });
+  fill(
+    bar,
+    h("span.brand", h("img", { src: "console/icon.svg", alt: "", width: 24, height: 24 }), "Trackseal"),
+    h("nav", { "aria-label": "Pages" }, tabs),
+    h("span.who", session.name, !session.can("operate") && " · read-only"),
+    iconButton("theme", "Switch between light and dark", toggleTheme),
+    h("button.quiet", { onclick: signOut }, "Sign out"),
+  );
+}
+
+function signOut() {
+  dropToken();
+  sessionStorage.clear();
+  location.reload();
+}
+
+addEventListener("hashchange", ({ oldURL }) => {
+  const { hash } = new URL(oldURL);
+  lastLinks[hash.match(/^#\/(\w+)/)?.[1]] = hash;
+  if (!location.hash.startsWith("#token=")) return session && show();
+  document.querySelector("dialog.signin")?.remove();
+  return start();
+});
+addEventListener("signedout", () => session && start("Your token has expired or was revoked. Sign in again."));
+
+applyTheme();
+fill(document.body, bar, main, h("div.toasts", { role: "status" }));
+start();

@@ -1,0 +1,62 @@
+// What the list of tracks says about frames, times and density.
+
+import { get, now } from "../api.js";
+import { DAY, MINUTE, SECOND, atOrAfter } from "../format.js";
+
+export async function fetchTracks() {
+  const tracks = await get("tracks");
+  return tracks.map((track) => ({ ...track, name: track.track, first: atOrAfter(track.first), last: Date.parse(track.last) }));
+}
+
+export const inFrame = (tracks, frame) => tracks.filter(({ frames }) => frames.includes(frame));
+
+/** The frames, the one with the most tracks first. */
+export function framesOf(tracks) {
+  const uses = Map.groupBy(tracks.flatMap(({ frames }) => frames), (frame) => frame);
+  return [...uses.keys()].sort((a, b) => uses.get(b).length - uses.get(a).length || a.localeCompare(b));
+}
+
+/** The first and last time of any of the tracks, at least a second apart. */
+export function extent(tracks) {
+  if (!tracks.length) return [now() - 5 * MINUTE, now()].map(Math.round);
+  const last = tracks.reduce((latest, track) => Math.max(latest, track.last), -Infinity);
+  return [tracks.reduce((earliest, track) => Math.min(earliest, track.first), last - SECOND), last];
+}
+
+/** Where to open: live if data is arriving, or else the last moment at which most tracks overlap. */
+export function opening(tracks, time = null) {
+  const end = time ?? extent(tracks)[1];
+  const near = tracks.filter(({ first, last }) => last > end - DAY && first < end + DAY);
+  const [first, last] = extent(near);
+  const range = [Math.min(Math.max(first, end - DAY), end - SECOND), Math.max(Math.min(last, end + DAY), end)];
+  if (time !== null) return { range: near.length ? range : [time - MINUTE, time + MINUTE], time };
+  const closing = near.filter((track) => track.last >= end - (end - range[0]) / 100);
+  const together = closing.reduce((earliest, track) => Math.min(earliest, track.last), end);
+  return { range, time: together, live: Math.abs(now() - end) < MINUTE };
+}
+
+/** The most anchors a millisecond that the tracks make together. */
+export function peakDensity(tracks) {
+  const steps = tracks.flatMap(({ first, last, anchors }) => {
+    const span = Math.max(last - first, MINUTE);
+    const density = Math.max(anchors / span, 1 / (30 * SECOND));
+    return [[first, density], [first + span, -density]];
+  });
+  let [density, peak] = [0, 0];
+  for (const [, change] of steps.sort((a, b) => a[0] - b[0])) peak = Math.max(peak, (density += change));
+  return peak;
+}
+
+/** The earliest time that differs between two listings; Infinity if none does. */
+export function changedSince(before, after) {
+  const old = new Map(before.map((track) => [track.name, track]));
+  let since = Infinity;
+  for (const track of after) {
+    const was = old.get(track.name);
+    old.delete(track.name);
+    if (was?.observations === track.observations && was.anchors === track.anchors) continue;
+    const grew = was?.first === track.first && track.last > was.last;
+    since = Math.min(since, grew ? was.last : Math.min(track.first, was?.first ?? Infinity));
+  }
+  return old.size ? -Infinity : since;
+}

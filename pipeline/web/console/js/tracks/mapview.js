@@ -1,0 +1,113 @@
+// The map of one frame: its two layers, its tools, and what gestures on it do.
+
+import { fill, h, onShortcuts, setText } from "../dom.js";
+import { layer } from "../map/canvas.js";
+import { listenForGestures } from "../map/gestures.js";
+import { Projection, fitted, roundStep } from "../map/projection.js";
+import { choice, empty, failure, field, iconButton, loading } from "../widgets.js";
+import { framesOf, inFrame, opening } from "./fleet.js";
+import { compose, lines, paintGround, paintPicture, under, zonesHere } from "./picture.js";
+
+export function mapView(state, scenes, signal) {
+  let [picture, hovered] = [null, null];
+  const surface = h("div.surface", { tabindex: 0, role: "application", "aria-label": "Map. Arrow keys pan; plus and minus zoom." });
+  const projection = () => new Projection(state.view ?? { x: 0, y: 0, span: 20 }, surface.clientWidth, surface.clientHeight);
+  const zoom = (...how) => state.set({ view: projection().zoomed(...how) });
+  const fit = () => {
+    const shapes = state.paths?.stretches ?? [...(scenes.at(state.time)?.stretches ?? []), ...zonesHere(state).flatMap(({ rings }) => rings)];
+    state.set({ view: fitted(shapes, surface.clientWidth, surface.clientHeight) ?? state.view });
+  };
+  const ground = layer((pen) => paintGround(pen, projection(), state), signal);
+  const moving = layer((pen) => {
+    const fresh = compose(state, scenes);
+    if (fresh && !state.view) fit();
+    if (fresh && state.reveal) reveal(state, projection(), fresh);
+    state.set({ picture: fresh });
+    surface.ariaBusy = !fresh && state.tracks.length > 0;
+    picture = fresh ?? picture;
+    if (picture) paintPicture(pen, projection(), state, picture, hovered);
+  }, signal);
+  state.watch("frame", () => (picture = null));
+  state.watch("view zones zone frame paths", ground.repaint);
+  state.watch("view time trail live arrivals selected pickTime answer exact box reveal tracks", moving.repaint);
+  state.watch("boxing", () => surface.classList.toggle("boxing", state.boxing));
+
+  listenForGestures(surface, {
+    zoom,
+    pan: (dx, dy) => state.set({ view: projection().panned(dx, dy) }),
+    boxing: () => state.boxing,
+    box: (from, to, done) => state.set({ box: boxBetween(projection(), from, to), zone: null, drawing: !done, boxing: !done }),
+    tap(point) {
+      const hit = picture && under(projection(), point, picture.positions, [...picture.trails, ...(state.paths ? lines(state.paths) : [])]);
+      const selected = hit && state.selected.includes(hit.track) ? state.selected : [hit?.track];
+      state.set(hit ? { pick: hit.track, pickTime: hit.time, selected } : { pick: null, pickTime: null });
+    },
+    hover(point) {
+      const track = (point && picture && under(projection(), point, picture.positions, picture.trails)?.track) ?? null;
+      surface.classList.toggle("pointing", track !== null);
+      if (track !== hovered) moving.repaint();
+      hovered = track;
+    },
+  });
+  onShortcuts({ f: fit }, signal);
+  const tools = h(
+    "div.joined.upright.zoom",
+    iconButton("plus", "Zoom in", () => zoom(1.6)),
+    iconButton("minus", "Zoom out", () => zoom(1 / 1.6)),
+    iconButton("fit", "Fit the map (F)", fit),
+  );
+  return h("section.map", { "aria-label": "Map" }, fill(surface, ground.canvas, moving.canvas), toolbar(state, signal), tools, legend(), notice(state));
+}
+
+function reveal(state, map, { positions }) {
+  const position = positions.find(({ track }) => track === state.pick);
+  const hidden = position && !map.shows(position.x, position.y);
+  state.set({ reveal: null, ...(hidden && { view: { ...map.view, x: position.x, y: position.y } }) });
+}
+
+function boxBetween(map, from, to) {
+  const digits = Math.max(0, -Math.floor(Math.log10(roundStep(2 / map.scale))));
+  const [[x0, y0], [x1, y1]] = [from, to].map((point) => map.metres(...point).map((value) => +value.toFixed(digits)));
+  return [Math.min(x0, x1), Math.min(y0, y1), Math.max(x0, x1), Math.max(y0, y1)];
+}
+
+function toolbar(state, signal) {
+  const frames = h("div");
+  let listed;
+  state.watch("tracks frame", () => {
+    const names = framesOf(state.tracks);
+    if (listed === (listed = JSON.stringify([names, state.frame]))) return;
+    const change = (frame) => state.set({ frame, view: null, box: null, zone: null, pick: null, selected: [], playing: false, ...opening(inFrame(state.tracks, frame)) });
+    fill(frames, names.length > 0 && field("Frame", choice("Frame", names.map((name) => [name, name]), state.frame, change)));
+  });
+  const toggle = () => state.set({ boxing: !state.boxing });
+  const box = h("button", { onclick: toggle, title: "Draw a box to see who was in it (B, or Shift and drag)" }, "Visits");
+  state.watch("boxing", () => (box.ariaPressed = state.boxing));
+  onShortcuts({ b: toggle }, signal);
+  return h("div.row.tools", frames, box);
+}
+
+function legend() {
+  const keys = { present: "Position", seen: "Last seen", anchor: "Anchor", band: "Error band", gap: "Gap" };
+  return h("ul.legend", { "aria-label": "Legend" }, Object.entries(keys).map(([key, text]) => h("li", h(`span.key.${key}`), text)));
+}
+
+function notice(state) {
+  const element = h("div.notice");
+  const waiting = loading("Loading this time…");
+  const nothing = h("div.state.slim");
+  const start = empty(
+    "No tracks yet",
+    "Replay a capture with ", h("code", "trackseal replay FILE"), ", or send positions to ", h("code", "POST /v1/observations"), ". They appear here as they arrive.",
+  );
+  let shown;
+  state.watch("tracks picture sceneError listError", () => {
+    const { tracks, picture, live } = state;
+    const error = state.listError ?? state.sceneError;
+    setText(nothing, live ? "Waiting for live positions." : "No track had been seen by this time. Move the timeline to the right.");
+    const next = error?.message ?? (!tracks.length ? start : !picture ? waiting : !picture.positions.length && nothing);
+    if (next !== shown) fill(element, error ? failure(error) : next);
+    shown = next;
+  });
+  return element;
+}

@@ -1,0 +1,99 @@
+// Moves the cursor: play at a speed, or follow the clock. Also the controls for both.
+
+import { now } from "../api.js";
+import { fill, h, onShortcuts } from "../dom.js";
+import { MINUTE, SECOND, dateTime, duration, iso, parseTime } from "../format.js";
+import { icon } from "../icons.js";
+import { choice, field, iconButton, toast } from "../widgets.js";
+import { extent, inFrame } from "./fleet.js";
+import { seek, zoomRange } from "./moves.js";
+import { TRAILS } from "./state.js";
+
+// The cursor runs behind the clock, so that a track that is reporting has a point on either side.
+const LIVE_DELAY_MS = 2.5 * SECOND;
+const LIVE_STEP_MS = 100;
+const SPEEDS = [1, 10, 60, 600];
+
+export function player(state, scenes, signal) {
+  run(state, scenes, signal);
+  const togglePlay = () => {
+    const atEnd = state.range[1] - state.time <= (state.range[1] - state.range[0]) / 100;
+    if (state.live || state.playing) state.set({ live: false, playing: false });
+    else state.set({ playing: true, pickTime: null, time: atEnd ? state.range[0] : state.time });
+  };
+  const toggleLive = () => {
+    const end = Math.round(now());
+    if (state.live) state.set({ live: false });
+    else state.set({ live: true, playing: false, pickTime: null, time: end - LIVE_DELAY_MS, range: [end - 5 * MINUTE, end] });
+  };
+  const step = (sign) => (event) => seek(state, state.time + sign * (event.shiftKey ? MINUTE : SECOND));
+  onShortcuts({ " ": togglePlay, l: toggleLive, ArrowLeft: step(-1), ArrowRight: step(1) }, signal);
+
+  const play = h("button.icon.primary", { onclick: togglePlay });
+  const live = h("button.live", { onclick: toggleLive, title: "Follow live data (L)" }, "Live");
+  state.watch("playing live", () => {
+    const label = state.playing || state.live ? "Pause" : "Play";
+    fill(play, icon(label.toLowerCase()));
+    Object.assign(play, { ariaLabel: label, title: `${label} (Space)` });
+    live.ariaPressed = state.live;
+  });
+  const whole = () => {
+    const [from, to] = extent(inFrame(state.tracks, state.frame));
+    seek(state, Math.min(Math.max(state.time, from), to), { range: [from, to] });
+  };
+  return h(
+    "div.row.player",
+    play,
+    choice("Speed", SPEEDS.map((speed) => [speed, `${speed}×`]), state.speed, (speed) => state.set({ speed: +speed })),
+    timeInput(state),
+    live,
+    h("span.grow"),
+    field("Trail", choice("Trail", TRAILS.map((ms) => [ms, duration(ms)]), state.trail, (ms) => state.set({ trail: +ms }))),
+    h(
+      "div.joined",
+      iconButton("minus", "Show more time", () => zoomRange(state, 1 / 3)),
+      iconButton("plus", "Show less time", () => zoomRange(state, 3)),
+      iconButton("span", "Show all time", whole),
+    ),
+  );
+}
+
+function timeInput(state) {
+  const input = h("input.time", { "aria-label": "Time (UTC)", spellcheck: "false" });
+  const show = () => {
+    const fine = !state.live && !state.playing && state.range[1] - state.range[0] < 10 * MINUTE;
+    input.value = dateTime(state.time) + (fine ? iso(state.time).slice(19, 23) : "");
+  };
+  input.addEventListener("change", () => {
+    const time = parseTime(input.value, state.time);
+    if (Math.abs(time) < 4.6e12) seek(state, time);
+    else toast("Give a time such as 2025-01-31 14:03:00, or 14:03 for the same day.", "bad");
+    show();
+  });
+  state.watch("time range live playing", () => document.activeElement === input || show());
+  return h("label.unit", input, h("span", "UTC"));
+}
+
+function run(state, scenes, signal) {
+  let running = false;
+  let before;
+  function tick(stamp) {
+    if (signal.aborted || !(running = state.live || state.playing)) return;
+    const elapsed = Math.min(stamp - (before ?? stamp), 250);
+    before = stamp;
+    const [from, to] = state.range;
+    if (state.live) {
+      const time = Math.round(now() - LIVE_DELAY_MS);
+      if (Math.abs(time - state.time) >= LIVE_STEP_MS) state.set({ time, range: [time + LIVE_DELAY_MS - (to - from), time + LIVE_DELAY_MS] });
+    } else if (scenes.at(state.time)) {
+      const time = Math.min(state.time + elapsed * state.speed, to);
+      state.set({ time, playing: time < to });
+    }
+    requestAnimationFrame(tick);
+  }
+  state.watch("live playing", () => {
+    if (running) return;
+    [running, before] = [true, undefined];
+    requestAnimationFrame(tick);
+  });
+}

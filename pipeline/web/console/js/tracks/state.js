@@ -1,0 +1,74 @@
+// The Tracks page's one state, and the part of it that the link restores.
+
+import { MINUTE, iso } from "../format.js";
+
+export class State {
+  #listeners = [];
+
+  constructor(values) {
+    Object.assign(this, values);
+  }
+
+  set(changes) {
+    const changed = Object.keys(changes).filter((key) => this[key] !== changes[key]);
+    Object.assign(this, changes);
+    for (const [keys, listener] of this.#listeners) if (keys.some((key) => changed.includes(key))) listener();
+  }
+
+  /** Calls `listener` now, and whenever one of the space-separated `keys` changes. */
+  watch(keys, listener) {
+    this.#listeners.push([keys.split(" "), listener]);
+    listener();
+  }
+}
+
+export const LINKED = "frame time live range view trail selected pick pickTime source box zone words";
+export const TRAILS = [MINUTE / 6, MINUTE, 5 * MINUTE, 15 * MINUTE];
+
+export function numbers(text, length) {
+  const values = (text ?? "").split(",").map(parseFloat);
+  return values.length === length && values.every(Number.isFinite) ? values : null;
+}
+
+export function fromLink(query) {
+  const time = (name) => {
+    const ms = Date.parse(query.get(name));
+    return Number.isNaN(ms) ? null : ms;
+  };
+  const [x, y, span] = numbers(query.get("view"), 3) ?? [];
+  return {
+    frame: query.get("frame"),
+    time: time("t"),
+    live: query.has("live"),
+    range: time("from") !== null && time("from") < time("to") ? [time("from"), time("to")] : null,
+    view: span > 0 ? { x, y, span } : null,
+    trail: TRAILS.find((ms) => ms === query.get("trail") * 1000) ?? MINUTE,
+    selected: query.getAll("track"),
+    pick: query.get("pick"),
+    pickTime: query.get("at"),
+    source: query.has("source"),
+    box: numbers(query.get("box"), 4),
+    zone: query.get("zone"),
+    words: query.get("q") ?? "",
+  };
+}
+
+export function toLink(state) {
+  const { view, range, live } = state;
+  return {
+    frame: state.frame,
+    t: !live && state.time !== null && iso(state.time),
+    live: live && 1,
+    from: !live && range && iso(range[0]),
+    to: !live && range && iso(range[1]),
+    view: view && [view.x, view.y, view.span].map((value) => +value.toFixed(3)).join(),
+    trail: state.trail !== MINUTE && state.trail / 1000,
+    track: state.selected,
+    pick: state.pick,
+    at: state.pickTime,
+    source: state.source && 1,
+    box: state.box?.join(),
+    zone: state.zone,
+    q: state.words,
+  };
+}

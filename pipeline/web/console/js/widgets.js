@@ -1,0 +1,90 @@
+// The small parts that every page shares.
+
+import { fill, h } from "./dom.js";
+import { icon } from "./icons.js";
+
+export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, text);
+
+export const iconButton = (name, label, onclick) =>
+  h("button.icon", { type: "button", "aria-label": label, title: label, onclick }, icon(name));
+
+export const field = (label, control) => h("label.field", h("span", label), control);
+
+/** A <select> of [value, text] pairs. */
+export function choice(label, options, value, onchange) {
+  const select = h("select", { "aria-label": label, onchange: () => onchange(select.value) });
+  fill(select, options.map(([key, text]) => h("option", { value: key }, text)));
+  select.value = value;
+  return select;
+}
+
+/** [name, value] pairs. Those with no value are left out. */
+export function facts(...pairs) {
+  const known = pairs.filter((pair) => pair && (pair[1] || pair[1] === 0));
+  return h("dl.facts", known.map(([name, value]) => [h("dt", name), h("dd", value)]));
+}
+
+export function table(headings, rows) {
+  const head = h("thead", h("tr", headings.map((text) => h("th", { scope: "col" }, text))));
+  const body = h("tbody", rows.map((row) => h("tr", row.map((cell) => h("td", cell)))));
+  return h("div.scrolls", { tabindex: 0 }, h("table", head, body));
+}
+
+export const empty = (title, ...hint) => h("div.state", h("strong", title), h("p", hint));
+
+export const loading = (text) => h("div.state.busy", { role: "status" }, h("p", text));
+
+export function failure(error, retry) {
+  const again = retry && h("button", { type: "button", onclick: retry }, "Try again");
+  return h("div.state.failed", { role: "alert" }, h("p", error.message), again);
+}
+
+/** Gives `show(load, text)`, which fills `element` with what the latest `load()` resolves to. */
+export function slot(element) {
+  let latest = 0;
+  return async function show(load, text) {
+    const mine = ++latest;
+    if (text) fill(element, loading(text));
+    let content;
+    try {
+      content = await load();
+    } catch (error) {
+      content = failure(error, () => show(load, text));
+    }
+    if (mine === latest) fill(element, content);
+  };
+}
+
+export function toast(text, tone = "plain") {
+  const element = h(`div.toast.${tone}`, text);
+  document.querySelector(".toasts")?.replaceChildren(element);
+  setTimeout(() => element.remove(), tone === "bad" ? 9000 : 4000);
+}
+
+/** An event handler that runs `action`, and reports its failure. */
+export function reporting(action) {
+  return (event) => {
+    event.preventDefault();
+    action().catch((error) => toast(error.message, "bad"));
+  };
+}
+
+/** Resolves to true if the operator confirms. */
+export function confirmed(question, detail, verb) {
+  const answer = (value) => () => dialog.close(value);
+  const dialog = h(
+    "dialog",
+    { "aria-label": question },
+    h("h2", question),
+    h("p", detail),
+    h("div.row.end", h("button", { onclick: answer("") }, "Cancel"), h("button.danger", { onclick: answer("yes") }, verb)),
+  );
+  document.body.append(dialog);
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.addEventListener("close", () => {
+      dialog.remove();
+      resolve(dialog.returnValue === "yes");
+    });
+  });
+}

@@ -1,0 +1,82 @@
+"""How the server and its store are doing."""
+
+import time
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from pipeline.api import status as health
+from pipeline.api.store import context_of, scope_of
+from pipeline.api.tokens import Role
+from pipeline.events.errors import StoreError, TracksealError
+from pipeline.events.topics import Topic
+from pipeline.web.access import Anyone, Reader
+from pipeline.web.routing import new_router
+
+router = new_router("health")
+probes = APIRouter(tags=["health"])
+
+
+@dataclass(frozen=True, slots=True)
+class Session:
+    """The caller's token, and the server's clock."""
+
+    name: str
+    roles: tuple[Role, ...]
+    tracks: tuple[str, ...]
+    robots: tuple[str, ...]
+    cell: str | None
+    expires_ns: int
+    now_ns: int
+
+
+@dataclass(frozen=True, slots=True)
+class Alive:
+    status: Literal["ok"] = "ok"
+
+
+@router.get("/session")
+async def get_session(caller: Anyone) -> Session:
+    """What the token allows."""
+    fields = caller.token.model_dump(exclude={"created_ns", "revoked_ns"})
+    return Session(**fields, now_ns=time.time_ns())
+
+
+@router.get("/status")
+def get_status(caller: Reader) -> health.Status:
+    """Lag, open windows, the last checkpoint, bytes saved, coverage and rejects by reason."""
+    return health.status(scope_of(caller.store))
+
+
+@router.get("/rejects")
+def list_rejects(
+    caller: Reader,
+    reason: str | None = None,
+    track: Annotated[str | None, Query(description="A name or a pattern.")] = None,
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
+) -> list[health.LoggedReject]:
+    """The rows and records that couldn't be used, newest first."""
+    return health.rejects(scope_of(caller.store), reason, track, limit)
+
+
+@probes.get("/healthz")
+def healthz(request: Request) -> Alive:
+    """200 while the log answers and this server's agents run; otherwise 503. Needs no token."""
+    context = context_of(request.app.state.store)
+    try:
+        context.log.bounds(Topic.DECISIONS)
+    except TracksealError:
+        raise StoreError("The log doesn't answer. `trackseal status` tells more.") from None
+    if context.agents_error:
+        raise StoreError("The agents are stuck. /v1/status tells more.")
+    return Alive()
+
+
+@probes.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+def metrics(caller: Reader, request: Request) -> Response:
+    """Prometheus metrics. No track's name and no coordinate is among them."""
+    caller.require_all_tracks()
+    text = request.app.state.metrics.text(health.status(scope_of(caller.store)))
+    return Response(text, media_type=CONTENT_TYPE_LATEST)

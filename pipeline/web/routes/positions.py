@@ -1,0 +1,66 @@
+"""Where tracks were."""
+
+from typing import Annotated
+
+import orjson
+from fastapi import Query, Response
+from pydantic import Field
+
+from pipeline.api import queries
+from pipeline.api.results import Answer, TrackSummary
+from pipeline.api.scene import Scene, scene
+from pipeline.api.scope import time_range
+from pipeline.api.store import scope_of
+from pipeline.events.output import to_json
+from pipeline.events.rows import DEFAULT_FRAME
+from pipeline.web.access import Reader
+from pipeline.web.parameters import At, Body, BodyTime, Exact, Frame, Source, Track, Tracks
+from pipeline.web.routing import new_router
+
+router = new_router("positions")
+
+
+class Times(Body):
+    track: str
+    times: list[BodyTime] = Field(max_length=100_000)
+    frame: str | None = None
+    exact: bool = False
+
+
+@router.get("/tracks")
+def list_tracks(caller: Reader) -> list[TrackSummary]:
+    """Every track that the token covers."""
+    return caller.store.tracks()
+
+
+@router.get("/where")
+def where(
+    caller: Reader, track: Track, at: At, frame: Frame = None, exact: Exact = False
+) -> Answer:
+    """A track's position at a time, with its error bound and receipts."""
+    return caller.store.where(track, at, frame=frame, exact=exact)
+
+
+@router.post("/where")
+def where_at_times(caller: Reader, body: Times) -> list[Answer]:
+    """The same for many times, in the order given."""
+    return queries.where(scope_of(caller.store), body.track, body.times, body.frame, body.exact)
+
+
+@router.get("/scene", response_model=Scene)
+def get_scene(
+    caller: Reader,
+    start: Annotated[str, Query(alias="from")],
+    end: Annotated[str, Query(alias="to")],
+    frame: str = DEFAULT_FRAME,
+    track: Tracks = None,
+    source: Source = False,
+) -> Response:
+    """Many tracks' lines over a period as columns, for drawing. `where` gives the receipts."""
+    from_ns, to_ns = time_range(start, end)
+    assert from_ns is not None and to_ns is not None
+    found = scene(scope_of(caller.store), frame, from_ns, to_ns, track, source)
+    head = to_json({"frame": frame, "from_ns": from_ns, "to_ns": to_ns})
+    # The columns skip to_json, which would visit every number.
+    body = orjson.dumps({**head, "stretches": found.stretches})
+    return Response(body, media_type="application/json")

@@ -1,0 +1,129 @@
+"""Receipts, verification, and files to take away."""
+
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, BinaryIO, Literal
+
+from fastapi import Query
+from fastapi.responses import StreamingResponse
+from starlette.exceptions import HTTPException
+
+from pipeline.api.bundles import Required
+from pipeline.api.evidence import Digest, ReceiptVerdict
+from pipeline.api.export import FORMATS
+from pipeline.api.results import Report
+from pipeline.events.errors import InputError
+from pipeline.web.access import Reader
+from pipeline.web.parameters import End, Frame, Source, Start, Tracks
+from pipeline.web.routing import new_router
+
+router = new_router("proof")
+
+_PICTURES = {"png": "image/png", "svg": "image/svg+xml", "pdf": "application/pdf"}
+_FILE = {"content": {"application/octet-stream": {"schema": {"type": "string"}}}}
+# These may read the whole log. Many at once would take every thread from ingest.
+_long_reads = threading.Semaphore(4)
+
+
+@contextmanager
+def _long_read() -> Iterator[None]:
+    if not _long_reads.acquire(blocking=False):
+        message = "Four exports or checks are running. Ask again when one has ended."
+        raise HTTPException(429, message, {"retry-after": "5"})
+    try:
+        yield
+    finally:
+        _long_reads.release()
+
+
+@router.get("/receipts/{id}")
+def get_receipt(caller: Reader, id: str) -> ReceiptVerdict:
+    """One segment, checked against its source now. Eight digits of the id will do."""
+    return caller.store.receipt(id)
+
+
+@router.get("/verify")
+def verify(
+    caller: Reader,
+    require: Required = "signed",
+    expect_head: Annotated[list[str] | None, Query(description="A checkpoint's id.")] = None,
+    verdicts: Annotated[
+        Literal["failed", "all"], Query(description="Which segments to list.")
+    ] = "failed",
+) -> Report:
+    """Check every segment that the token covers. A check that fails is a 200 with passed false."""
+    with _long_read():
+        report = caller.store.verify(require=require, expect_heads=expect_head or ())
+    listed = tuple(each for each in report.verdicts if verdicts in ("all", each.verdict))
+    return replace(report, verdicts=listed)
+
+
+@router.get("/digest")
+def digest(caller: Reader) -> Digest:
+    """Hashes by which to compare two stores."""
+    with _long_read():
+        return caller.store.digest()
+
+
+@router.get("/export", response_class=StreamingResponse, responses={200: _FILE})
+def export(
+    caller: Reader,
+    format: Annotated[str, Query(json_schema_extra={"enum": [*FORMATS]})] = "csv",
+    track: Tracks = None,
+    start: Start = None,
+    end: End = None,
+    frame: Frame = None,
+    source: Source = False,
+) -> StreamingResponse:
+    """Anchors or exact observations as a file. A `bundle` is proof that verifies anywhere."""
+    if format not in FORMATS:
+        raise InputError(f"The format must be one of: {', '.join(FORMATS)}.")
+    store, kind = caller.store, FORMATS[format]
+    return _file(
+        lambda path: store.export(
+            path, format, track=track, start=start, end=end, frame=frame, source=source
+        ),
+        kind.suffix,
+        kind.media_type,
+    )
+
+
+@router.get("/plot", response_class=StreamingResponse, responses={200: _FILE})
+def plot(
+    caller: Reader,
+    format: Literal["png", "svg", "pdf"] = "png",
+    track: Tracks = None,
+    start: Start = None,
+    end: End = None,
+    frame: Frame = None,
+    source: Source = False,
+) -> StreamingResponse:
+    """A picture of the tracks."""
+    store = caller.store
+    return _file(
+        lambda path: store.plot(
+            path, track=track, start=start, end=end, frame=frame, source=source
+        ),
+        f".{format}",
+        _PICTURES[format],
+    )
+
+
+def _file(write: Callable[[Path], object], suffix: str, media_type: str) -> StreamingResponse:
+    """Written whole before the reply begins, so a failure is an error and never a cut file."""
+    with _long_read(), tempfile.TemporaryDirectory(prefix="trackseal-") as folder:
+        path = Path(folder, f"trackseal{suffix}")
+        write(path)
+        headers = {"content-disposition": f'attachment; filename="{path.name}"'}
+        headers["content-length"] = str(path.stat().st_size)
+        return StreamingResponse(_blocks(path.open("rb")), headers=headers, media_type=media_type)
+
+
+def _blocks(file: BinaryIO) -> Iterator[bytes]:
+    with file:
+        while block := file.read(2**20):
+            yield block

@@ -1,0 +1,132 @@
+"""One running server: its socket, its sign-in token, the agents and the retention timer."""
+
+import logging
+import signal
+import socket
+import ssl
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import Self
+
+import uvicorn
+
+from pipeline.api.store import Store, context_of
+from pipeline.api.tokens import Role, Tokens
+from pipeline.events.errors import InputError, NotFoundError
+from pipeline.web.app import create_app
+from pipeline.web.options import Options
+from pipeline.web.upkeep import upkeep
+
+LINK_LIFETIME_S = 24 * 3600
+_DRAIN_S = 20
+
+
+class Server:
+    """Entering takes the port; `run` serves until a signal or `stop`; leaving ends the link."""
+
+    def __init__(self, store: Store, options: Options) -> None:
+        self._store = store
+        self._options = options
+        self.secret: str | None = None
+
+    def __enter__(self) -> Self:
+        options, context = self._options, context_of(self._store)
+        with ExitStack() as stack:
+            self._socket = stack.enter_context(_listen(options.host, options.port))
+            settings = context.settings
+            tokens = stack.enter_context(closing(Tokens(settings.store, settings.namespace)))
+            self._uvicorn = _Uvicorn(_config(create_app(self._store, tokens, options), options))
+            port = self._socket.getsockname()[1]
+            host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(options.host, options.host)
+            host = next(iter(options.host_names), f"[{host}]" if ":" in host else host)
+            self.url = f"{'https' if options.tls_cert else 'http'}://{host}:{port}"
+            if options.link:
+                self.secret = stack.enter_context(_link_token(tokens, f"console-{port}"))
+            stack.enter_context(context.agents())
+            stack.enter_context(upkeep(self._store))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    @property
+    def link(self) -> str | None:
+        # In the fragment, the token reaches no log and no Referer.
+        return self.secret and f"{self.url}/#token={self.secret}"
+
+    def run(self, ready: Callable[[], None]) -> None:
+        self._uvicorn.ready = ready
+        self._uvicorn.run([self._socket])
+
+    def stop(self) -> None:
+        self._uvicorn.should_exit = True
+
+
+class _Uvicorn(uvicorn.Server):
+    ready: Callable[[], None]
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        self.ready()
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Uvicorn's own raises the signal again, which would end us before the store is closed."""
+        with ExitStack() as stack:
+            if threading.current_thread() is threading.main_thread():
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    stack.callback(signal.signal, number, signal.signal(number, self.handle_exit))
+            yield
+
+
+def _config(app: Callable[..., object], options: Options) -> uvicorn.Config:
+    # An access log would hold every query, and so the names of tracks and coordinates.
+    config = uvicorn.Config(
+        app,
+        access_log=False,
+        log_config=None,
+        log_level=logging.ERROR,
+        lifespan="off",
+        ws="none",
+        server_header=False,
+        proxy_headers=False,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=_DRAIN_S,
+        ssl_certfile=options.tls_cert,
+        ssl_keyfile=options.tls_key,
+    )
+    try:
+        config.load()
+    except OSError as error:
+        cause = "not a PEM certificate and its key" if isinstance(error, ssl.SSLError) else error
+        raise InputError(f"--tls-cert and --tls-key can't be used: {cause}.") from None
+    return config
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, TypeError) as error:
+        cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise InputError(
+            f"Can't listen on {host}:{port}: {cause}. Choose another with --port or --host."
+        ) from None
+    # asyncio sets this only on sockets that it made. Without it, each reply waits 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+@contextmanager
+def _link_token(tokens: Tokens, name: str) -> Iterator[str]:
+    def revoke() -> None:
+        with suppress(NotFoundError):
+            tokens.revoke(name)
+
+    revoke()  # that of a server which was killed on this port
+    try:
+        yield tokens.create(name, [Role.OPERATE], LINK_LIFETIME_S)[1]
+    finally:
+        revoke()

@@ -1,0 +1,56 @@
+"""A real server on a free loopback port, in a thread of the test's process."""
+
+import itertools
+import threading
+from contextlib import ExitStack, closing
+
+import httpx
+
+from pipeline.api.store import Store, context_of
+from pipeline.api.tokens import Role, Tokens
+from pipeline.web.options import Options
+from pipeline.web.server import Server
+
+
+class Site:
+    """`with Site(tmp_path) as site: site.client(Role.READ, tracks=["a*"]).get("/v1/tracks")`"""
+
+    def __init__(self, folder, *, broker=None, namespace=None, **options):
+        self.folder = folder
+        self._where = {"broker": broker, "namespace": namespace}
+        self._options = Options(port=0, **options)
+        self._numbers = itertools.count(1)
+
+    def __enter__(self):
+        with ExitStack() as stack:
+            self.store = stack.enter_context(Store(self.folder, **self._where))
+            namespace = context_of(self.store).settings.namespace
+            self.tokens = stack.enter_context(closing(Tokens(self.folder, namespace)))
+            server = stack.enter_context(Server(self.store, self._options))
+            self.url, self.link = server.url, server.link
+            ready = threading.Event()
+            thread = threading.Thread(target=server.run, args=(ready.set,))
+            thread.start()
+            stack.callback(thread.join)
+            stack.callback(server.stop)
+            assert ready.wait(30), "the server didn't start"
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._stack.close()
+
+    def secret(self, *roles, name=None, **scope):
+        name = name or f"token-{next(self._numbers)}"
+        return self.tokens.create(name, roles or [Role.OPERATE], 3600, **scope)[1]
+
+    def client(self, *roles, **token):
+        """A client with a new token, by default an operator's."""
+        return self.anonymous({"authorization": f"Bearer {self.secret(*roles, **token)}"})
+
+    def anonymous(self, headers=None):
+        # Plain HTTP, so loading certificates would only be slow.
+        options = {"timeout": 60, "trust_env": False, "verify": False}
+        return self._stack.enter_context(
+            httpx.Client(base_url=self.url, headers=headers, **options)
+        )
