@@ -4,6 +4,7 @@ import asyncio
 import os
 import subprocess
 import sys
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -79,6 +80,15 @@ class Worker(subprocess.Popen):
     def end(self):
         self.kill()
         self.wait()
+
+
+def eventually(condition, timeout_s=90):
+    """The first true value of `condition()`. The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {timeout_s} s"
+        time.sleep(0.05)
+    return value
 
 
 def new_namespace():

@@ -1,0 +1,85 @@
+"""A worker: the agents, hosted by Faust on Kafka, and the upkeep that goes with them."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+
+from pipeline.agents.faust_app import FaustFeed
+from pipeline.agents.host import Host, Seat, logger
+from pipeline.agents.host_metrics import serving_metrics
+from pipeline.api.context import Context
+from pipeline.events.errors import TracksealError
+from pipeline.events.topics import Topic
+from pipeline.log.kafka import KafkaLog
+
+SHUTDOWN_S = 8.0
+UPKEEP_S = 600.0
+
+
+def run_worker(
+    context: Context, stopping: threading.Event, metrics: tuple[str, int] | None = None
+) -> None:
+    """Work on a Kafka log until `stopping` is set or a part fails, then end within SHUTDOWN_S.
+
+    A part that hangs is left behind, which loses nothing: the log holds all the state.
+    """
+    log, keys, settings = context.log, context.keys, context.settings
+    assert isinstance(log, KafkaLog)
+    host = Host(log, context.specs, lambda: (keys.signer, keys.trust()))
+    feed = FaustFeed(host, log.broker, log.namespace, settings.kafka)
+    with ExitStack() as resources:
+        if metrics:
+            resources.enter_context(serving_metrics(host, *metrics))
+        key = keys.signer.key_id.hex()
+        logger.info(
+            "Joining the workers of '%s' at %s, with key %s.", log.namespace, log.broker, key
+        )
+        _run_together([host.run, feed.run, partial(_keep_up, context, log, host)], stopping)
+    logger.info("Stopped.")
+
+
+def _run_together(
+    parts: list[Callable[[threading.Event], None]], stopping: threading.Event
+) -> None:
+    failures: list[BaseException] = []
+
+    def run(part: Callable[[threading.Event], None]) -> None:
+        try:
+            part(stopping)
+        except BaseException as error:
+            failures.append(error)
+        finally:
+            stopping.set()
+
+    threads = [threading.Thread(target=run, args=[part], daemon=True) for part in parts]
+    for thread in threads:
+        thread.start()
+    # Not `stopping.wait`: a signal handler that sets it here could deadlock on its lock.
+    while not stopping.is_set():
+        time.sleep(0.1)
+    deadline = time.monotonic() + SHUTDOWN_S
+    for thread in threads:
+        thread.join(deadline - time.monotonic())
+    if failures:
+        raise failures[0]
+
+
+def _keep_up(context: Context, log: KafkaLog, host: Host, stopping: threading.Event) -> None:
+    """Expire old source and let removals finish. One worker does so: that of partition 0."""
+    due = 0.0
+    while not stopping.wait(1):
+        if time.monotonic() < due or Seat(Topic.OBSERVATIONS, 0) not in host.settled:
+            continue
+        due = time.monotonic() + min(UPKEEP_S, context.settings.epoch_s)
+        try:
+            log.nudge_compaction(Topic.SEGMENTS)
+            log.nudge_compaction(Topic.ANNOTATIONS)
+            if context.settings.retention_days is not None:
+                from pipeline.api.retention import apply_retention
+
+                apply_retention(context)
+        except TracksealError as error:
+            # Its text may name a track, and logs never do.
+            logger.warning("Upkeep failed (%s). `trackseal prune` shows why.", error.code)

@@ -1,0 +1,137 @@
+"""What only the Kafka log does: topics, compaction, and brokers that fail."""
+
+import asyncio
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+from aiokafka import AIOKafkaProducer
+from aiokafka.admin import NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.partitioner import DefaultPartitioner
+from hypothesis import given
+from hypothesis import strategies as st
+
+from infra.launchers import free_port
+from pipeline.events.errors import InputError, NotFoundError, StoreError
+from pipeline.events.topics import Topic, partition_of
+from pipeline.log import kafka_cluster
+from pipeline.log.interface import Entry
+from pipeline.log.kafka import KafkaLog
+from pipeline.log.kafka_topics import initial_settings
+from tests.support.kafka import administer, eventually
+
+SOURCE, SEGMENTS = Topic.OBSERVATIONS, Topic.SEGMENTS
+
+
+@pytest.fixture
+def log(broker, namespace):
+    with closing(KafkaLog(broker, namespace, 1)) as log:
+        yield log
+
+
+def alter(log, topic, changes):
+    settings = initial_settings(topic, 1) | changes
+    resource = ConfigResource(ConfigResourceType.TOPIC, f"{log.namespace}.{topic}", settings)
+    administer(log.broker, lambda admin: admin.alter_configs([resource]))
+
+
+def held(log, topic):
+    return [(record.offset, record.value) for record in log.scan(topic, 0)]
+
+
+@given(st.text(st.characters(codec="utf-8"), min_size=1, max_size=40), st.integers(1, 1024))
+def test_a_track_goes_where_kafkas_own_partitioner_sends_its_name(track, count):
+    partitions = list(range(count))
+    assert partition_of(track, count) == DefaultPartitioner()(
+        track.encode(), partitions, partitions
+    )
+
+
+@pytest.mark.parametrize("address", ["kafka://127.0.0.1:1", "127.0.0.1:x", "127.0.0.1:99999", ","])
+def test_a_malformed_address_is_refused(address):
+    with pytest.raises(InputError, match="host:port"):
+        KafkaLog(address, "fleet")
+
+
+def test_a_closed_port_is_named_in_the_error(capfd):
+    address = f"127.0.0.1:{free_port()}"
+    with pytest.raises(StoreError, match=f"{address}: nothing listens"):
+        KafkaLog(address, "fleet")
+    assert capfd.readouterr().err == ""
+
+
+def test_a_silent_port_is_given_up_on(monkeypatch):
+    monkeypatch.setattr(kafka_cluster, "CONNECT_S", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        with pytest.raises(StoreError, match="no answer"):
+            KafkaLog(address, "fleet")
+
+
+@pytest.mark.kafka
+class TestOnABroker:
+    def test_one_live_address_in_a_list_is_enough(self, log):
+        with closing(KafkaLog(f"127.0.0.1:{free_port()}, {log.broker}", log.namespace)) as second:
+            assert second.append([Entry(SOURCE, 0, b"a")]) == [0]
+
+    def test_a_query_makes_no_topics_for_a_mistyped_namespace(self, broker, namespace):
+        with pytest.raises(NotFoundError, match=namespace):
+            KafkaLog(broker, namespace, create=False)
+        topics = administer(broker, lambda admin: admin.list_topics())
+        assert not [name for name in topics if name.startswith(namespace)]
+
+    def test_clients_that_start_together_agree_on_the_topics(self, broker, namespace):
+        def start(_):
+            with closing(KafkaLog(broker, namespace, 2)) as log:
+                return log.append([Entry(SOURCE, 1, b"a")])[0]
+
+        with ThreadPoolExecutor(3) as threads:
+            assert sorted(threads.map(start, range(3))) == [0, 1, 2]
+
+    def test_a_topic_made_with_kafkas_defaults_is_refused_with_the_cure(self, broker, namespace):
+        topic = NewTopic(f"{namespace}.observations", 1, 1)
+        administer(broker, lambda admin: admin.create_topics([topic]))
+        with pytest.raises(InputError, match=r"observations has retention.ms=\d+.*retention.ms=-1"):
+            KafkaLog(broker, namespace)
+
+    def test_a_closed_log_says_so(self, log):
+        log.close()
+        with pytest.raises(StoreError, match="closed"):
+            log.bounds(SOURCE)
+
+    def test_other_producers_empty_compressed_and_transactional_messages_leave_no_hole(self, log):
+        async def produce():
+            options = {"compression_type": "gzip", "transactional_id": log.namespace}
+            async with (
+                AIOKafkaProducer(bootstrap_servers=log.broker, **options) as producer,
+                producer.transaction(),
+            ):
+                await producer.send(f"{log.namespace}.observations", None, b"key")
+                await producer.send(f"{log.namespace}.observations", b"text" * 50)
+
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(asyncio.run, produce()).result()
+        eventually(lambda: log.bounds(SOURCE)[0].end == 3)
+        assert held(log, SOURCE) == [(0, b""), (1, b"text" * 50), (2, b"")]
+
+    def test_compaction_takes_the_removed_records_and_no_others_even_when_quiet(self, log):
+        alter(log, SEGMENTS, {"segment.ms": "100", "max.compaction.lag.ms": "100"})
+        values = [b"twin", b"twin", b"gone", b"twin", b"gone", b"gone", b"last"]
+        log.append([Entry(SEGMENTS, 0, value) for value in values[:4]])
+        for value in values[4:]:
+            log.append([Entry(SEGMENTS, 0, value)])
+        log.remove(SEGMENTS, 0, [2, 4, 5])
+        end = log.bounds(SEGMENTS)[0].end
+        log.nudge_compaction(SEGMENTS)
+        assert log.bounds(SEGMENTS)[0].end == end
+        time.sleep(1)
+        for _ in range(2):
+            log.nudge_compaction(SEGMENTS, quiet_ms=0)
+        assert log.bounds(SEGMENTS)[0].end == end + 1
+        kept = [pair for pair in enumerate(values) if pair[1] != b"gone"]
+        eventually(lambda: held(log, SEGMENTS) == kept)
+        assert log.read(SEGMENTS, 0, 4, 6) == []
+        assert [record.offset for record in log.read(SEGMENTS, 0, 4, 99, max_bytes=1)] == [6]
