@@ -122,14 +122,15 @@ def draw(panels: Sequence[Panel], title: str | None) -> Figure:
 
 def _draw_panel(axes: Axes, panel: Panel, colours: dict[str, str]) -> None:
     crowded = panel.anchor_count > _CROWD
+    width = 1.0 if panel.anchor_count < 600 else 0.6
+    look: dict[str, Any] = {"linewidth": width, "markersize": 3.5 * width, "markeredgewidth": 0}
+    look |= {"marker": "" if crowded else "o"}
     for trace in panel.source.values():
         dots = {"marker": ".", "markersize": 4, "markeredgewidth": 0, "linewidth": 0.6}
         _line(axes, np.concatenate(trace.parts), _SOURCE, dots, panel.source_count > _CROWD)
     for track, trace in panel.anchors.items():
         xy = np.concatenate(trace.parts)
-        size = 3.5 if panel.anchor_count < 2000 else 2.2
-        look = {"linewidth": 0.6} if crowded else {"linewidth": 1, "marker": "o"}
-        _line(axes, xy, colours[track], look | {"markersize": size, "markeredgewidth": 0}, crowded)
+        _line(axes, xy, colours[track], look, crowded)
         gap = np.pad(np.isnan(xy[:, 0]), 1, constant_values=True)
         ends = xy[gap[:-2] | gap[2:]]
         ring = _END | {"zorder": 3, "markersize": 5.5 if len(colours) <= 30 else 3}

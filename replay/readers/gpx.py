@@ -28,10 +28,10 @@ class _Segment:
     name: str
     first_ns: int
     last_ns: int
-    line: int
     track: str = ""
     points: int = 0
     height: float | None = None
+    broken: bool = False
 
 
 def read(source: Source, options: ReadOptions) -> Iterator[Chunk]:
@@ -40,8 +40,8 @@ def read(source: Source, options: ReadOptions) -> Iterator[Chunk]:
     clock = _Clock(source, options.timezone)
     segments = _survey(source, clock)
     _name_tracks(list(segments.values()), options.track or source.stem)
-    yield from gather(_rows(source, clock, segments))
-    yield from gather(_breaks(list(segments.values())))
+    _mark_breaks(list(segments.values()))
+    return gather(_rows(source, clock, segments))
 
 
 class _Clock:
@@ -86,9 +86,9 @@ def _survey(source: Source, clock: _Clock) -> dict[int, _Segment]:
         if (segment := segments.get(point.segment)) is None:
             if len(segments) == SEGMENTS:
                 raise LimitError(f"{source.name} has over {SEGMENTS} segments. Split it.")
-            segment = segments[point.segment] = _Segment(point.trk, point.name, t_ns, t_ns, 0)
+            segment = segments[point.segment] = _Segment(point.trk, point.name, t_ns, t_ns)
         segment.first_ns, segment.last_ns = min(segment.first_ns, t_ns), max(segment.last_ns, t_ns)
-        segment.line, segment.points = point.line, segment.points + 1
+        segment.points += 1
         if segment.height is None:
             with suppress(KeyError, ValueError):
                 segment.height = _number(point, "ele")
@@ -118,7 +118,14 @@ def _name_tracks(segments: list[_Segment], base: str) -> None:
         segment.track = f"{base}/{segment.name if named else segment.trk}" if overlap else base
 
 
+def _mark_breaks(segments: list[_Segment]) -> None:
+    segments.sort(key=lambda segment: (segment.track, segment.first_ns))
+    for one, following in pairwise(segments):
+        one.broken = one.track == following.track and one.last_ns + 1 < following.first_ns
+
+
 def _rows(source: Source, clock: _Clock, segments: dict[int, _Segment]) -> Iterator[Row | Reject]:
+    """A `lost` marker comes just after each segment that another follows."""
     # A point with no height keeps its track's last one, or else its first, and doesn't drop to 0.
     heights = {s.track: s.height for s in reversed(segments.values()) if s.height is not None}
     for point in points(source):
@@ -127,26 +134,24 @@ def _rows(source: Source, clock: _Clock, segments: dict[int, _Segment]) -> Itera
         except InputError as error:
             yield source.reject(point.line, "time", str(error), _quoted(point))
             continue
-        track = segments[point.segment].track
-        if point.fields.get("fix") == "none":
-            yield Row(point.line, track, t_ns)
-            continue
+        segment = segments[point.segment]
         try:
-            lon, lat = _number(point, "lon"), _number(point, "lat")
-            if point.fields.get("ele"):
-                heights[track] = _number(point, "ele")
-            yield Row(point.line, track, t_ns, DEGREES, (lon, lat, heights.get(track, 0.0)))
+            yield _row(point, segment.track, t_ns, heights)
         except ValueError:
             message = "lat, lon and ele must be numbers."
-            yield source.reject(point.line, "position", message, _quoted(point), track)
+            yield source.reject(point.line, "position", message, _quoted(point), segment.track)
+        segment.points -= 1
+        if segment.broken and not segment.points:
+            yield Row(point.line, segment.track, segment.last_ns + 1)
 
 
-def _breaks(segments: list[_Segment]) -> Iterator[Row]:
-    """A `lost` marker just after each segment that another follows."""
-    segments.sort(key=lambda segment: (segment.track, segment.first_ns))
-    for one, following in pairwise(segments):
-        if one.track == following.track and one.last_ns + 1 < following.first_ns:
-            yield Row(one.line, one.track, one.last_ns + 1)
+def _row(point: Point, track: str, t_ns: int, heights: dict[str, float]) -> Row:
+    if point.fields.get("fix") == "none":
+        return Row(point.line, track, t_ns)
+    lon, lat = _number(point, "lon"), _number(point, "lat")
+    if point.fields.get("ele"):
+        heights[track] = _number(point, "ele")
+    return Row(point.line, track, t_ns, DEGREES, (lon, lat, heights.get(track, 0.0)))
 
 
 def _number(point: Point, key: str) -> float:

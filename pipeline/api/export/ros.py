@@ -65,7 +65,7 @@ class _Bag:
                 self._send(f"/{name}/fix", about, times[row], fixes[row])
 
     def finish(self) -> None:
-        self._writer.finish()
+        self._writer.finish()  # type: ignore[no-untyped-call]
 
     def _name(self, line: Line) -> str:
         """A legal ROS name, different for each track and frame, and from the frames so far."""
@@ -108,7 +108,7 @@ class _Bag:
             header = self._make("std_msgs/msg/Header", pose.header.stamp, child)
             yield self._make(_FIX, header, status, *place, np.zeros(9), 0)
 
-    def _make(self, kind: str, *fields: object) -> Any:
+    def _make(self, kind: str, *fields: Any) -> Any:
         return self._store.types[kind](*fields)
 
     def _send(self, topic: str, about: dict[str, str], t_ns: int, message: Any) -> None:

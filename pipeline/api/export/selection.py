@@ -96,6 +96,6 @@ def quaternions(rows: Rows) -> Floats:
     """x, y, z, w for formats that must have one: as stored, else from the yaw, else no turn."""
     stored = np.column_stack([rows.extra(name) for name in QUATERNION])
     half, zero = np.nan_to_num(rows.extra("yaw")) / 2, np.zeros(len(rows))
-    usable = ~np.isnan(stored).any(axis=1) & stored.any(axis=1)
+    usable = np.abs(stored).max(axis=1, keepdims=True) > 0  # false for NaN too
     turned = np.column_stack([zero, zero, np.sin(half), np.cos(half)])
-    return np.where(usable[:, None], stored, turned)
+    return np.where(usable, stored, turned)

@@ -63,7 +63,7 @@ def test_file_saved_another_way_gives_the_same_rows(saved, resave):
 
 def test_segments_and_later_tracks_break_the_track(saved):
     rows = read(saved(gpx(trk([point(2), point(3)], [point(4)]), trk([point(0), point(1)])))).only
-    assert rows.t_ns[rows.frame == LOST].tolist() == [T0 + 10**9 + 1, T0 + 3 * 10**9 + 1]
+    assert rows.t_ns[rows.frame == LOST].tolist() == [T0 + 3 * 10**9 + 1, T0 + 10**9 + 1]
 
 
 @pytest.mark.parametrize(("names", "expected"), [("AB", "AB"), ("AA", "12")])

@@ -238,6 +238,7 @@ def test_cut_bag_gives_its_start_and_a_warning(tmp_path, storage, name):
         (tmp_path / "cut").write_bytes(data[:size])
         found = read(tmp_path / "cut")
         assert found.only.xyz[:, 0].tolist() == [step / 4 for step in range(len(found.only))]
+        assert set(found.only.extras["qw"]) == {1}
         assert "cut short" in found.warnings
         counts.append(len(found.only))
     assert 300 < counts[0] < counts[1] < counts[2]

@@ -1,0 +1,199 @@
+"""Fuzz targets for the stored formats. Signatures always pass, so that the parsers are reached."""
+
+import io
+from contextlib import suppress
+from functools import cache
+
+import numpy as np
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from pipeline.agents.compactor import Compactor
+from pipeline.events.envelope import Domain, Envelope, Signer, Trust
+from pipeline.events.errors import TracksealError, VerificationError
+from pipeline.events.policy import Policy
+from pipeline.events.records import Barrier, Slices, decode_record, encode_record
+from pipeline.events.rejects import Reject, decode_rejects, encode_rejects
+from pipeline.events.rows import LOST, Rows
+from pipeline.events.topics import Topic
+from pipeline.kernels.packing import pack_floats, pack_ints, unpack_floats, unpack_ints
+from pipeline.log.interface import Record
+from pipeline.tracks import checkpoint as checkpoints
+from pipeline.tracks.answers import answers
+from pipeline.tracks.bundle import Part, check_bundle, encode_bundle, partition_part
+from pipeline.tracks.evidence import Evidence
+from pipeline.tracks.leaves import leaves, read_leaves
+from pipeline.tracks.segment import decode_segment
+from pipeline.tracks.source import check_runs, slices_in, windows_of
+from pipeline.tracks.timeline import Timeline
+from pipeline.tracks.verify import Findings, verify_partition
+
+SIGNER = Signer(Ed25519PrivateKey.from_private_bytes(bytes(32)))
+
+
+class Credulous(Trust):
+    def check(self, envelope, place=None):
+        pass
+
+
+TRUST = Credulous({})
+
+
+def unsigned(domain, payload):
+    return Envelope(domain.header + payload, bytes(8), bytes(64))
+
+
+@cache
+def windows():
+    """Rows with a corner, a stop, a gap, a marker, a repeated stamp, two frames and extras."""
+    rng = np.random.default_rng(0)
+    t_ns = 1_700_000_000 * 10**9 + np.arange(40) * 10**8
+    t_ns[30:] += 60 * 10**9
+    t_ns[12] = t_ns[11]
+    xyz = np.round(np.column_stack([np.minimum(np.arange(40), 20) / 4, rng.random((40, 2)) / 4]), 3)
+    frame = np.array([0] * 20 + [LOST] + [0] * 14 + [1] * 5, np.int32)
+    extras = {"cov_xx": np.full(40, 0.04), "confidence": np.round(rng.random(40), 2)}
+    rich = Rows(t_ns, xyz, frame, ("map", "odom"), extras)
+    plain = Rows.in_frame(t_ns[:6], rng.random((6, 3)))
+    return [rows.canonical() for rows in (rich, plain, rich.take(slice(20, 21)))]
+
+
+@cache
+def records():
+    alone = [Slices(["r1"], [len(rows)], [Policy()], rows, bytes(8)) for rows in windows()]
+    shared = Slices(["a", "b"], [2, 4], [Policy(), Policy(compress=False)], windows()[1])
+    return [encode_record(record) for record in (*alone, shared, Barrier(5))]
+
+
+def compacted(record):
+    """The source and the output of a compactor that is fed `record` and then a barrier."""
+    source = [(0, 0, record), (1, 0, encode_record(Barrier()))]
+    agent = Compactor("fuzz", 0, 1, SIGNER, checkpoints.Head())
+    entries = agent.feed([Record(*stored) for stored in source])
+    return source, [entry.value for entry in entries if entry.topic == Topic.SEGMENTS]
+
+
+@cache
+def signed():
+    return [value for record in records() for value in compacted(record)[1]]
+
+
+def payloads(domain):
+    return [e.payload(domain) for e in map(Envelope.decode, signed()) if e.is_in(domain)]
+
+
+def record(data):
+    """Whatever the compactor accepts must seal into segments that verify."""
+    decode_record(data)
+    try:
+        source, output = compacted(data)
+    except TracksealError as error:
+        raise AssertionError("a record stopped the compactor") from error
+    findings = Findings(TRUST)
+    stored = [(offset, 0, value) for offset, value in enumerate(output)]
+    verify_partition(findings, "fuzz", 0, stored, lambda *_: slices_in(source, 0, 1), lambda: 0)
+    report = findings.report(require_verified=True)
+    assert report.passed, (report.problems, report.verdicts)
+
+
+def column(data):
+    """The first byte is the count. Kernels refuse with ValueError, which their callers convert."""
+    count = (data[0] if data[0] < 250 else 2 ** (data[0] - 241)) if data else 0
+    for unpack, pack in ((unpack_ints, pack_ints), (unpack_floats, pack_floats)):
+        try:
+            values, end = unpack(data, 1, count)
+        except ValueError:
+            continue
+        assert len(values) == count
+        assert end <= max(len(data), 1)
+        assert unpack(pack(values), 0, count)[0].tobytes() == values.tobytes()
+
+
+def column_seeds():
+    rows = windows()[0]
+    ints = [rows.t_ns, rows.t_ns[:3], np.arange(40) ** 3, np.zeros(40, np.int64)]
+    floats = [*rows.xyz.T, windows()[1].xyz[:, 0], np.array([1.5, -0.0, np.nan] + [2.25] * 30)]
+    packed = [(v, pack_ints(v)) for v in ints] + [(v, pack_floats(v.copy())) for v in floats]
+    return [bytes([len(values)]) + data for values, data in packed]
+
+
+def segment(data):
+    """A segment that decodes must also be safe to query, and to check against any source."""
+    envelope = unsigned(Domain.SEGMENT, data)
+    found = decode_segment(envelope)
+    anchors = found.runs.anchors
+    for frame in anchors.frames[:3]:
+        if line := Timeline([Evidence.of(found, envelope)], frame):
+            answers(found.track, line, np.concatenate([anchors.t_ns[:8], anchors.t_ns[-8:] + 1]))
+    for rows in windows():
+        if len(rows) == found.receipt.count:
+            with suppress(VerificationError):
+                check_runs(found, rows)
+
+
+def source(data):
+    """A bundle's copy of the source, taken as if it had the receipt's Merkle root."""
+    _, rows = read_leaves(data)
+    for payload in payloads(Domain.SEGMENT):
+        found = decode_segment(unsigned(Domain.SEGMENT, payload))
+        if len(rows) == found.receipt.count:
+            check_runs(found, rows.canonical())
+
+
+def envelope(data):
+    trust = Trust.of(SIGNER.public_key)
+    for domain in (Domain.SEGMENT, Domain.CHECKPOINT):
+        if Envelope.decode(data).is_in(domain):
+            trust.open(data, domain)
+            assert data in signed(), "a changed envelope passed"
+
+
+def checkpoint(data):
+    with suppress(TracksealError):
+        checkpoints.decode_erasure(unsigned(Domain.ERASURE, data))
+    stored = [(0, 0, signed()[0]), (1, 0, unsigned(Domain.CHECKPOINT, data).encode())]
+    findings = Findings(TRUST)
+    verify_partition(findings, "fuzz", 0, stored, lambda *_: [], lambda: 0)
+    findings.report()
+
+
+def checkpoint_seeds():
+    erasure = checkpoints.Erasure("fuzz", 0, 5, "forget", (bytes(32),))
+    return [*payloads(Domain.CHECKPOINT), checkpoints.encode_erasure(erasure)]
+
+
+def bundle(data):
+    check_bundle(io.BytesIO(data).read, lambda _: TRUST).report()
+    strict = check_bundle(io.BytesIO(data).read, lambda _: Trust.of(SIGNER.public_key)).report()
+    assert not strict.passed or data in bundle_seeds(), "a changed bundle passed"
+
+
+@cache
+def bundle_seeds():
+    seeds = []
+    for data in records()[:4]:
+        stored, output = compacted(data)
+        envelopes = list(map(Envelope.decode, output[:-1]))
+        ids = {(found := decode_segment(e)).track: (e.id, found) for e in envelopes}
+        parts = [partition_part("fuzz", 0), *((Part.SIGNED, value) for value in output)]
+        for _, window in windows_of([found for _, found in ids.values()], slices_in(stored, 0, 1)):
+            rows = b"".join(leaves(window.track, window.rows()))
+            parts.append((Part.SOURCE, ids[window.track][0] + rows))
+        seeds.append(b"".join(encode_bundle(parts, SIGNER)))
+    return seeds
+
+
+def reject_seeds():
+    one = Reject(reason="time", message="No time.", source="a.csv", line=3, track="r1", text="x")
+    return list(encode_rejects([one, one.model_copy(update={"capture": "00ff"})]))
+
+
+TARGETS = {
+    "record": (record, records),
+    "rejects": (decode_rejects, reject_seeds),
+    "envelope": (envelope, signed),
+    "column": (column, column_seeds),
+    "segment": (segment, lambda: payloads(Domain.SEGMENT)),
+    "source": (source, lambda: [b"".join(leaves("r1", rows)) for rows in windows()]),
+    "checkpoint": (checkpoint, checkpoint_seeds),
+    "bundle": (bundle, bundle_seeds),
+}
