@@ -40,7 +40,7 @@ def desk_of(context: Context) -> "Desk":
     return context.shared(Desk)
 
 
-def build(model: type[_Model], what: str, **fields: object) -> _Model:
+def build(model: type[_Model], what: str, /, **fields: object) -> _Model:
     try:
         return model.model_validate(fields)
     except ValidationError as error:
@@ -65,7 +65,7 @@ class Desk:
         """As `fresh`, after any work that an interrupted process left in an embedded log."""
         if not self.context.settings.broker:
             self.await_router()
-            self._await_merger(self._end(Topic.DECISIONS))
+            self.await_merger(self._end(Topic.DECISIONS))
         return self.fresh()
 
     def robot(self, robot: str, at: int | None = None) -> RobotView:
@@ -101,7 +101,7 @@ class Desk:
             )
         envelope = context.keys.signer.sign(Domain.DECISION, payload)
         [offset] = context.log.append([Entry(Topic.DECISIONS, 0, envelope.encode())])
-        self._await_merger(offset + 1)
+        self.await_merger(offset + 1)
         database = self._tables.database
         decided = view.decided(database, view.first_with_id(database, envelope.id) or offset + 1)
         if decided.refusal == "untrusted":
@@ -120,7 +120,7 @@ class Desk:
                     continue
             return attempt()
 
-    def _await_merger(self, number: int) -> None:
+    def await_merger(self, number: int) -> None:
         self._await(lambda: view.last_number(self.fresh()), number, "the merger")
 
     def _await(self, reached: Callable[[], int], goal: int, what: str) -> None:
