@@ -100,22 +100,35 @@ def deliver(
     scratch: Scratch,
     on_written: Callable[[int], None],
 ) -> list[Delivery]:
-    """Write the captures, side by side in time if `speed` is given. Returns once checkpointed."""
+    """Write the captures one by one, or with `speed` side by side. Returns once checkpointed."""
     with context.agents(), _claimed(context, captures):
+        # Every capture is checked against the store before any is written.
         deliveries = [Delivery(context, capture, rules) for capture in captures]
-        for delivery in deliveries:
-            delivery.write_rejects()
-        batches = _paced(deliveries, speed, scratch) if speed else _unpaced(deliveries)
-        for delivery, batch in batches:
-            delivery.write(batch)
-            on_written(len(batch))
-        context.seal({p for delivery in deliveries for p in delivery.partitions}, timed=False)
+        if speed:
+            _send(context, deliveries, _paced(deliveries, speed, scratch), on_written)
+            return deliveries
+        written: set[str] = set()
+        for index, capture in enumerate(captures):
+            if not written.isdisjoint(capture.survey.tracks):
+                deliveries[index] = Delivery(context, capture, rules)
+            delivery = deliveries[index]
+            _send(context, [delivery], zip(repeat(delivery), delivery.batches()), on_written)
+            written.update(capture.survey.tracks)
     return deliveries
 
 
-def _unpaced(deliveries: Sequence[Delivery]) -> Iterator[tuple[Delivery, Batch]]:
+def _send(
+    context: Context,
+    deliveries: Sequence[Delivery],
+    batches: Iterator[tuple[Delivery, Batch]],
+    on_written: Callable[[int], None],
+) -> None:
     for delivery in deliveries:
-        yield from zip(repeat(delivery), delivery.batches())
+        delivery.write_rejects()
+    for delivery, batch in batches:
+        delivery.write(batch)
+        on_written(len(batch))
+    context.seal({p for delivery in deliveries for p in delivery.partitions}, timed=False)
 
 
 def _paced(
@@ -131,6 +144,7 @@ def _paced(
 @contextmanager
 def _claimed(context: Context, captures: Sequence[Capture]) -> Iterator[None]:
     """Two replays of one capture would both find it missing. Each locks a byte for its id."""
+    context.settings.store.mkdir(mode=0o700, parents=True, exist_ok=True)
     with (context.settings.store / "replay.lock").open("ab") as file:
         for capture in captures:
             try:

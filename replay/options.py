@@ -9,6 +9,7 @@ from typing import Any
 
 from pipeline.events.errors import InputError
 from pipeline.events.names import name_fault
+from replay.readers.dates import zone_named
 from replay.readers.formats import ALIASES, FORMATS
 from replay.readers.headings import LENGTH_UNITS, ROLES, unit_named
 from replay.readers.interface import ReadOptions
@@ -29,6 +30,8 @@ def read_options(given: Mapping[str, Any]) -> ReadOptions:
     check_positive("--metres-per-pixel", options.metres_per_pixel)
     check_positive("--rate", options.rate_hz)
     _check_encoding(options.encoding)
+    if options.timezone is not None:
+        zone_named(options.timezone)
     name = _choice("--format", options.format, FORMATS | ALIASES)
     mark = _choice("--decimal", options.decimal, _MARKS)
     return replace(

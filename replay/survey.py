@@ -1,5 +1,6 @@
 """What a capture's tracks show once they are in time order: their rate, and signs of misreading."""
 
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
@@ -58,7 +59,8 @@ class Survey:
 
     def warnings(self, policy_for: Callable[[str], Policy]) -> list[str]:
         found = list(self._moves.warnings())
-        return found or [*self._looks_like_degrees(), *self._moves.noise(policy_for)]
+        found = found or [*self._looks_like_degrees(), *self._moves.noise(policy_for)]
+        return [*found, *_alike("tracks", self.tracks), *_alike("frames", self.extent)]
 
     def _take_track(self, track: str, parts: Iterator[Rows]) -> bytes:
         hashed, steps = TrackHash(), np.zeros(len(GAP_LIMITS_S), np.int64)
@@ -197,6 +199,15 @@ class FileOrder:
                 f"{'' if line is None else f' at line {line}'}, as when a clock is reset. "
                 "Every row is kept at its own time."
             )
+
+
+def _alike(kind: str, names: Iterable[str]) -> Iterator[str]:
+    first: dict[str, str] = {}
+    for name in names:
+        key = unicodedata.normalize("NFKC", name).casefold().strip("./ ")
+        if (other := first.setdefault(key, name)) != name:
+            yield f"{other!r} and {name!r} are spelled almost alike, and were kept as two {kind}."
+            return
 
 
 def _step_counts(steps_ns: Ints) -> Ints:

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from replay.readers.headings import unit_named
 from replay.readers.interface import ReadOptions
@@ -80,8 +81,7 @@ def _headers(lines: list[str], options: ReadOptions) -> Iterator[tuple[tuple[int
             if not (known := looks_like_header(names, options.columns)):
                 continue
             names, skip = _with_units(names, lines, index + 1, separator)
-            widths = _widths(lines[skip : skip + 50], separator)
-            width = widths.most_common(1)[0][0] if widths else len(names)
+            width = _usual_width(lines[skip:], separator, len(names))
             named = len(_trimmed(names))
             fits = named <= width <= len(names) + 1
             if fits or not (line.lstrip().startswith(COMMENTS) or separator == SPACES):
@@ -108,8 +108,11 @@ def _trimmed(fields: Sequence[str]) -> Sequence[str]:
     return fields[: max((i + 1 for i, field in enumerate(fields) if field.strip()), default=0)]
 
 
-def _widths(lines: Sequence[str], separator: str) -> Counter[int]:
-    return Counter(len(split(line, separator) or ()) for line in lines if not is_filler(line))
+def _usual_width(lines: Sequence[str], separator: str, otherwise: int) -> int:
+    """The commonest count of fields, in the lines up to the first that leaves a quote open."""
+    rows = takewhile(bool, (split(line, separator) for line in lines[:50] if not is_filler(line)))
+    widths = Counter(len(row or ()) for row in rows)
+    return max(widths, key=lambda width: (widths[width], width == otherwise), default=otherwise)
 
 
 def _with_units(
@@ -131,7 +134,7 @@ def _format_of(names: Sequence[str], separator: str) -> str:
 
 def _headless(source: Source, options: ReadOptions, lines: list[str]) -> Dialect:
     first, separator = _first_row(source, lines)
-    width = _widths(lines[first : first + 50], separator).most_common(1)[0][0]
+    width = _usual_width(lines[first:], separator, len(_TUM))
     numbered = [f"column {index + 1}" for index in range(min(width, COLUMNS))]
     if any(name.isdigit() for name in options.columns.values()) and not options.format:
         return Dialect("csv", separator, numbered, first, width)

@@ -11,8 +11,8 @@ from pipeline.events.rows import EXTRAS
 LENGTH_UNITS = {"m": (1, 1), "dm": (1, 10), "cm": (1, 100), "mm": (1, 1000), "km": (1000, 1)}
 LENGTH_UNITS |= {"ft": (3048, 10_000), "in": (254, 10_000), "um": (1, 1_000_000)}
 SPREADS = tuple(f"{kind}_{axis}" for kind in ("sigma", "var") for axis in "xyz")
-ROLES: tuple[str, ...] = ("t", "date", "nanosec", "x", "y", "z", "lat", "lon", "track", "frame", "lost", "status")
-ROLES += (*EXTRAS, *SPREADS)
+_WHEN_AND_WHERE = "t", "date", "subsecond", "x", "y", "z", "lat", "lon"
+ROLES = (*_WHEN_AND_WHERE, "track", "frame", "lost", "status", *EXTRAS, *SPREADS)
 
 _PREFIXES = {"": "", "centi": "c", "milli": "m", "kilo": "k", "micro": "u", "nano": "n"}
 _UNITS = {
@@ -23,6 +23,7 @@ _UNITS = {
 }
 _UNITS |= {unit: unit for unit in (*LENGTH_UNITS, "s", "ms", "us", "ns", "deg", "rad", "px", "%")}
 _UNITS |= {"msec": "ms", "millis": "ms", "usec": "us", "micros": "us", "nsec": "ns", "nanos": "ns"}
+_UNITS |= {"msecs": "ms", "usecs": "us", "nsecs": "ns"}
 _UNITS |= {"feet": "ft", "inch": "in", "inches": "in", "degree": "deg", "degrees": "deg"}
 _UNITS |= {"°": "deg", "radians": "rad", "pixel": "px", "pixels": "px", "percent": "%", "pct": "%"}
 
@@ -40,7 +41,7 @@ _NAMES = {
         r"t",
         r"date_?time",
         r"time",
-        r"ts|epoch|unix|utc|zeit|temps|tiempo|secs?|seconds|elapsed",
+        r"ts|tv|epoch|unix|utc|zeit|temps|tiempo|secs?|seconds|elapsed",
         r"(?!.*(zone|delta|diff|step|out|ref))\w*(time|stamp|epoch)\w*|\w+ed_at|(t|ts)_(utc|unix)",
     ),
     "date": (r"date|day|datum|(utc|local)_date|date_utc",),
@@ -129,6 +130,12 @@ NAMED_ROLES = tuple(_NAMES)
 def is_plain_group(group: str) -> bool:
     """Whether these words say no more than "position"."""
     return all(re.fullmatch(_PLACES, word) for word in group.split("_") if word)
+
+
+def subsecond_ns(name: str) -> int:
+    """The nanoseconds in one count of a column such as `stamp.nsec`; 0 for any other name."""
+    found = re.search(r"(?ai)(?<![a-z])(n|nano|u|micro|m|milli)secs?$", name.strip())
+    return {"ns": 1, "us": 10**3, "ms": 10**6}[_UNITS[found[0].lower()]] if found else 0
 
 
 def unit_named(text: str) -> str | None:

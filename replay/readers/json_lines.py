@@ -24,6 +24,7 @@ BLOCK_ROWS = 16_384
 # Numbers stay as their text, so that a time keeps every digit.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, strict=False)
 _BETWEEN = re.compile(r"(?:[\s,\[\]\x1e]|(?://|```)[^\n]*)*+")
+_LAST_COMMA = re.compile(r",(?=[ }\]]{1,40}$)")
 _WORDS = {None: "", True: "true", False: "false"}
 
 _Record = tuple[int, str, Any]
@@ -116,11 +117,18 @@ def _is_document(head: str) -> bool:
 
 def _from_lines(source: Source) -> Iterator[_Record]:
     for line, text in source.lines():
-        try:
-            yield line, text, _DECODER.decode(text.strip(",\x1e\ufeff"))
-        except (ValueError, RecursionError):
-            if not is_filler(text):
-                yield line, text, None
+        value = _decoded(text)
+        if value is None:
+            value = _decoded(_LAST_COMMA.sub("", text.strip(",\x1e\ufeff")))
+        if value is not None or not is_filler(text):
+            yield line, text, value
+
+
+def _decoded(text: str) -> Any:
+    try:
+        return _DECODER.decode(text)
+    except (ValueError, RecursionError):
+        return None
 
 
 def _from_document(source: Source) -> Iterator[_Record]:

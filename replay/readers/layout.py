@@ -5,10 +5,20 @@ from collections.abc import Mapping, Sequence
 
 from pipeline.events.errors import InputError
 from pipeline.events.rows import COVARIANCE, QUATERNION
-from replay.readers.headings import NAMED_ROLES, Heading, is_plain_group, parse_heading
+from replay.readers.headings import (
+    NAMED_ROLES,
+    Heading,
+    is_plain_group,
+    parse_heading,
+    subsecond_ns,
+)
 
 # Where xx, xy, xz, yy, yz and zz lie in a covariance that is given as a list of this length.
-_MATRICES: dict[int, tuple[int, ...]] = {6: (0, 1, 2, 3, 4, 5), 9: (0, 1, 2, 4, 5, 8), 36: (0, 1, 2, 7, 8, 14)}
+_MATRICES: dict[int, tuple[int, ...]] = {
+    6: (0, 1, 2, 3, 4, 5),
+    9: (0, 1, 2, 4, 5, 8),
+    36: (0, 1, 2, 7, 8, 14),
+}
 _MATRICES[4] = (0, 1, -1, 3, -1, -1)
 _POSITION = {"x", "y", "lat", "lon"}
 
@@ -69,46 +79,54 @@ def _best(names: Sequence[str], free: Mapping[int, Heading], role: str, found: L
 
 
 def _time(names: Sequence[str], free: Mapping[int, Heading], best: list[int]) -> Layout:
-    by_unit = {free[i].unit: i for i in best}
-    if len(by_unit) == len(best) > 1 and len({free[i].key for i in best}) == 1:
-        # ROS splits a stamp into seconds and nanoseconds; others give it twice, in two forms.
-        if by_unit.keys() == {"s", "ns"} and re.search(r"(?i)n(ano)?secs?$", names[by_unit["ns"]]):
-            return {"t": by_unit["s"], "nanosec": by_unit["ns"]}
-        return {"t": by_unit.get("ns", best[0])}
-    if len(best) > 1:
+    """A stamp may be split into seconds and their fraction, as in ROS, or given in two units."""
+    key, by_unit = free[best[0]].key, {free[i].unit: i for i in best}
+    if len(by_unit) < len(best) or any(free[i].key != key for i in best):
         raise _doubt(names, "t", best)
-    rest = [i for i, h in free.items() if h.key in ("nanosec", "nsec", "nsecs") and i != best[0]]
-    if len(rest) == 1 and free[best[0]].key in ("sec", "secs"):
-        return {"t": best[0], "nanosec": rest[0]}
-    return {"t": best[0]}
+    seconds = best[0] if key in ("sec", "secs") else by_unit.get("s")
+    fractions = [i for i in (free if len(best) == 1 else best) if subsecond_ns(names[i])]
+    fractions = [i for i in fractions if i in best or not free[i].unit]
+    if seconds is not None and len(fractions) == 1:
+        return {"t": seconds, "subsecond": fractions[0]}
+    return {"t": next((by_unit[unit] for unit in ("ns", "us", "ms") if unit in by_unit), best[0])}
 
 
 def _position(names: Sequence[str], free: Mapping[int, Heading], given: Layout) -> Layout:
-    groups: dict[str, dict[str, list[int]]] = {}
-    for index, heading in free.items():
-        if named := heading.axis():
-            axis, group = named
-            if group.endswith("geometry_coordinates"):
-                axis = {"x": "lon", "y": "lat"}.get(axis, axis)
-            groups.setdefault(group, {}).setdefault(axis, []).append(index)
-    ranked = []
-    for group, axes in groups.items():
-        for pair in (("x", "y"), ("lon", "lat")):
-            if _POSITION & given.keys() <= set(pair) <= axes.keys() | given.keys():
-                ranked.append(
-                    ((not is_plain_group(group), pair[0] != "x", bool(group)), group, pair)
-                )
-    if _POSITION & given.keys() in ({"x", "y"}, {"lon", "lat"}):
-        first = "x" if "x" in given else "lon"
-        own = parse_heading(names[given[first]]).axis()
-        return _axes(names, groups, own[1] if own else "", (), degrees=first == "lon")
+    """The best pair of x and y, or of lon and lat, whose headings are alike in all else."""
+    groups = _axis_groups(free)
+    named = sorted(_POSITION & given.keys())
+    pairs = [pair for pair in (("x", "y"), ("lon", "lat")) if set(named) <= set(pair)]
+    own = parse_heading(names[given[named[0]]]).axis() if named else None
+    if len(named) == 2:
+        return _axes(names, groups, own[1] if own else "", (), degrees="lon" in named)
+    ranked = sorted(
+        (
+            (not own or own[1] != group, not is_plain_group(group), pair[0] != "x", bool(group)),
+            group,
+            pair,
+        )
+        for group, axes in groups.items()
+        for pair in pairs
+        if set(pair) <= axes.keys() | given.keys()
+    )
     if not ranked:
         return {}
-    (rank, group, pair), *others = sorted(ranked)
+    (rank, group, pair), *others = ranked
     if others and others[0][0] == rank:
         axis = next(axis for axis in pair if axis not in given)
         raise _doubt(names, axis, [groups[g][axis][0] for r, g, _ in ranked if r == rank])
     return _axes(names, groups, group, pair, degrees=pair[0] == "lon")
+
+
+def _axis_groups(free: Mapping[int, Heading]) -> dict[str, dict[str, list[int]]]:
+    groups: dict[str, dict[str, list[int]]] = {}
+    for index, heading in free.items():
+        if named := heading.axis():
+            axis, group = named
+            if group.endswith("geometry_coordinates"):  # GeoJSON
+                axis = {"x": "lon", "y": "lat"}.get(axis, axis)
+            groups.setdefault(group, {}).setdefault(axis, []).append(index)
+    return groups
 
 
 def _axes(

@@ -20,6 +20,9 @@ _EITHER = r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*"
 _SHOWS = r"\s*[-+]?[\d {other}'\x{{a0}}\x{{202f}}]*[{mark}]\d+([eE][-+]?\d+)?\s*"
 _GROUPED = re.compile(r"([-+]?[1-9]\d{0,2}([.,' ])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d*))?")
 
+# As accountants' number formats write them.
+_NEGATIVE = re.compile(r"\((\d[^()]*)\)|(\d[^-]*)-")
+
 
 class DecimalMarks:
     """Settles each column's decimal mark from its own cells, else from the other columns'."""
@@ -89,6 +92,8 @@ def _respelled(cell: str, mark: str) -> str:
         cell = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
         cell = cell.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").strip("\ufeff\u200b")
     cell = cell.strip("\"'")
+    if negative := _NEGATIVE.fullmatch(cell):
+        cell = f"-{negative[1] or negative[2]}"
     grouped = _GROUPED.fullmatch(cell)
     if grouped and (grouped[2] != mark or cell.count(mark) > 1 or grouped[3] is not None):
         return f"{grouped[1].replace(grouped[2], '')}.{grouped[3] or 0}"

@@ -7,7 +7,7 @@ import numpy as np
 from pipeline.events.errors import InputError
 from replay.readers import arrays
 from replay.readers.arrays import Array
-from replay.readers.headings import WEAK_TRACK_RANK, parse_heading
+from replay.readers.headings import WEAK_TRACK_RANK, parse_heading, subsecond_ns
 from replay.readers.interface import ReadOptions
 from replay.readers.layout import Layout, find_layout
 from replay.readers.numbers import to_floats
@@ -63,6 +63,12 @@ def _needless_date(names: Sequence[str], layout: Layout, sample: Sample) -> str 
     return None if of_day.any() else ""
 
 
+def _whole_stamp(names: Sequence[str], layout: Layout, sample: Sample) -> str | None:
+    counts = to_floats(sample(layout["subsecond"]))[0]
+    past_a_second = counts * subsecond_ns(names[layout["subsecond"]]) >= 1e9
+    return "" if 2 * past_a_second.sum() > len(counts) else None
+
+
 def _numbers_rows(names: Sequence[str], layout: Layout, sample: Sample) -> str | None:
     if (parse_heading(names[layout["track"]]).rank("track") or 0) < WEAK_TRACK_RANK:
         return None
@@ -101,6 +107,7 @@ def _not_a_share(names: Sequence[str], layout: Layout, sample: Sample) -> str | 
 _CHECKS = {
     "t": _unstamped,
     "date": _needless_date,
+    "subsecond": _whole_stamp,
     "track": _numbers_rows,
     "frame": _numbers_video_frames,
     "confidence": _not_a_share,

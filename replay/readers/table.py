@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,7 +13,7 @@ from pipeline.events.rejects import Reject
 from pipeline.events.rows import DEFAULT_FRAME, EXTRAS, LOST, Batch, Codes, Floats, Ints, Mask, Rows
 from replay.readers import arrays
 from replay.readers.arrays import Array
-from replay.readers.headings import LENGTH_UNITS, ROLES, SPREADS, parse_heading
+from replay.readers.headings import LENGTH_UNITS, ROLES, SPREADS, parse_heading, subsecond_ns
 from replay.readers.interface import DEGREES, Chunk, ReadOptions
 from replay.readers.numbers import DecimalMarks, to_floats
 from replay.readers.roles import Sample, settle_layout
@@ -27,6 +28,7 @@ _FALSE = {"", "0", "0.0", "false", "f", "no", "n"}
 # Our CSV export puts an apostrophe before a name that a spreadsheet would run as a formula.
 _EXPORTED = ["track", "frame", "t_ns", "x", "y", "z"]
 _ESCAPE = re.compile(r"""(?:^|(?<=;))'(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
+_SOUTH_OR_WEST = r"^\s*([\d.,]+)\s*°?\s*[SW]\s*$"
 
 _Fault = tuple[str, str, Mask]
 
@@ -66,7 +68,7 @@ class Table:
             if role not in _TEXT_ROLES:
                 self.marks.learn(names[column], sample(column))
         stamps = [self.layout[role] for role in ("date", "t") if role in self.layout]
-        unit = "s" if "nanosec" in self.layout else self._unit("t")
+        unit = "s" if "subsecond" in self.layout else self._unit("t")
         self._time = TimeColumn(
             source,
             options,
@@ -77,6 +79,7 @@ class Table:
             lambda: (self._stamps(block.cells) for block in rescan(stamps)),
         )
         self._axes = ("lon", "lat", "z") if "lat" in self.layout else ("x", "y", "z")
+        self._units: dict[str, str] = {}
         self._scales = {axis: self._scale(axis) for axis in self._axes}
         for axis in self._axes[:2]:
             self._floats(axis, {self.layout[axis]: sample(self.layout[axis])})
@@ -151,6 +154,7 @@ class Table:
         if stated in LENGTH_UNITS and stated != unit:
             self._source.warn(f"the header says {stated}, and --unit {unit} was used instead.")
         details.setdefault("unit", unit)
+        self._units[axis] = unit
         if unit == "px" and pixels:
             return pixels, 1
         if unit not in LENGTH_UNITS:
@@ -168,8 +172,10 @@ class Table:
 
     def _times(self, block: Block, track: Codes, tracks: list[str], faults: list[_Fault]) -> Ints:
         t_ns, bad = self._time.read(self._stamps(block.cells), track, tracks)
-        if "nanosec" in self.layout:
-            part = self._floats("nanosec", block.cells)[0]
+        if "subsecond" in self.layout:
+            part = self._floats("subsecond", block.cells)[0] * (
+                subsecond_ns(self._name("subsecond")) or 1
+            )
             bad = bad | ~((part >= 0) & (part < 1e9))
             t_ns = t_ns + np.where(bad, 0, part).astype(np.int64)
         message = (
@@ -185,9 +191,7 @@ class Table:
         if flag or role not in self.layout:
             return np.zeros(len(block.line), np.int32), [flag or default]
         codes, names = arrays.coded(block.cells[self.layout[role]])
-        if self._escaped:
-            names = [_ESCAPE.sub("", name) for name in names]
-        return codes, names
+        return codes, [_ESCAPE.sub("", name) if self._escaped else _tidy(name) for name in names]
 
     def _frames(self, block: Block, lost: Mask | None) -> tuple[Codes, list[str]]:
         if "lat" in self.layout and self._options.frame:
@@ -213,6 +217,11 @@ class Table:
 
     def _floats(self, role: str, cells: Mapping[int, Array]) -> tuple[Floats, Mask, Mask]:
         column = cells[self.layout[role]]
+        if role in ("lon", "lat") and arrays.is_text(column):
+            column = arrays.replaced(column, _SOUTH_OR_WEST, r"-\1")
+            column = arrays.replaced(column, r"\s*°?\s*[NE]?\s*$", "")
+        elif role in ("x", "y", "z") and arrays.is_text(column):
+            column = arrays.replaced(column, rf"(\d)\s*{self._units[role]}\s*$", r"\1")
         return to_floats(column, self.marks.of(self._names[self.layout[role]], column))
 
     def _positions(self, block: Block, lost: Mask | None, faults: list[_Fault]) -> Floats:
@@ -260,6 +269,14 @@ class Table:
             with np.errstate(over="ignore"):
                 values = values * np.abs(values)
         return _scaled(values, (factor**2, divisor**2)), bad
+
+
+def _tidy(name: str) -> str:
+    """One spelling for names that look the same, and for an id that pandas made a float."""
+    if not name.isascii():
+        name = unicodedata.normalize("NFC", name).replace("\xa0", " ").strip(" \ufeff\u200b")
+    name = name.rstrip("\0")
+    return name[:-2] if name.endswith(".0") and name[:-2].isdigit() else name
 
 
 def _scaled(values: Floats, scale: tuple[float, float]) -> Floats:
