@@ -12,6 +12,7 @@ from pipeline.events.drafts import FILE_BYTES, NOTE_BYTES, Draft
 from pipeline.events.errors import InputError
 from pipeline.events.names import name_fault
 from pipeline.memory import paths, rules
+from pipeline.memory.audits import recorded_failure
 from pipeline.memory.checks import Checked, check
 from pipeline.memory.folder import Folder, digest, read_regular
 from pipeline.memory.frontmatter import to_text
@@ -70,7 +71,10 @@ class _CellMerge:
                     raise InputError(f"it is not in {run}; an audit and its recipe go together")
                 target = Path(os.path.realpath(file))
                 within = target if target.is_relative_to(run) else file
-                texts[half] = to_text(read_regular(within, FILE_BYTES))
+                content = read_regular(within, FILE_BYTES)
+                if half == "audit" and (failure := recorded_failure(content)):
+                    raise InputError(failure)
+                texts[half] = to_text(content)
             except InputError as error:
                 self._skip(file.name, str(error))
         try:

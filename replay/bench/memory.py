@@ -1,0 +1,92 @@
+"""Decisions and listings with a large memory: `python -m replay.bench.memory [--notes N]`.
+
+The peer reads and parses every note's file with PyYAML's C loader, which is the least that a
+memory kept only as a folder does to list its notes, or to rebuild its index after a merge.
+"""
+
+import argparse
+import json
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import yaml
+
+from pipeline.api.memory.operating import Memory
+from pipeline.api.store import Store
+
+LIMIT_MS = 200
+PENDING = 30
+_GATED = "decision", "list_notes", "list_inbox"
+
+
+def note_text(number: int, cell: str) -> str:
+    body = f"Lesson {number}: approach object {number % 97} slowly, and check the grasp. " * 12
+    return (
+        f"---\nid: lesson-{number}\nscope: global\nkind: strategy\ntitle: Lesson {number}\n"
+        f"applies_when: object {number % 97} is in view\nevidence:\n  cells: [{cell}]\n"
+        f"  attempts: 1\nconfidence: single-shot\n---\n\n{body}\n"
+    )
+
+
+def measure(notes: int, repeats: int, scratch: Path) -> dict[str, dict[str, float]]:
+    (folder := scratch / "arm" / "global").mkdir(parents=True)
+    for number in range(notes):
+        (folder / f"lesson-{number}.md").write_text(note_text(number, "pick_t0_s0"))
+    with Store(scratch / "store") as store:
+        memory = store.memory("arm")
+        timings = {"import": _timed([partial(memory.import_folder, folder.parent)])}
+        drafts = _submit(memory, repeats + PENDING, notes)
+        timings["decision"] = _timed([partial(memory.approve, each) for each in drafts[:repeats]])
+        timings["list_notes"] = _timed([memory.notes] * repeats)
+        timings["list_inbox"] = _timed([memory.inbox] * repeats)
+        timings["search"] = _timed([partial(memory.search, "grasp object 42")] * repeats)
+        assert len(memory.notes()) == notes and memory.read("lesson-0").cells > 1
+    with Store(scratch / "store") as store:
+        timings["decision_after_opening"] = _timed(
+            [partial(store.memory("arm").approve, drafts[-1])]
+        )
+    timings["peer_read_folder"] = _timed([partial(_read_folder, folder)] * 3)
+    return timings
+
+
+def _submit(memory: Memory, count: int, notes: int) -> list[str]:
+    cells = [f"pick_t1_s{seed}" for seed in range(count)]
+    return [
+        memory.exploration(cell).submit(note_text(number % notes, cell)).id
+        for number, cell in enumerate(cells)
+    ]
+
+
+def _read_folder(folder: Path) -> list[object]:
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    return [yaml.load(file.read_text().split("---")[1], loader) for file in folder.glob("*.md")]
+
+
+def _timed(calls: list[Callable[[], object]]) -> dict[str, float]:
+    taken = []
+    for call in calls:
+        start = time.perf_counter()
+        call()
+        taken.append((time.perf_counter() - start) * 1000)
+    return {"median_ms": round(statistics.median(taken), 1), "max_ms": round(max(taken), 1)}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--notes", type=int, default=10_000)
+    parser.add_argument("--repeats", type=int, default=20)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        timings = measure(arguments.notes, arguments.repeats, Path(scratch))
+    passed = all(timings[name]["median_ms"] < LIMIT_MS for name in _GATED)
+    print(json.dumps({"notes": arguments.notes, **timings, "passed": passed}, indent=2))
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
