@@ -18,6 +18,7 @@ from aiokafka.errors import KafkaError
 
 IMAGE = "apache/kafka:4.1.0"
 _START_S = 120
+_ZOOKEEPER_SESSION_S = 6
 _ONE_NODE = {
     "offsets.topic.replication.factor": "1",
     "offsets.topic.num.partitions": "1",
@@ -93,7 +94,6 @@ class JavaBroker(Broker):
         super().__init__(port)
         self.settings = dict(_ONE_NODE)
         self.listeners = {"PLAINTEXT": self.port}
-        self.zookeeper_session_s = 18
         self._kraft = _version(home) >= (3, 5)
         self._java = [java, "-XX:+UseSerialGC", "-XX:-UsePerfData", "-cp", f"{home}/libs/*"]
         self._java += ["-Djava.net.preferIPv4Stack=true", "-Dzookeeper.jmx.log4j.disable=true"]
@@ -117,7 +117,7 @@ class JavaBroker(Broker):
 
     def kill(self) -> None:
         self._end("kafka", grace_s=0)
-        self._session_ends = time.monotonic() + self.zookeeper_session_s
+        self._session_ends = time.monotonic() + _ZOOKEEPER_SESSION_S
 
     def stop(self) -> None:
         self._end("kafka", grace_s=20)
@@ -143,7 +143,7 @@ class JavaBroker(Broker):
             "listeners": listeners,
             "zookeeper.connect": quorum,
             "zookeeper.connection.timeout.ms": "60000",
-            "zookeeper.session.timeout.ms": str(self.zookeeper_session_s * 1000),
+            "zookeeper.session.timeout.ms": str(_ZOOKEEPER_SESSION_S * 1000),
         }
 
     def _format(self, properties: str) -> None:

@@ -7,6 +7,7 @@ costs a query hundreds of milliseconds, and it can hang on an offset that has ex
 import asyncio
 import logging
 import re
+import ssl
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -16,6 +17,7 @@ from aiokafka import AIOKafkaClient, TopicPartition, errors
 from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.protocol.admin import DeleteRecordsRequest
 from aiokafka.protocol.fetch import FetchRequest
+from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.offset import OffsetRequest, OffsetResetStrategy
 from aiokafka.record import MemoryRecords
 
@@ -67,9 +69,7 @@ class Cluster:
         servers = options.pop("bootstrap_servers")
         for host, port, _ in collect_hosts(servers):
             try:
-                # `bootstrap` hides the cause of a failure, so knock first.
-                knock = create_conn(host, port, **options)
-                await (await asyncio.wait_for(knock, CONNECT_S)).close()
+                await asyncio.wait_for(_knock(host, port, options), CONNECT_S)
             except (OSError, errors.KafkaError) as error:
                 cause = _cause(error)
             else:
@@ -166,6 +166,15 @@ class Cluster:
         return node
 
 
+async def _knock(host: str, port: int, options: Mapping[str, Any]) -> None:
+    """What aiokafka's `bootstrap` does, but without hiding the cause of a failure."""
+    connection = await create_conn(host, port, **options)
+    try:
+        await connection.send(MetadataRequest([]))
+    finally:
+        connection.close()
+
+
 def _batches(data: bytes) -> Iterator[Any]:
     records = MemoryRecords(data)
     while records.has_next():
@@ -182,6 +191,8 @@ def _messages(batch: Any) -> Iterator[Message]:
 
 
 def _cause(error: Exception) -> str:
+    if isinstance(error, errors.IllegalSaslStateError):
+        return "that port takes no SASL. Remove kafka.username, or check the address."
     if isinstance(error, errors.SaslAuthenticationFailed | errors.UnsupportedSaslMechanismError):
         return "it refused the login. Check kafka.username, kafka.password and kafka.mechanism."
     if reason := getattr(error, "verify_message", None):
@@ -190,6 +201,6 @@ def _cause(error: Exception) -> str:
         return f"no answer in {CONNECT_S} s. Check the address, and whether it uses TLS."
     if isinstance(error, ConnectionRefusedError):
         return "nothing listens there. Start the broker, or check the address."
-    if isinstance(error, errors.KafkaError | ConnectionResetError) or hasattr(error, "library"):
+    if isinstance(error, errors.KafkaError | ConnectionResetError | ssl.SSLError):
         return "it hung up. Check that the [kafka] settings for TLS and SASL match that port."
     return f"{getattr(error, 'strerror', None) or error}. Check the address."

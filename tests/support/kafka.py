@@ -1,14 +1,13 @@
 """A real Apache Kafka for tests, and `trackseal worker` processes on it. A pytest plugin."""
 
 import asyncio
-import os
-import subprocess
-import sys
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
+from infra.workers import Worker
 
 
 @pytest.fixture(scope="session")
@@ -58,28 +57,6 @@ def start_worker(broker, namespace, tmp_path):
     for worker in started:
         worker.end()
         print(worker.output())
-
-
-class Worker(subprocess.Popen):
-    def __init__(self, broker, namespace, store, output, *flags, env=None):
-        self._output = output
-        command = [sys.executable, "-c", "from pipeline.cli.main import main; main()", "worker"]
-        command += ["--broker", broker, "--namespace", namespace, "--store", store, *flags]
-        with output.open("ab") as stream:
-            super().__init__(
-                [str(part) for part in command],
-                env=os.environ | (env or {}),
-                stdin=subprocess.DEVNULL,
-                stdout=stream,
-                stderr=stream,
-            )
-
-    def output(self):
-        return self._output.read_text(errors="replace")
-
-    def end(self):
-        self.kill()
-        self.wait()
 
 
 def eventually(condition, timeout_s=90):

@@ -1,0 +1,236 @@
+"""The host gives the offline fold's bytes, however badly records are handed to it."""
+
+import threading
+from contextlib import closing
+
+import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from infra.crashes.audit import audit
+from infra.crashes.traffic import Traffic
+from pipeline.agents import host as host_module
+from pipeline.agents.compactor import COMPACTOR, compactor_spec
+from pipeline.agents.host import STALL_S, Host, LostRecordsError, Seat
+from pipeline.agents.host_metrics import STUCK_S, fault
+from pipeline.events.envelope import Envelope, Signer, Trust
+from pipeline.events.errors import StoreError
+from pipeline.events.records import Barrier, encode_record
+from pipeline.events.topics import Topic
+from pipeline.log.embedded import EmbeddedLog
+from pipeline.log.interface import READ_BYTES, Entry, Record
+
+SEAT = Seat(Topic.OBSERVATIONS, 0)
+RECORDS = 8
+
+
+def new_keys(*trusted):
+    signer = Signer(Ed25519PrivateKey.generate())
+    return signer, Trust.of(signer.public_key, *trusted)
+
+
+class FailingLog(EmbeddedLog):
+    """When `keep` is set, the next append stores only that many entries, and fails."""
+
+    keep = None
+
+    def append(self, entries):
+        if (keep := self.keep) is None:
+            return super().append(entries)
+        self.keep = None
+        super().append(entries[:keep])
+        raise StoreError("The broker went away.")
+
+
+class Scene:
+    """One partition that holds two epochs, each of three records and a barrier."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.log = FailingLog(folder / "log.db", "fleet", 1)
+        self.keys = new_keys()
+        self.now = 0.0
+        self.traffic = Traffic(self.log, seed=1)
+        for _ in range(2):
+            for _ in range(3):
+                self.traffic.write()
+            self.log.append([Entry(*SEAT, encode_record(Barrier()))])
+        self.records = list(self.log.scan(*SEAT))
+
+    def host(self, spec=COMPACTOR):
+        host = Host(self.log, [spec], lambda: self.keys, lambda: self.now)
+        host.assign([SEAT])
+        return host
+
+    def hand(self, host, offsets):
+        for offset in offsets:
+            assert host.offer(SEAT, self.records[offset])
+        host.step()
+
+    def idle(self, host):
+        for _ in range(8):
+            self.now += STALL_S
+            host.step()
+
+    def breaches(self):
+        return audit(self.log, self.keys[0], self.traffic.acknowledged, self.folder / "fold.db")
+
+    def close(self):
+        self.log.close()
+
+
+@pytest.fixture
+def scene(tmp_path):
+    with closing(Scene(tmp_path)) as scene:
+        yield scene
+
+
+offers = st.lists(st.integers(0, RECORDS - 1), max_size=5)
+
+
+@settings(max_examples=15)
+@given(st.lists(st.tuples(st.integers(0, 1), offers | st.just("rebalance")), max_size=8))
+def test_two_hosts_given_skipped_repeated_and_shuffled_offsets_write_the_folds_bytes(
+    tmp_path_factory, script
+):
+    with closing(Scene(tmp_path_factory.mktemp("host"))) as scene:
+        hosts = scene.host(), scene.host()
+        for which, action in script:
+            if action == "rebalance":
+                hosts[which].assign([SEAT])
+            else:
+                scene.hand(hosts[which], action)
+        scene.idle(hosts[0])
+        assert scene.breaches() == []
+
+
+def test_a_skipped_backlog_is_read_from_the_log_first(scene):
+    host = scene.host()
+    scene.hand(host, [RECORDS - 1])
+    assert (host.counts.records, host.counts.recovered) == (RECORDS, RECORDS - 1)
+    assert scene.breaches() == []
+
+
+def test_a_silent_stream_is_overtaken_but_a_moving_one_is_not(scene):
+    host = scene.host()
+    for offset in range(3):
+        scene.now += STALL_S
+        scene.hand(host, [offset])
+    assert host.counts.recovered == 0
+    scene.idle(host)
+    assert host.settled == {SEAT: RECORDS}
+
+
+def test_records_that_make_no_output_write_nothing_and_settle_nothing(scene):
+    host = scene.host()
+    scene.log.keep = 0
+    scene.hand(host, [0, 1, 2])
+    assert (scene.log.keep, host.settled) == (0, {SEAT: 0})
+
+
+@pytest.mark.parametrize("stored", [0, 5, 25])
+def test_a_failed_append_settles_nothing_and_the_work_is_done_again_once(scene, stored):
+    host = scene.host()
+    scene.log.keep = stored
+    with pytest.raises(StoreError):
+        scene.hand(host, range(4))
+    assert host.settled == {}
+    scene.hand(host, range(4, RECORDS))
+    assert scene.breaches() == []
+    assert scene.log.bounds(Topic.SEGMENTS)[0].end == 2 * (24 + 1)
+
+
+def test_running_rides_out_a_failure_of_the_log(scene, monkeypatch):
+    monkeypatch.setattr(host_module, "TICK_S", 0.0)
+    host, stopping = scene.host(), threading.Event()
+    step = host.step
+
+    def step_on(wait_s):
+        scene.now += STALL_S
+        step()
+        if host.settled == {SEAT: RECORDS}:
+            stopping.set()
+
+    host.step, scene.log.keep = step_on, 3
+    host.run(stopping)
+    assert (host.counts.failures, scene.breaches()) == (1, [])
+
+
+def test_a_revoked_partition_is_left_alone(scene):
+    host = scene.host()
+    scene.hand(host, [0, 1])
+    host.assign([])
+    scene.hand(host, range(2, RECORDS))
+    scene.idle(host)
+    assert (host.settled, scene.log.bounds(Topic.SEGMENTS)[0].end) == ({}, 0)
+
+
+def test_records_deleted_before_they_were_processed_stop_the_host(scene):
+    scene.log.expire(*SEAT, 2)
+    with pytest.raises(LostRecordsError, match=r"starts at offset 2.*compactor needs offset 0"):
+        scene.hand(scene.host(), [2])
+
+
+def test_a_host_that_slept_while_another_worked_and_expired_resumes(scene):
+    sleeper = scene.host()
+    scene.hand(sleeper, [0])
+    scene.hand(scene.host(), range(4))
+    scene.log.expire(*SEAT, 4)
+    with pytest.raises(StoreError, match="Another worker"):
+        scene.hand(sleeper, [4])
+    scene.idle(sleeper)
+    assert sleeper.settled == {SEAT: RECORDS}
+
+
+def test_a_new_key_signs_from_the_next_record_on(scene):
+    host, old = scene.host(), scene.keys[0]
+    scene.hand(host, range(6))
+    scene.keys = new_keys(old.public_key)
+    scene.hand(host, [6, 7])
+    signers = [Envelope.decode(r.value).key_id for r in scene.log.scan(Topic.SEGMENTS, 0)]
+    assert signers == [old.key_id] * 25 + [scene.keys[0].key_id] * 25
+
+
+def test_the_timer_writes_a_barrier_for_an_old_epoch(scene):
+    host = scene.host(compactor_spec(epoch_s=1e-9))
+    scene.hand(host, range(RECORDS))
+    scene.traffic.write()
+    scene.idle(host)
+    assert host.settled[SEAT] > RECORDS + 1
+    assert scene.breaches() == []
+
+
+def test_a_busy_host_pushes_back(scene):
+    host = scene.host()
+    assert host.offer(SEAT, Record(0, 0, bytes(READ_BYTES)))
+    assert not host.offer(SEAT, scene.records[1])
+
+
+def test_health_needs_an_assignment_and_progress(scene):
+    host = Host(scene.log, [COMPACTOR], lambda: scene.keys)
+    assert "waiting" in fault(host)
+    host.assign([])
+    assert fault(host) is None
+    host.working_at -= STUCK_S + 1
+    assert "no progress" in fault(host)
+
+
+class TestTheAudit:
+    """The crash suite is only as good as its audit, so that must be able to fail."""
+
+    def test_finds_observations_that_no_checkpoint_covers(self, scene):
+        scene.hand(scene.host(), range(RECORDS - 1))
+        assert "in no checkpointed segment" in scene.breaches()[0]
+
+    def test_finds_a_record_stored_twice(self, scene):
+        scene.log.append([Entry(*SEAT, scene.records[n].value) for n in (0, 3)])
+        scene.idle(scene.host())
+        assert "more than one segment" in scene.breaches()[0]
+
+    def test_finds_a_missing_segment(self, scene):
+        scene.idle(scene.host())
+        scene.log.remove(Topic.SEGMENTS, 0, [3])
+        found = " ".join(scene.breaches())
+        assert "differ from an offline fold" in found
+        assert "something is missing" in found
