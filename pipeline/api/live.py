@@ -6,10 +6,9 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import ExitStack
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
-from typing import TYPE_CHECKING, Self, TypeAlias
-from weakref import WeakKeyDictionary
+from typing import TYPE_CHECKING, Self, TypeAlias, cast
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from pipeline.events.rejects import Reject
 from pipeline.ingest.decoder import BodyFormat, Decoded, decode_body
 from pipeline.ingest.intake import LINGER_S, Intake, Parcel
 from pipeline.ingest.payloads import MESSAGE_BYTES
+from pipeline.ingest.recency import TRACKS
 from pipeline.ingest.writer import SourceOffsets, Written
 
 if TYPE_CHECKING:
@@ -46,9 +46,6 @@ _PARCEL_OBSERVATIONS = 1024
 _PARCEL_ROWS = 32_768
 _REPORTED_REJECTS = 10_000
 
-_request_intakes: "WeakKeyDictionary[Context, Intake]" = WeakKeyDictionary()
-_making_intake = threading.Lock()
-
 
 def write_body(
     context: "Context",
@@ -67,14 +64,15 @@ def write_body(
     decoded = decode_body(body, form, source)
     if allowed is not None:
         decoded = _only_allowed(decoded, allowed, source)
-    with _making_intake:
-        if (intake := _request_intakes.get(context)) is None:
-            writer = context.writer(context.settings.policy_rules(None).for_track)
-            intake = _request_intakes[context] = Intake(writer, retry=False)
     parcel = Parcel(lambda: decoded, len(decoded.batch) + len(decoded.rejects), source)
-    if not intake.submit(parcel, timeout_s=10):
+    if not context.shared(_request_intake).submit(parcel, timeout_s=10):
         raise StoreError("The log is not keeping up, and nothing was written. Send this again.")
     return parcel.written.result()
+
+
+def _request_intake(context: "Context") -> Intake:
+    policy_for = lru_cache(TRACKS)(context.settings.policy_rules().for_track)
+    return Intake(context.writer(policy_for), retry=False)
 
 
 def _only_allowed(decoded: Decoded, allowed: Callable[[str], bool], source: str) -> Decoded:
@@ -114,6 +112,9 @@ class Writer:
         self._closed = False
         self._running = ExitStack()
         self._running.enter_context(context.agents())
+        siblings = context.shared(_OpenWriters)
+        siblings.add(self)
+        self._running.callback(siblings.discard, self)
         atexit.register(self.close)
 
     def write(self, data: Data) -> None:
@@ -124,7 +125,7 @@ class Writer:
             if isinstance(data, Observation):
                 self._add([data])
             elif hasattr(data, "columns"):
-                self._add_table(data)
+                self._add_table(cast("pd.DataFrame", data))
             else:
                 items = iter(data)
                 while some := list(islice(items, _PARCEL_OBSERVATIONS)):
@@ -206,6 +207,17 @@ class AsyncWriter:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+
+class _OpenWriters(set[Writer]):
+    """Closing a store first closes its writers, so that nothing buffered is lost."""
+
+    def __init__(self, _context: "Context") -> None:
+        super().__init__()
+
+    def close(self) -> None:
+        for writer in list(self):
+            writer.close()
 
 
 class _Bundle:

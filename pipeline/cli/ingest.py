@@ -191,7 +191,7 @@ def _run(
 
     flags = make_policy(**dict(zip(Policy.model_fields, policy, strict=True)))
     stop = threading.Event()
-    logger, handler = logging.getLogger("pipeline.ingest"), _Progress()
+    logger, handler = logging.getLogger("pipeline"), _Progress()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     before = {s: signal.signal(s, lambda *_: stop.set()) for s in (signal.SIGINT, signal.SIGTERM)}
@@ -212,7 +212,4 @@ def _run(
 
 class _Progress(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.WARNING:
-            warn(record.getMessage())
-        else:
-            typer.echo(record.getMessage(), err=True)
+        warn(record.getMessage())

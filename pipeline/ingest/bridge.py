@@ -66,7 +66,9 @@ class Reconnection:
 
     def failed(self, why: object) -> None:
         if time.monotonic() > self._give_up:
-            raise InputError(f"Can't connect to {self._peer} ({why}). Check the address and TLS.")
+            raise InputError(
+                f"Can't connect to {self._peer} ({why}). Check the address, TLS and credentials."
+            )
         if not self._pause_s:
             _logger.warning("No connection to %s (%s). Trying again.", self._peer, why)
         self._pause_s = min(2 * self._pause_s or 0.1, 2.0)
@@ -103,6 +105,7 @@ class Bridge:
             while not stop.is_set():
                 if self._gather(stop):
                     self._submit(stop)
+            self._take_last(stop)
         finally:
             try:
                 self._finish()
@@ -114,19 +117,33 @@ class Bridge:
 
     def _gather(self, stop: threading.Event) -> bool:
         """Decode until the first message has lingered, or the batch is full. False if none came."""
-        due, size, feed = None, 0, self._decoder.feed
+        due, size = None, 0
         while not stop.is_set() and size < _BATCH_BYTES and len(self._decoder) < _BATCH_ROWS:
             self._acknowledge()
-            messages = self._source.poll(_POLL_S)
-            for message in messages:
-                feed(message)
-                size += len(message.payload) + 64
-            self._messages += len(messages)
+            size += (more := self._poll())
             if due is None:
-                due = time.monotonic() + LINGER_S if messages else None
-            elif time.monotonic() >= due or (not messages and self._source.is_waiting()):
+                due = time.monotonic() + LINGER_S if more else None
+            elif time.monotonic() >= due or (not more and self._source.is_waiting()):
                 break
         return due is not None
+
+    def _take_last(self, stop: threading.Event) -> None:
+        """What has already arrived, since not every source would send it again."""
+        due = time.monotonic() + LINGER_S
+        taken = False
+        while self._messages and time.monotonic() < due and self._poll():
+            taken = True
+        if taken:
+            self._submit(stop)
+
+    def _poll(self) -> int:
+        """Decode the next messages, and return about how many bytes they took."""
+        messages, size = self._source.poll(_POLL_S), 0
+        for message in messages:
+            self._decoder.feed(message)
+            size += len(message.payload) + 64
+        self._messages += len(messages)
+        return size
 
     def _submit(self, stop: threading.Event) -> None:
         decoded = self._decoder.take()

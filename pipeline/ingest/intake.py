@@ -69,7 +69,7 @@ class Intake:
         self._recalled = False
         self._changed = threading.Condition()
         self._waiting: list[Parcel] = []
-        self._held_rows = 0
+        self._held_rows = self._submitted = self._answered = 0
         self._due = 0.0
         self._thread: threading.Thread | None = None
         self._abandoned = threading.Event()
@@ -79,29 +79,25 @@ class Intake:
         rows = max(parcel.rows, _PARCEL_ROWS)
         with self._changed:
             if not self._has_room(rows):
-                self.hurry()
+                self._hurry()
                 if not self._changed.wait_for(lambda: self._has_room(rows), timeout_s):
                     return False
             if not self._waiting:
                 self._due = time.monotonic() + self._linger_s
             self._waiting.append(parcel)
             self._held_rows += rows
+            self._submitted += 1
             if self._thread is None:
                 self._thread = threading.Thread(target=self._run, name="intake", daemon=True)
                 self._thread.start()
         return True
 
-    def hurry(self) -> None:
-        """Write what is waiting without lingering."""
-        with self._changed:
-            self._due = 0.0
-            self._changed.notify_all()
-
     def drain(self, timeout_s: float) -> bool:
-        """Wait until every parcel has its answer. False if some have none in time."""
+        """Wait until every parcel submitted so far has its answer. False if some have none."""
         with self._changed:
-            self.hurry()
-            return self._changed.wait_for(lambda: not self._held_rows, timeout_s)
+            self._hurry()
+            submitted = self._submitted
+            return self._changed.wait_for(lambda: self._answered >= submitted, timeout_s)
 
     def expect_repeats(self) -> None:
         """Read the log's tail again: what comes next may have been written by another process."""
@@ -110,6 +106,10 @@ class Intake:
     def abandon(self) -> None:
         """Stop retrying: parcels that can't be written now fail."""
         self._abandoned.set()
+
+    def _hurry(self) -> None:
+        self._due = 0.0
+        self._changed.notify_all()
 
     def _has_room(self, rows: int) -> bool:
         return not self._held_rows or self._held_rows + rows <= QUEUE_ROWS
@@ -124,6 +124,7 @@ class Intake:
                     parcel.written.set_exception(error)
             with self._changed:
                 self._held_rows -= sum(max(parcel.rows, _PARCEL_ROWS) for parcel in parcels)
+                self._answered += len(parcels)
                 self._changed.notify_all()
 
     def _next(self) -> list[Parcel]:

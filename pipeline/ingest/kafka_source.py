@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import threading
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future, wait
@@ -20,6 +21,17 @@ from pipeline.log.security import BrokerSecurity
 
 _POLL_MESSAGES = 8192
 _HANDOVER_S = 5.0
+_TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
+_INCURABLE = (
+    errors.CorruptRecordException,
+    errors.InconsistentGroupProtocolError,
+    errors.InvalidGroupIdError,
+    errors.InvalidSessionTimeoutError,
+    errors.InvalidTopicError,
+    errors.RecordTooLargeError,
+    errors.UnsupportedCodecError,
+    errors.UnsupportedVersionError,
+)
 
 _Offsets = dict[TopicPartition, int]
 _Result = TypeVar("_Result")
@@ -44,6 +56,8 @@ class KafkaSource(Source):
         from_start: bool,
         on_assigned: Callable[[], None],
     ) -> None:
+        if not all(map(_TOPIC.fullmatch, topics)):
+            raise InputError("A Kafka topic's name has only letters, digits, '.', '_' and '-'.")
         self._broker = broker
         self._options = security.client_options() | {
             "bootstrap_servers": addresses(broker),
@@ -109,7 +123,12 @@ class KafkaSource(Source):
         if self._member.consumer is None:
             await self._member.join(self._topics, self._options)
             self._reconnection.succeeded()
-        return await self._member.fetch()
+        try:
+            return await self._member.fetch()
+        except errors.KafkaError:
+            # aiokafka rides out an outage by itself. After any other fault, start afresh.
+            await self._member.leave()
+            raise
 
     def _failed(self, error: Exception) -> None:
         kind = type(error).__name__
@@ -118,7 +137,7 @@ class KafkaSource(Source):
                 f"Kafka at {self._broker} refused the bridge ({kind}). Check its credentials, "
                 "and its right to read the topics and to join the group."
             ) from None
-        if isinstance(error, errors.KafkaError) and not error.retriable:
+        if isinstance(error, _INCURABLE):
             raise InputError(f"Can't read from Kafka at {self._broker}: {error}") from None
         self._reconnection.failed(kind)
 
@@ -159,7 +178,8 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
         async with self._committing:
             # Whatever misses its commit is read again, and known as a repeat.
             with suppress(errors.KafkaError):
-                if owned := {p: offsets[p] for p in self.consumer.assignment() & offsets.keys()}:
+                assigned = self.consumer.assignment() if self.consumer else ()
+                if owned := {p: offset for p, offset in offsets.items() if p in assigned}:
                     await self.consumer.commit(owned)
             for partition, offset in offsets.items():
                 if self._uncommitted.get(partition) == offset:
@@ -167,8 +187,10 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def leave(self) -> None:
         self._uncommitted.clear()
-        if self.consumer is not None:
-            await self.consumer.stop()
+        consumer, self.consumer = self.consumer, None
+        if consumer is not None:
+            with suppress(errors.KafkaError):
+                await consumer.stop()
 
     async def on_partitions_revoked(self, _partitions: object) -> None:
         """Let what was read be written and committed before another member takes over."""

@@ -59,7 +59,8 @@ class MqttSource(Source):
             self._connect()
         while self._client and len(self._inbox) < _POLL_MESSAGES:
             before = len(self._inbox)
-            if self._client.loop(0 if before else timeout_s):
+            # Only the first step waits and keeps the link alive; the rest just read.
+            if self._client.loop_read() if before else self._client.loop(timeout_s):
                 self._drop()
             if len(self._inbox) == before or self._inbox_bytes > MESSAGE_BYTES:
                 break

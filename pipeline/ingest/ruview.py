@@ -1,6 +1,7 @@
 """RuView's `sensing_update` and `pose_data` messages, live or from a recording."""
 
 import math
+from contextlib import suppress
 from typing import Any
 
 from pipeline.events.errors import InputError
@@ -79,7 +80,7 @@ class RuViewDecoder(Decoder):
     def _is_new(self, message: Message, kind: str, tick: Any, t_ns: int) -> bool:
         last_tick, last_ns = self._latest.get(kind, (None, t_ns - 1))
         self._latest[kind] = tick, t_ns
-        if type(tick) is type(last_tick) is int and tick < last_tick and t_ns > last_ns:
+        if {type(tick), type(last_tick)} <= {int, float} and tick < last_tick and t_ns > last_ns:
             # The server has restarted, and will give the same ids to other people.
             for track, seen_ns in self._seen_ns.items():
                 self._add(message, {"track": track, "t_ns": seen_ns + 1, "lost": True})
@@ -87,8 +88,10 @@ class RuViewDecoder(Decoder):
         return (tick, t_ns) != (last_tick, last_ns)
 
     def _read_person(self, message: Message, person: Any, t_ns: int, suffix: str) -> None:
-        number = step_into(person, "id")
-        if type(number) not in (int, str) or name_fault(track := f"{self._name}/{number}"):
+        track = ""
+        with suppress(ValueError):
+            track = f"{self._name}/{values.as_name(step_into(person, 'id'))}"
+        if type(person) is not dict or name_fault(track):
             self._reject(message, "track", "A person must be an object with an id.")
             return
         try:

@@ -52,6 +52,8 @@ def as_time(value: Any, digits: int = 9) -> int:
 def as_name(value: Any) -> str:
     if type(value) is int or (type(value) is str and value):
         return str(value)
+    if type(value) in (float, Decimal) and abs(value) < 2**53 and value == int(value):
+        return str(int(value))  # pandas and some encoders write 1 as 1.0
     raise ValueError
 
 

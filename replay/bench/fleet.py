@@ -14,7 +14,6 @@ Memory is the peak resident size, so this needs Linux. The exit code is 1 if a t
 import argparse
 import json
 import math
-import os
 import threading
 import time
 from collections.abc import Iterator
@@ -27,7 +26,16 @@ from pipeline.events import limits
 from pipeline.events.errors import NotFoundError, TracksealError
 from pipeline.events.times import SECOND_NS
 from pipeline.ingest.intake import LINGER_S
-from replay.bench.rig import ROBOTS, TICK_NS, Fleet, Rig, as_objects, new_rig, wait_until
+from replay.bench.rig import (
+    ROBOTS,
+    TICK_NS,
+    Fleet,
+    Rig,
+    as_objects,
+    new_rig,
+    parse_options,
+    wait_until,
+)
 from replay.scenarios import START_NS
 
 _IDS = 100_000
@@ -91,7 +99,9 @@ def delay(broker: str) -> Iterator[Figure]:
 
 def _delays(rig: Rig) -> list[float]:
     """The delay of each of one robot's positions, after a warm-up."""
-    fleet, sent_at, seen_at = Fleet.of(_DELAY_TICKS), [], []
+    fleet = Fleet.of(_DELAY_TICKS)
+    sent_at: list[float] = []
+    seen_at: list[float] = []
 
     def send() -> None:
         started = time.monotonic()
@@ -122,15 +132,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--broker", default=os.environ.get("TRACKSEAL_TEST_BROKER"))
-    parser.add_argument("--case", choices=cases, action="append", help="default: all")
-    parser.add_argument("--json", action="store_true")
-    options = parser.parse_args()
-    if not options.broker:
-        parser.error("give --broker, or run this through `python -m infra.broker --`")
+    options = parse_options(parser, list(cases))
     missed = False
     try:
-        for case in options.case or cases:
+        for case in options.case:
             for figure in cases[case](options.broker):
                 name, value, limit = figure
                 missed |= limit is not None and value > limit

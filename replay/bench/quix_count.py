@@ -18,15 +18,18 @@ def main(broker: str, topic: str, observations: str, folder: str) -> None:
         state_dir=folder,
         loglevel="WARNING",
     )
-    left, started = int(observations), 0.0
+    left = int(observations)
+    started: list[float] = []
 
     def count(value: Any, state: Any) -> None:
-        nonlocal left, started
-        started = started or time.perf_counter()
+        nonlocal left
+        if not started:
+            started.extend((time.perf_counter(), time.process_time()))
         rows = len(value) if type(value) is list else 1
         state.set("count", state.get("count", 0) + rows)
         if not (left := left - rows):
-            print(f"counted in {time.perf_counter() - started} s", flush=True)
+            wall_s, cpu_s = time.perf_counter() - started[0], time.process_time() - started[1]
+            print(f"counted in {wall_s} s with {cpu_s} s of CPU", flush=True)
             app.stop()
 
     app.dataframe(app.topic(topic, value_deserializer="json")).update(count, stateful=True)

@@ -1,5 +1,6 @@
 """What the live benchmarks share: a fleet's data, topics of their own, and real processes."""
 
+import argparse
 import os
 import re
 import subprocess
@@ -53,6 +54,17 @@ class Fleet:
         return Batch(rows, code, tuple(self.names[robot] for robot in robots))
 
 
+def parse_options(parser: argparse.ArgumentParser, cases: list[str]) -> argparse.Namespace:
+    parser.add_argument("--broker", default=os.environ.get("TRACKSEAL_TEST_BROKER"))
+    parser.add_argument("--case", choices=cases, action="append", help="default: all")
+    parser.add_argument("--json", action="store_true", help="print one JSON object a line")
+    options = parser.parse_args()
+    if not options.broker:
+        parser.error("give --broker, or run this through `python -m infra.broker --`")
+    options.case = options.case or cases
+    return options
+
+
 def as_objects(batch: Batch) -> list[dict[str, Any]]:
     rows = zip(batch.track.tolist(), batch.rows.t_ns.tolist(), batch.rows.xyz.tolist(), strict=True)
     return [
@@ -84,6 +96,10 @@ class Process(subprocess.Popen[bytes]):
     def peak_mb(self) -> float:
         status = Path(f"/proc/{self.pid}/status").read_text()
         return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+    def cpu_s(self) -> float:
+        ticks = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+        return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
 
     def end(self) -> None:
         self.kill()

@@ -10,17 +10,17 @@ until every observation is simplified, signed and checkpointed.
 single   One JSON observation a message. Trackseal runs `ingest kafka` and one worker.
 track    500 observations of one track a message: a JSON array for Quix Streams, and for one
          Trackseal worker a record as its writer makes them.
-mixed    The same, but each message has 4 observations from each of 125 tracks.
+mixed    The same, but each message has about 4 observations from each of a partition's
+         125 or so tracks. Quix Streams still updates only one count a message.
 
 The exit code is 1 if a target is missed.
 """
 
 import argparse
 import json
-import os
 import time
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,51 +28,75 @@ from pipeline.events.errors import TracksealError
 from pipeline.events.rows import Batch
 from pipeline.events.topics import partition_of
 from pipeline.log.interface import DEFAULT_PARTITIONS
-from replay.bench.rig import ROBOTS, Fleet, Rig, as_objects, new_rig, wait_until
+from replay.bench.rig import (
+    ROBOTS,
+    Fleet,
+    Process,
+    Rig,
+    as_objects,
+    new_rig,
+    parse_options,
+    wait_until,
+)
 
 _BATCH = 500
 _TARGETS = {"single": 2.0, "track": 1.0, "mixed": 1.0}
+_LINE = (
+    "{case}, {observations:,} observations: Quix Streams {peer_per_s:,.0f}/s ({peer_cpu_s:.1f} s "
+    "of CPU), Trackseal {per_s:,.0f}/s ({cpu_s:.1f} s), {ratio:.2f} times (target {target:g})"
+)
 
 
-@dataclass(frozen=True)
-class Rates:
-    case: str
-    observations: int
-    peer_per_s: float
-    per_s: float
+class Cost(NamedTuple):
+    wall_s: float
+    cpu_s: float
 
 
-def single(broker: str, ticks: int) -> Rates:
+def single(rig: Rig, ticks: int) -> tuple[Cost, Cost]:
     fleet, total = Fleet.of(ticks), ticks * ROBOTS
-    with new_rig(broker) as rig:
-        batches = (fleet.batch(np.arange(ROBOTS), tick, 1) for tick in range(ticks))
-        rig.produce((row["track"], row) for batch in batches for row in as_objects(batch))
-        peer = _peer_rate(rig, total)
-        rig.worker()
-        rig.bridge()
-        started = time.perf_counter()
-        wait_until(lambda: rig.bridged() == total)
-        wait_until(rig.barriers())
-        rate = total / (time.perf_counter() - started)
-        rig.check_stored(total)
-    return Rates("single", total, peer, rate)
+    batches = (fleet.batch(np.arange(ROBOTS), tick, 1) for tick in range(ticks))
+    rig.produce((row["track"], row) for batch in batches for row in as_objects(batch))
+    peer = _peer_cost(rig, total)
+    spent = _meter(rig.worker(), rig.bridge())
+    wait_until(lambda: rig.bridged() == total)
+    wait_until(rig.barriers())
+    return peer, spent()
 
 
-def batched(broker: str, ticks: int, case: str) -> Rates:
-    fleet, total = Fleet.of(ticks), ticks * ROBOTS
+def batched(rig: Rig, ticks: int, case: str) -> tuple[Cost, Cost]:
+    fleet = Fleet.of(ticks)
+    for batch in _one_track(fleet, ticks) if case == "track" else _mixed(fleet, ticks):
+        rig.produce([(batch.tracks[0], as_objects(batch))], flush=False)
+        rig.write(batch)
+    rig.produce([])
+    checkpointed = rig.barriers()
+    peer = _peer_cost(rig, ticks * ROBOTS)
+    spent = _meter(rig.worker())
+    wait_until(checkpointed)
+    return peer, spent()
+
+
+def measure(broker: str, case: str, ticks: int) -> dict[str, Any]:
+    total = ticks * ROBOTS
     with new_rig(broker) as rig:
-        for batch in _one_track(fleet, ticks) if case == "track" else _mixed(fleet, ticks):
-            rig.produce([(batch.tracks[0], as_objects(batch))], flush=False)
-            rig.write(batch)
-        rig.produce([])
-        checkpointed = rig.barriers()
-        peer = _peer_rate(rig, total)
-        rig.worker()
-        started = time.perf_counter()
-        wait_until(checkpointed)
-        rate = total / (time.perf_counter() - started)
+        peer, own = single(rig, ticks) if case == "single" else batched(rig, ticks, case)
         rig.check_stored(total)
-    return Rates(case, total, peer, rate)
+    return {
+        "case": case,
+        "observations": total,
+        "peer_per_s": total / peer.wall_s,
+        "per_s": total / own.wall_s,
+        "ratio": peer.wall_s / own.wall_s,
+        "target": _TARGETS[case],
+        "peer_cpu_s": peer.cpu_s,
+        "cpu_s": own.cpu_s,
+    }
+
+
+def _meter(*processes: Process) -> Callable[[], Cost]:
+    """The result gives the time since now, and the CPU time that the processes took in it."""
+    wall_s, cpu_s = time.perf_counter(), sum(process.cpu_s() for process in processes)
+    return lambda: Cost(time.perf_counter() - wall_s, sum(p.cpu_s() for p in processes) - cpu_s)
 
 
 def _one_track(fleet: Fleet, ticks: int) -> Iterator[Batch]:
@@ -90,41 +114,29 @@ def _mixed(fleet: Fleet, ticks: int) -> Iterator[Batch]:
             yield from (p.take(slice(start, start + _BATCH)) for p in parts if start < len(p))
 
 
-def _peer_rate(rig: Rig, total: int) -> float:
+def _peer_cost(rig: Rig, total: int) -> Cost:
     arguments = rig.broker, rig.topic, str(total), str(rig.folder / "quix")
     peer = rig.python("-m", "replay.bench.quix_count", *arguments)
-    seconds = float(peer.wait_for(r"counted in (\S+) s")[1])
+    found = peer.wait_for(r"counted in (\S+) s with (\S+) s")
     peer.end()
-    return total / seconds
+    return Cost(*map(float, found.groups()))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--broker", default=os.environ.get("TRACKSEAL_TEST_BROKER"))
-    parser.add_argument("--case", choices=_TARGETS, action="append", help="default: all")
-    parser.add_argument("--millions", type=int, help="default: 1 for single, and 8 for the others")
-    parser.add_argument("--json", action="store_true")
-    options = parser.parse_args()
-    if not options.broker:
-        parser.error("give --broker, or run this through `python -m infra.broker --`")
+    parser.add_argument("--millions", type=int, help="default: 2 for single, and 8 for the others")
+    options = parse_options(parser, list(_TARGETS))
     missed = False
-    for case in options.case or _TARGETS:
-        ticks = 1000 * (options.millions or (1 if case == "single" else 8))
+    for case in options.case:
+        ticks = 1000 * (options.millions or (2 if case == "single" else 8))
         try:
-            broker = options.broker
-            rates = single(broker, ticks) if case == "single" else batched(broker, ticks, case)
+            found = measure(options.broker, case, ticks)
         except TracksealError as error:
             parser.exit(2, f"{error}\n")
-        ratio = rates.per_s / rates.peer_per_s
-        missed |= ratio < _TARGETS[case]
-        text = (
-            f"{case:7}{rates.observations:>11,} observations: Quix Streams "
-            f"{rates.peer_per_s:>9,.0f}/s, Trackseal {rates.per_s:>9,.0f}/s, "
-            f"{ratio:.2f} times (target {_TARGETS[case]:g})"
-        )
-        print(json.dumps(asdict(rates) | {"ratio": ratio}) if options.json else text, flush=True)
+        missed |= found["ratio"] < found["target"]
+        print(json.dumps(found) if options.json else _LINE.format(**found), flush=True)
     return int(missed)
 
 

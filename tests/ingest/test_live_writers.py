@@ -65,6 +65,12 @@ def test_tasks_share_an_async_writer(store):
     assert len(logged(context_of(store).log)) == 50
 
 
+def test_closing_a_store_writes_what_its_writers_hold(store, tmp_path):
+    with Store(tmp_path) as other:
+        other.writer().write(seen(0))
+    assert len(logged(context_of(store).log)) == 1
+
+
 def test_a_script_that_forgets_to_close_still_writes(store, tmp_path):
     script = "import sys; from pipeline import *\n"
     script += "Store(sys.argv[1]).writer().write(Observation(track='a', t_ns=1, x=2, y=3))"

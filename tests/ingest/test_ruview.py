@@ -23,6 +23,7 @@ def decode(*texts, **options):
     "text",
     [
         ruview_update(0.673, 1, PERSON),
+        ruview_update(0.673, 1.0, PERSON | {"id": 3.0}),
         json.dumps(
             {
                 "type": "pose_data",
