@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from pipeline.api.context import Context
+from pipeline.api.pieces import period
 from pipeline.events.errors import InputError, NotFoundError
 from pipeline.events.names import name_fault
 from pipeline.events.times import Time, format_time, to_ns
@@ -22,7 +23,12 @@ class Scope:
     patterns: tuple[str, ...] | None = None
 
     def visible(self, track: str) -> bool:
-        return self.patterns is None or any(fnmatchcase(track, glob) for glob in self.patterns)
+        patterns = self.patterns
+        return patterns is None or any(track == p or fnmatchcase(track, p) for p in patterns)
+
+    @property
+    def sees_all(self) -> bool:
+        return self.patterns is None or "*" in self.patterns
 
     def one(self, track: str) -> tuple[Reading, str]:
         """A reading of the track, and the name that it is stored under."""
@@ -46,6 +52,13 @@ class Scope:
                 raise self._missing(wanted)
             chosen.update(matching)
         return reading, sorted(chosen)
+
+    def stored_name(self, track: str) -> str:
+        """The name that the log has or would have for the track, even if it holds no rows."""
+        name = found[1] if (found := self._find(track)) else self._aliases(track)[-1]
+        if not self.visible(name):
+            raise self._missing(track)
+        return name
 
     def _find(self, track: str) -> tuple[Reading, str] | None:
         for name in self._aliases(track):
@@ -76,6 +89,10 @@ def time_range(start: Time | None, end: Time | None) -> tuple[int | None, int | 
             f"The period starts at {format_time(from_ns)}, after its end at {format_time(end_ns)}."
         )
     return from_ns, end_ns
+
+
+def period_of(start: Time | None, end: Time | None) -> tuple[int, int]:
+    return period(*time_range(start, end))
 
 
 def frames_of(reading: Reading, track: str, frame: str | None) -> list[str]:

@@ -4,33 +4,36 @@ import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Self
+from typing import TYPE_CHECKING, BinaryIO, Self
 
-from pipeline.api import bundles, dataframes, evidence, queries
+from pipeline.api import bundles, dataframes, evidence, meaning
 from pipeline.api.bundles import File, Required
 from pipeline.api.context import Context
+from pipeline.api.erasure import Erased, forget
 from pipeline.api.evidence import Digest, ReceiptVerdict
 from pipeline.api.keyfiles import trust_in
-from pipeline.api.pieces import pieces
-from pipeline.api.scope import Scope, Tracks, time_range
+from pipeline.api.questions import Questions
+from pipeline.api.retention import Pruned, prune
+from pipeline.api.scope import Scope, Tracks, period_of
 from pipeline.api.settings import Settings, load_settings
+from pipeline.api.zones import Zones
 from pipeline.events.observation import Observation
 from pipeline.events.policy import Policy
 from pipeline.events.times import Time
 from pipeline.ingest.writer import Written
-from pipeline.tracks.answers import Answer
 from pipeline.tracks.verify import Report
-from pipeline.views.summaries import TrackSummary, track_summaries
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from pipeline.api.export import Exported
     from pipeline.api.live import AsyncWriter, Writer
+    from pipeline.api.memory.operating import Memory, RobotSummary
     from pipeline.api.plot import Plotted
+    from pipeline.api.status import LoggedReject, Status
 
 
-class Store:
+class Store(Questions):
     """A fleet's memory: in the folder `path`, or on the Kafka that `broker` names.
 
     Arguments left out come from the TRACKSEAL_ variables and trackseal.toml. A time is an int of
@@ -97,46 +100,29 @@ class Store:
         """Seal every open window, and return once all is checkpointed."""
         self._context.seal()
 
-    # Positions
+    # Meaning
 
-    def tracks(self) -> list[TrackSummary]:
-        return track_summaries(self._context.tracks.reading(), self._scope.visible)
+    @property
+    def zones(self) -> Zones:
+        return Zones(self._scope)
 
-    def where(
-        self, track: str, at: Time, *, frame: str | None = None, exact: bool = False
-    ) -> Answer:
-        """The position at a time, with its bound and receipts. `exact` answers from the source."""
-        return queries.where(self._scope, track, [at], frame, exact)[0]
+    def label(self, track: str, label: str | None) -> None:
+        """Say what a track is, such as "cart", for its captions. None takes the label away."""
+        meaning.label(self._scope, track, label)
 
-    def positions(
-        self, track: str, times: Iterable[Time], *, frame: str | None = None, exact: bool = False
-    ) -> "pd.DataFrame":
-        """`where` for many times, a row each."""
-        return dataframes.answers_to_frame(queries.where(self._scope, track, times, frame, exact))
-
-    def anchors(
+    def annotate(
         self,
-        track: Tracks = None,
+        track: str,
+        text: str,
         *,
-        start: Time | None = None,
-        end: Time | None = None,
-        frame: str | None = None,
-    ) -> "pd.DataFrame":
-        """The observations that compression kept."""
-        chosen = self._selection(track, start, end, frame)
-        return dataframes.pieces_to_frame(pieces(self._context, **chosen))
+        start: Time,
+        end: Time,
+        embedding: Sequence[float] | None = None,
+    ) -> None:
+        """Caption a period for `search`. The text changes no position and is never signed."""
+        meaning.annotate(self._scope, track, period_of(start, end), text, embedding)
 
-    def observations(
-        self,
-        track: Tracks = None,
-        *,
-        start: Time | None = None,
-        end: Time | None = None,
-        frame: str | None = None,
-    ) -> "pd.DataFrame":
-        """The exact observations, each checked against its segment's receipt."""
-        chosen = self._selection(track, start, end, frame)
-        return dataframes.pieces_to_frame(pieces(self._context, **chosen, source=True))
+    # Exports
 
     def export(
         self,
@@ -189,7 +175,7 @@ class Store:
             return bundles.checked_bundle(Path(bundle), keys, require, expect_heads)
         require_verified = bundles.requires_source(require)
         findings = evidence.check_log(context.log, trust_in(keys, context.log.namespace))
-        if self._scope.patterns is not None:
+        if not self._scope.sees_all:
             findings.keep_only(self._scope.visible)
         return findings.report(require_verified=require_verified, heads=expect_heads)
 
@@ -201,6 +187,53 @@ class Store:
         """Hashes by which to compare two stores."""
         return evidence.digest(self._context, self._scope.visible)
 
+    # Upkeep
+
+    def status(self) -> "Status":
+        from pipeline.api.status import status
+
+        return status(self._scope)
+
+    def rejects(
+        self, *, reason: str | None = None, track: str | None = None, limit: int = 100
+    ) -> list["LoggedReject"]:
+        """What could not be used and why, the newest first."""
+        from pipeline.api.status import rejects
+
+        return rejects(self._scope, reason, track, limit)
+
+    def prune(self, *, older_than_days: float | None = None, dry_run: bool = False) -> Pruned:
+        """Expire source records appended that long ago; by default, as `retention_days` says."""
+        return prune(self._context, older_than_days, dry_run=dry_run)
+
+    def forget(
+        self,
+        track: str,
+        *,
+        start: Time | None = None,
+        end: Time | None = None,
+        whole_segments: bool = False,
+    ) -> Erased:
+        """Erase a track, or a period of it, for good.
+
+        Rows outside the period are kept, unless `whole_segments` lets their segments go too.
+        """
+        return forget(self._scope, track, period_of(start, end), whole_segments)
+
+    # Exploration memory
+
+    def memory(self, robot: str) -> "Memory":
+        """What one robot's planners have learned, and the drafts that wait for review."""
+        from pipeline.api.memory.operating import Memory
+
+        return Memory(self._context, robot, self._scope.visible)
+
+    def robots(self) -> list["RobotSummary"]:
+        """The robots that have notes or drafts."""
+        from pipeline.api.memory.operating import robots
+
+        return robots(self._context)
+
     @property
     def _context(self) -> Context:
         return self._scope.context
@@ -209,15 +242,6 @@ class Store:
         scoped = copy.copy(self)
         scoped._scope = replace(self._scope, patterns=tuple(patterns))
         return scoped
-
-    def _names(self, track: Tracks) -> list[str]:
-        return self._scope.many(track)[1]
-
-    def _selection(
-        self, track: Tracks, start: Time | None, end: Time | None, frame: str | None
-    ) -> dict[str, Any]:
-        from_ns, to_ns = time_range(start, end)
-        return {"tracks": self._names(track), "frame": frame, "from_ns": from_ns, "to_ns": to_ns}
 
 
 def open_with(settings: Settings, *, create: bool = True) -> Store:

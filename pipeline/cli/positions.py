@@ -11,12 +11,22 @@ import typer
 from pipeline.api import queries
 from pipeline.api.results import Answer
 from pipeline.api.store import scope_of
-from pipeline.cli.shell import FrameOption, command, emit, emit_table, open_store, short_time
+from pipeline.cli.shell import (
+    ExactOption,
+    FrameOption,
+    TrackArgument,
+    TrackOption,
+    ZoneOption,
+    bound,
+    command,
+    emit,
+    emit_table,
+    open_store,
+    receipt_ids,
+    short_time,
+)
 from pipeline.events.errors import InputError, LimitError
 from pipeline.events.times import to_ns
-
-TrackArgument = Annotated[str, typer.Argument(help="The track's name.")]
-ExactOption = Annotated[bool, typer.Option("--exact", help="Answer from the source rows.")]
 
 _TIMES_BYTES = 64 * 2**20
 
@@ -55,13 +65,39 @@ def where(
     if (at is None) == (times is None) or (more and times):
         raise InputError("Give either --at TIME or --times FILE.")
     wanted = _read_times(times) if times else [to_ns(text) for text in (*(at or ()), *(more or ()))]
-    emit_answers(queries.where(scope_of(open_store()), track, wanted, frame, exact))
-
-
-def emit_answers(answers: Sequence[Answer]) -> None:
+    answers = queries.where(scope_of(open_store()), track, wanted, frame, exact)
     if len(answers) == 1:
         emit(answers[0], describe(answers[0]))
-        return
+    else:
+        _emit_answers(answers)
+
+
+@command
+def last_seen(
+    track: TrackArgument,
+    before: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Look no later than this.")
+    ] = None,
+    zone: ZoneOption = None,
+    frame: FrameOption = None,
+    exact: ExactOption = False,
+) -> None:
+    """Say where a track was last seen, or when it was last in a zone."""
+    answer = open_store().last_seen(track, before=before, zone=zone, frame=frame, exact=exact)
+    emit(answer, describe(answer))
+
+
+@command
+def snapshot(
+    at: Annotated[str, typer.Option(metavar="TIME", help="RFC 3339, or epoch seconds.")],
+    track: TrackOption = None,
+    frame: FrameOption = None,
+) -> None:
+    """Say where every track was at one time."""
+    _emit_answers(open_store().snapshot(at, track=track, frame=frame))
+
+
+def _emit_answers(answers: Sequence[Answer]) -> None:
     emit_table(
         answers,
         {
@@ -70,8 +106,8 @@ def emit_answers(answers: Sequence[Answer]) -> None:
             "time": lambda a: short_time(a.t_ns),
             "frame": lambda a: a.frame or "",
             "position": lambda a: _position(a) if a.frame else "",
-            "error": lambda a: "" if a.error_m is None else _bound(a.error_m),
-            "receipts": lambda a: " ".join(receipt.id[:12] for receipt in a.receipts),
+            "error": lambda a: "" if a.error_m is None else bound(a.error_m),
+            "receipts": lambda a: receipt_ids(a.receipts),
         },
         empty="No track had been seen by then.",
     )
@@ -83,7 +119,7 @@ def describe(answer: Answer) -> str:
     lines = [
         f"{answer.track}: {_status(answer)} at {short_time(answer.t_ns)}",
         f"  position    {_position(answer)} in {answer.frame}",
-        f"  error       {_bound(answer.error_m)} from compression",
+        f"  error       {bound(answer.error_m)} from compression",
     ]
     if answer.lat is not None:
         lines.insert(2, f"  degrees     {answer.lat:.7f}, {answer.lon:.7f}")
@@ -105,10 +141,6 @@ def _status(answer: Answer) -> str:
 
 def _position(answer: Answer) -> str:
     return f"({answer.x:.3f}, {answer.y:.3f}, {answer.z:.3f})"
-
-
-def _bound(error_m: float) -> str:
-    return f"up to {math.ceil(round(error_m * 1000, 9)) / 1000:g} m" if error_m else "none"
 
 
 def _read_times(path: Path) -> list[int]:

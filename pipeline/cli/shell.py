@@ -3,8 +3,9 @@
 import functools
 import inspect
 import json
+import math
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -13,8 +14,10 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
+from pipeline.api.results import Receipt
 from pipeline.api.settings import Settings, load_settings
 from pipeline.api.store import Store, open_with
+from pipeline.events.errors import InputError
 from pipeline.events.names import printable
 from pipeline.events.output import to_json
 from pipeline.events.times import format_time
@@ -25,6 +28,9 @@ TrackOption = Annotated[
     list[str] | None,
     typer.Option("--track", help="A track, or a pattern such as 'robot-*'. May be repeated."),
 ]
+TrackArgument = Annotated[str, typer.Argument(help="The track's name.")]
+ExactOption = Annotated[bool, typer.Option("--exact", help="Answer from the source rows.")]
+ZoneOption = Annotated[str | None, typer.Option("--zone", metavar="NAME", help="A named zone.")]
 FrameOption = Annotated[str | None, typer.Option("--frame", help="The coordinate frame.")]
 FromOption = Annotated[
     str | None, typer.Option("--from", metavar="TIME", help="RFC 3339, or epoch seconds.")
@@ -135,3 +141,36 @@ def warn(text: str) -> None:
 def short_time(t_ns: int) -> str:
     """RFC 3339 with no more digits than the time has."""
     return format_time(t_ns)[:-1].rstrip("0").removesuffix(".") + "Z"
+
+
+def rough_time(t_ns: int) -> str:
+    """To the millisecond, for estimates."""
+    return short_time(round(t_ns, -6))
+
+
+def duration(from_ns: int, to_ns: int) -> str:
+    seconds = (to_ns - from_ns) / 1e9
+    for unit, size in (("d", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{seconds:.1f} s"
+
+
+def bound(error_m: float) -> str:
+    """Rounded up, so that it is still a bound."""
+    return f"up to {math.ceil(round(error_m * 1000, 9)) / 1000:g} m" if error_m else "none"
+
+
+def receipt_ids(receipts: Sequence[Receipt]) -> str:
+    more = f" and {len(receipts) - 2} more" if len(receipts) > 2 else ""
+    return " ".join(receipt.id[:12] for receipt in receipts[:2]) + more
+
+
+def numbers(text: str | None, flag: str) -> list[float] | None:
+    """A flag's list of numbers, with commas or spaces between them."""
+    if text is None:
+        return None
+    try:
+        return [float(part) for part in text.strip("[]() \n").replace(",", " ").split()]
+    except ValueError:
+        raise InputError(f"{flag} takes numbers with commas between them.") from None

@@ -5,7 +5,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -109,9 +109,12 @@ class Database:
     def _connect(self) -> sqlite3.Connection:
         try:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # Private from the start. Not with open(): closing a file drops our locks on it.
+            with suppress(OSError):
+                os.mknod(self.path, 0o600)
         except OSError as error:
             raise StoreError(
-                f"Can't make the folder {self.path.parent}: {os.strerror(error.errno or 0)}. "
+                f"Can't make the folder {self.path.parent}: {error.strerror}. "
                 "Name another with --store."
             ) from error
         connection = sqlite3.connect(

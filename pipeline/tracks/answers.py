@@ -13,7 +13,7 @@ import numpy as np
 
 from pipeline.events.rows import DEFAULT_FRAME, Floats, Ints
 from pipeline.kernels.interpolate import distance, interpolate
-from pipeline.tracks.evidence import Receipt
+from pipeline.tracks.evidence import Receipt, cite
 from pipeline.tracks.runs import REPEATS, STRAY, starts_of
 from pipeline.tracks.timeline import Timeline
 
@@ -64,7 +64,7 @@ def answers(track: str, line: Timeline, times: Ints) -> list[Answer]:
     ]
 
 
-def on_runs(line: Timeline, times: Ints) -> tuple[Ints, Ints, Ints, Floats]:
+def _on_runs(line: Timeline, times: Ints) -> tuple[Ints, Ints, Ints, Floats]:
     """Each pair of a time and a run that covers it: the two, the anchor before, the position."""
     low = np.searchsorted(times, line.first_ns)
     counts = np.searchsorted(times, line.last_ns, "right") - low
@@ -77,7 +77,7 @@ def on_runs(line: Timeline, times: Ints) -> tuple[Ints, Ints, Ints, Floats]:
 
 
 def _covered(track: str, line: Timeline, times: Ints) -> Iterator[tuple[int, Answer]]:
-    time, run, before, xyz = on_runs(line, times)
+    time, run, before, xyz = _on_runs(line, times)
     if not len(time):
         return
     observed = line.t_ns[before] == times[time]
@@ -143,7 +143,7 @@ def _answer(
     sources: list[int],
 ) -> Answer:
     x, y, z, error_m, confidence, variance = (None if math.isnan(v) else float(v) for v in values)
-    receipts, provisional = line.citing(sources)
+    receipts, provisional = cite(line.evidence, sources)
     return Answer(
         track,
         status,

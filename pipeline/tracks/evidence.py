@@ -1,5 +1,6 @@
 """What answers are drawn from: a checked segment, or rows that no checkpoint covers yet."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -90,3 +91,9 @@ class Evidence:
             run_ints, run_floats = run_ints[mine], run_floats[mine]
         values = np.column_stack([anchors.xyz, anchors.extra("confidence"), anchors.variance_m2()])
         return Trace(anchors.t_ns, values, run_ints, run_floats) if len(anchors) else None
+
+
+def cite(evidence: Sequence[Evidence], places: Iterable[int]) -> tuple[tuple[Receipt, ...], bool]:
+    """The receipts of those places in `evidence`, and whether any of them is provisional."""
+    found = [evidence[place].receipt for place in sorted(set(places))]
+    return tuple({receipt.id: receipt for receipt in found if receipt}.values()), not all(found)

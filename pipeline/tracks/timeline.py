@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from pipeline.events.rows import Floats, Ints, Mask
-from pipeline.tracks.evidence import Evidence, Receipt, Trace
+from pipeline.tracks.evidence import Evidence, Receipt, Trace, cite
 from pipeline.tracks.runs import STRAY
 
 _NO_TRACE = Trace(
@@ -114,15 +114,10 @@ class Timeline:
             ),
         )
 
-    def citing(self, sources: Sequence[int]) -> tuple[tuple[Receipt, ...], bool]:
-        """The receipts of those places in `evidence`, and whether any of them is provisional."""
-        found = [self.evidence[source].receipt for source in sorted(set(sources))]
-        receipts = tuple(receipt for receipt in found if receipt is not None)
-        return receipts, len(receipts) < len(found)
-
     def citing_range(self, from_ns: int, to_ns: int) -> tuple[tuple[Receipt, ...], bool]:
+        """The receipts behind a period, with those on both sides of any hole in it."""
         runs = (self.first_ns <= to_ns) & (self.last_ns >= from_ns)
         holes = self.holes
         spanned = (self.last_ns[holes.before] < to_ns) & (self.first_ns[holes.after] > from_ns)
         runs[holes.before[spanned]] = runs[holes.after[spanned]] = True
-        return self.citing(self.run_evidence[runs].tolist())
+        return cite(self.evidence, self.run_evidence[runs].tolist())

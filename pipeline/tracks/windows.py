@@ -11,7 +11,7 @@ import numpy as np
 from pipeline.events import limits
 from pipeline.events.policy import Policy
 from pipeline.events.records import Slices
-from pipeline.events.rows import LOST, Rows, used_codes
+from pipeline.events.rows import LOST, Ints, Rows, used_codes
 
 _FIXED_COLUMNS = 5  # t_ns, x, y, z, frame
 
@@ -32,8 +32,19 @@ class Window:
     def rows(self) -> Rows:
         return Rows.concat([self._unpacked(*chunk) for chunk in self.chunks]).canonical()
 
+    def spans(self) -> list[tuple[str, int, int, int]]:
+        """Each frame's name, first and last time, and count of observations."""
+        tables = [_table(*chunk) for chunk in self.chunks]
+        t_ns, frame = (np.concatenate([table[:, i] for table in tables]) for i in (0, 4))
+        found = []
+        for code in frame[:1].tolist() if (frame == frame[0]).all() else np.unique(frame).tolist():
+            if code != LOST:
+                mine = t_ns[frame == code]
+                found.append((self.frames[code], int(mine.min()), int(mine.max()), len(mine)))
+        return found
+
     def _unpacked(self, extras: tuple[str, ...], data: bytearray) -> Rows:
-        table = np.frombuffer(data, np.int64).reshape(-1, _FIXED_COLUMNS + len(extras))
+        table = _table(extras, data)
         floats = table.view(np.float64)
         return Rows(
             table[:, 0].copy(),
@@ -41,6 +52,10 @@ class Window:
             *used_codes(table[:, 4].astype(np.int32), self.frames),
             {name: floats[:, _FIXED_COLUMNS + i].copy() for i, name in enumerate(extras)},
         )
+
+
+def _table(extras: tuple[str, ...], data: bytearray) -> Ints:
+    return np.frombuffer(data, np.int64).reshape(-1, _FIXED_COLUMNS + len(extras))
 
 
 class Windows:

@@ -68,8 +68,8 @@ def _add_segment(db: Connection, segment: Segment, envelope: Envelope, epoch: in
         span = track, frame, level, first_ns, source.last_offset, last_ns, id_, *counts
         db.execute("INSERT OR IGNORE INTO spans VALUES (?,?,?,?,?,?,?,?,?)", span)
         db.execute("INSERT OR IGNORE INTO frames VALUES (?, ?)", (track, frame))
-        dirty = [(stage, track, frame, first_ns, last_ns) for stage in STAGES]
-        db.executemany("INSERT INTO dirty VALUES (?,?,?,?,?)", dirty)
+        dirty = [(stage, track, first_ns, last_ns) for stage in STAGES]
+        db.executemany("INSERT INTO dirty VALUES (?,?,?,?)", dirty)
 
 
 def erase(db: Connection, erasure: Erasure) -> bool:
@@ -101,8 +101,8 @@ def erase(db: Connection, erasure: Erasure) -> bool:
 def mark_dirty(db: Connection, stage: str, column: str, value: str) -> None:
     """Have `stage` rebuilt for a whole track, or for every track in a frame."""
     db.execute(
-        "INSERT INTO dirty SELECT ?, track, frame, min(first_ns), max(last_ns) FROM spans "
-        f"WHERE {column} = ? GROUP BY track, frame",
+        "INSERT INTO dirty SELECT ?, track, min(first_ns), max(last_ns) FROM spans "
+        f"WHERE {column} = ? GROUP BY track",
         (stage, value),
     )
 

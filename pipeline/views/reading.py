@@ -50,6 +50,11 @@ class Reading:
         empty = {p: Tail(self.log, p, tail.start) for p, tail in self.tails.items()}
         return Reading(self.log, self.database, self.segments, empty)
 
+    def whole(self) -> "Reading":
+        """Every segment that the view holds at the moment of each read, and no provisional row."""
+        empty = {p: Tail(self.log, p, _INT64) for p in self.tails}
+        return Reading(self.log, self.database, self.segments, empty)
+
     def tail(self, track: str) -> Tail:
         return self.tails[partition_of(track, self.log.partitions)]
 
@@ -60,12 +65,11 @@ class Reading:
 
     def has(self, track: str) -> bool:
         sql = "SELECT 1 FROM frames WHERE track = ? LIMIT 1"
-        return bool(self.database.query(sql, (track,)) or self.tail(track).windows(track))
+        return bool(self.database.query(sql, (track,))) or track in self.tail(track).tracks()
 
     def frames(self, track: str) -> list[str]:
         rows = self.database.query("SELECT frame FROM frames WHERE track = ?", (track,))
-        live = (item.runs.anchors.frames for item in self.tail(track).evidence(track))
-        return sorted({frame for (frame,) in rows}.union(*live) - {LOST_FRAME})
+        return sorted({row[0] for row in (*rows, *self.tail(track).spans(track))} - {LOST_FRAME})
 
     def spans(self, track: str, frame: str, from_ns: int, to_ns: int) -> list[Span]:
         """The segments that overlap the period in `frame`, in log order."""

@@ -59,9 +59,7 @@ def track_summaries(reading: Reading, visible: Callable[[str], bool]) -> list[Tr
         spans.setdefault(track, []).append(tuple(span))
     live = {track for tail in reading.tails.values() for track in tail.tracks() if visible(track)}
     for track in live:
-        for item in reading.tail(track).evidence(track):
-            found = [(*span[:4], 0) for span in spans_of(item.runs) if span[0] != LOST_FRAME]
-            spans.setdefault(track, []).extend(found)
+        spans.setdefault(track, []).extend((*span, 0) for span in reading.tail(track).spans(track))
     noisy = dict(db.query("SELECT track, count(*) FROM segments WHERE incompressible GROUP BY 1"))
     labels = dict(db.query("SELECT track, label FROM labels"))
     summaries = []

@@ -27,6 +27,7 @@ class Tail:
         self._lock = threading.Lock()
         self._windows = Windows()
         self._closed: dict[str, list[Window]] = defaultdict(list)
+        self._spans: dict[tuple[str, int], tuple[int, list[tuple[str, int, int, int]]]] = {}
         self._evidence: dict[tuple[str, int], tuple[int, Evidence]] = {}
 
     def advance(self, end: int) -> None:
@@ -44,9 +45,10 @@ class Tail:
                 self._next, self._rows = offset + 1, self._rows + len(record.rows)
             self._next = max(self._next, end)
 
-    @property
-    def open_windows(self) -> int:
-        return len(self._windows.open)
+    def spans(self, track: str) -> list[tuple[str, int, int, int]]:
+        """For each frame of each window: its name, first and last time, and observations."""
+        with self._lock:
+            return [span for window in self._of(track) for span in self._spans_of(window)]
 
     def tracks(self) -> set[str]:
         with self._lock:
@@ -54,13 +56,20 @@ class Tail:
 
     def windows(self, track: str) -> list[tuple[Window, Evidence]]:
         with self._lock:
-            windows = [*self._closed.get(track, ())]
-            if track in self._windows.open:
-                windows.append(self._windows.open[track])
-            return [(window, self._dense(window)) for window in windows]
+            return [(window, self._dense(window)) for window in self._of(track)]
 
     def evidence(self, track: str) -> list[Evidence]:
         return [evidence for _, evidence in self.windows(track)]
+
+    def _of(self, track: str) -> list[Window]:
+        last = self._windows.open.get(track)
+        return [*self._closed.get(track, ()), *([last] if last else [])]
+
+    def _spans_of(self, window: Window) -> list[tuple[str, int, int, int]]:
+        key = window.track, window.first_offset
+        if key not in self._spans or self._spans[key][0] != window.count:
+            self._spans[key] = window.count, window.spans()
+        return self._spans[key][1]
 
     def _dense(self, window: Window) -> Evidence:
         key = window.track, window.first_offset

@@ -14,7 +14,9 @@ from pipeline.log.interface import Log
 from pipeline.tracks.chain import Chain, Epoch
 from pipeline.tracks.checkpoint import Erasure, Head
 from pipeline.views import projection, schema, summaries
+from pipeline.views.annotations import annotations_read, follow_annotations
 from pipeline.views.checked import CheckedSegments
+from pipeline.views.ranking import Ranking
 from pipeline.views.reading import Reading
 from pipeline.views.tail import Tail
 
@@ -33,7 +35,7 @@ class TrackView:
         self.trust = trust
         self.lock = threading.RLock()
         keys = repr((schema.VERSION, sorted(trust.keys), sorted(trust.retired.items())))
-        self._path = stem.with_name(f"{stem.stem}-{hashlib.sha256(keys.encode()).hexdigest()[:8]}")
+        self._path = stem.with_stem(f"{stem.stem}-{hashlib.sha256(keys.encode()).hexdigest()[:8]}")
         self._siblings = f"{stem.stem}-*"
         self._open()
 
@@ -48,6 +50,14 @@ class TrackView:
                 self._open(anew=True)
             for partition in wanted:
                 self._follow(partition, bounds[partition].end)
+
+    def sync_annotations(self) -> None:
+        with self.lock:
+            end = self.log.bounds(Topic.ANNOTATIONS)[0].end
+            if not self._path.exists() or annotations_read(self.database) > end:
+                self._open(anew=self._path.exists())
+            if follow_annotations(self.log, self.database, end):
+                self.drop_traces()
 
     def head(self, partition: int) -> Head:
         """The partition's last checkpoint, as of the last `sync`."""
@@ -96,7 +106,7 @@ class TrackView:
             projection.drop_traces(db)
         self.database.scrub(repack=True)
         self._delete_files(keep=self._path.name)
-        self.segments = CheckedSegments(self.database, self.trust)
+        self._forget_caches()
 
     def close(self) -> None:
         self.database.close()
@@ -105,9 +115,13 @@ class TrackView:
         if anew or not self._path.exists():
             self._delete_files(keep=None if anew else self._path.name)
         self.database = Database(self._path, schema.SCHEMA, schema.VERSION, durable=False)
-        self.segments = CheckedSegments(self.database, self.trust)
+        self._forget_caches()
         self._followers: dict[int, _Follower] = {}
         self._tails: dict[int, Tail] = {}
+
+    def _forget_caches(self) -> None:
+        self.segments = CheckedSegments(self.database, self.trust)
+        self.ranking = Ranking(self.database)
 
     def _delete_files(self, keep: str | None) -> None:
         for path in self._path.parent.glob(self._siblings):

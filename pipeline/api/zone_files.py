@@ -1,0 +1,116 @@
+"""Zones from GeoJSON, and from the rooms of a RuView WorldGraph."""
+
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipeline.api.areas import box_ring
+from pipeline.api.degrees import is_geographic
+from pipeline.events.annotations import Zone, make
+from pipeline.events.errors import InputError, LimitError
+
+_FILE_BYTES = 32 * 2**20
+_NAME_KEYS = ("name", "title", "label", "id")
+# No site's zones are this small in metres, so such coordinates are degrees.
+_DEGREES_EXTENT = 0.2
+
+# A name, and its polygons as lists of rings.
+Shape = tuple[str, list[list[Any]]]
+
+
+def read_zones(path: Path, frame: str | None, default_frame: Callable[[], str]) -> list[Zone]:
+    document = _document(path)
+    place = frame or default_frame()
+    try:
+        shapes = list(_rooms(document)) or _placed(list(_features(document, path.stem)), place)
+        zones: dict[str, list[list[Any]]] = {}
+        for name, polygons in shapes:
+            zones.setdefault(name, []).extend(polygons)
+        if not zones:
+            raise InputError("It holds no GeoJSON polygon, and no WorldGraph room with bounds_enu.")
+        return [make(Zone, name=name, frame=place, polygons=zones[name]) for name in zones]
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise InputError(
+            f"{path} is neither GeoJSON nor a WorldGraph: a field is missing or has the wrong "
+            f"form ({str(error)[:80]})."
+        ) from None
+
+
+def _document(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_FILE_BYTES + 1)
+        if len(data) > _FILE_BYTES:
+            raise LimitError(f"{path} is over {_FILE_BYTES} bytes. Import it in parts.")
+        return json.loads(data)  # finds UTF-8, -16 and -32, with or without a BOM
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not JSON in Unicode: {error}.") from None
+
+
+def _rooms(document: Any) -> Iterator[Shape]:
+    """Every object with `bounds_enu`, wherever the graph keeps its nodes."""
+    waiting = [document]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, dict) and isinstance(bounds := node.get("bounds_enu"), dict):
+            name = _name(node)
+            if name is None or bounds["shape"] != "rectangle":
+                raise InputError(
+                    f"The room {name!r} needs a name and a rectangle. Add other shapes with "
+                    "`trackseal zones add NAME --polygon`."
+                )
+            yield name, [[box_ring([bounds[k] for k in ("min_e", "min_n", "max_e", "max_n")])]]
+        elif isinstance(node, dict | list):
+            waiting.extend(reversed(node.values() if isinstance(node, dict) else node))
+
+
+def _features(document: Any, stem: str) -> Iterator[Shape]:
+    features = document["features"] if document["type"] == "FeatureCollection" else [document]
+    for number, feature in enumerate(features, 1):
+        geometry = (feature["geometry"] if feature["type"] == "Feature" else feature) or {}
+        if geometry.get("type") not in ("Polygon", "MultiPolygon"):
+            continue
+        name = _name(feature.get("properties") or {}) or _name(feature)
+        if name is None and len(features) > 1:
+            raise InputError(f"Feature {number} has no name. Give it a 'name' property.")
+        coordinates = geometry["coordinates"]
+        polygons = [coordinates] if geometry["type"] == "Polygon" else coordinates
+        yield name or stem, [[[c[:2] for c in ring] for ring in rings] for rings in polygons]
+
+
+def _name(fields: dict[str, Any]) -> str | None:
+    lowered = {key.strip().lower(): value for key, value in fields.items()}
+    names = (lowered[key] for key in _NAME_KEYS if lowered.get(key) not in (None, ""))
+    return next((str(name).strip() for name in names), None)
+
+
+def _placed(shapes: list[Shape], frame: str) -> list[Shape]:
+    """Degrees are projected into an EPSG frame, and are never taken for a local frame's metres."""
+    corners = [c for _, polygons in shapes for rings in polygons for ring in rings for c in ring]
+    xy = np.array(corners, np.float64).reshape(-1, 2)
+    if not len(xy) or not (np.abs(xy) <= (180, 90)).all():
+        return shapes
+    if not is_geographic(frame):
+        if np.ptp(xy, axis=0).max() < _DEGREES_EXTENT:
+            raise InputError(
+                f"Its coordinates are degrees, and the frame {frame!r} has no place on Earth. "
+                "Give --frame EPSG:CODE, as `trackseal tracks` shows it, or use metres."
+            )
+        return shapes
+    from pyproj import Transformer
+
+    project = Transformer.from_crs("EPSG:4326", frame, always_xy=True).itransform
+    return [
+        (
+            name,
+            [[np.round(list(project(ring)), 3).tolist() for ring in rings] for rings in polygons],
+        )
+        for name, polygons in shapes
+    ]

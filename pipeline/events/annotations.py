@@ -1,0 +1,120 @@
+"""The `annotations` topic: zones, labels and captions. They index the evidence and are never it."""
+
+from typing import Annotated, Any, Self, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from pipeline.events import limits, wire
+from pipeline.events.errors import FormatError, InputError, explain
+from pipeline.events.names import Name
+
+CAPTION_CHARS = 2000
+CAPTIONS_PER_TRACK = 10_000
+EMBEDDING_VALUES = 4096
+ZONES = 10_000
+ZONE_CORNERS = 2000
+
+_Metres = Annotated[float, Field(ge=-limits.COORDINATE_M, le=limits.COORDINATE_M)]
+_Time = Annotated[int, Field(ge=-limits.TIME_NS, le=limits.TIME_NS)]
+Ring = Annotated[tuple[tuple[_Metres, _Metres], ...], Field(min_length=3, max_length=ZONE_CORNERS)]
+
+
+class _Annotation(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Zone(_Annotation):
+    """A named area of one frame. Each polygon is its outline, then its holes.
+
+    On the topic, a zone with no polygon removes the one of that name and frame.
+    """
+
+    name: Name
+    frame: Name
+    polygons: tuple[tuple[Ring, ...], ...] = Field(max_length=ZONE_CORNERS)
+
+    @property
+    def rings(self) -> list[Ring]:
+        return [ring for polygon in self.polygons for ring in polygon]
+
+    @model_validator(mode="after")
+    def _is_small(self) -> Self:
+        if not all(self.polygons) or sum(map(len, self.rings)) > ZONE_CORNERS:
+            raise ValueError(f"a zone has 3 to {ZONE_CORNERS} corners; simplify its outline")
+        return self
+
+
+class Label(_Annotation):
+    """What captions call a track. None takes the label away."""
+
+    track: Name
+    label: Name | None
+
+
+class Caption(_Annotation):
+    """Outside text about a period. `embedding` is empty, or a unit vector of float32."""
+
+    track: Name
+    from_ns: _Time
+    to_ns: _Time
+    text: str = Field(min_length=1, max_length=CAPTION_CHARS)
+    embedding: bytes = Field(default=b"", max_length=4 * EMBEDDING_VALUES, strict=True)
+
+    @model_validator(mode="after")
+    def _is_sound(self) -> Self:
+        if self.from_ns > self.to_ns or not self.text.strip():
+            raise ValueError("a caption needs some text, and a period that doesn't end first")
+        values = np.frombuffer(self.embedding, "<f4")
+        if len(values) and not (np.abs(values) <= 1.001).all():
+            raise ValueError("the embedding is not a unit vector")
+        return self
+
+
+class Removal(_Annotation):
+    """Tells views that the labels and captions at these offsets were taken out of the log."""
+
+    offsets: tuple[Annotated[int, Field(ge=0, lt=2**63)], ...]
+
+
+Annotation = Zone | Label | Caption | Removal
+_KINDS: dict[str, type[Annotation]] = {
+    "zone": Zone,
+    "label": Label,
+    "caption": Caption,
+    "removal": Removal,
+}
+_Kind = TypeVar("_Kind", bound=Annotation)
+
+
+def make(kind: type[_Kind], **fields: Any) -> _Kind:
+    try:
+        return kind(**fields)
+    except ValidationError as error:
+        raise InputError(f"The {kind.__name__.lower()} can't be used: {explain(error)}.") from None
+
+
+def unit_vector(values: Any) -> bytes:
+    try:
+        vector = np.array(values, np.float64)
+    except (TypeError, ValueError, OverflowError):
+        vector = np.empty(0)
+    usable = vector.ndim == 1 and 0 < len(vector) <= EMBEDDING_VALUES
+    if not (usable and np.isfinite(vector).all() and vector.any()):
+        raise InputError(
+            f"An embedding is a list of 1 to {EMBEDDING_VALUES} finite numbers, not all zero."
+        )
+    vector /= np.abs(vector).max()
+    return bytes((vector / np.linalg.norm(vector)).astype("<f4").data)
+
+
+def encode_annotation(annotation: Annotation) -> bytes:
+    return wire.pack(type(annotation).__name__.lower(), annotation.model_dump())
+
+
+def decode_annotation(data: bytes) -> Annotation:
+    kind, fields = wire.unpack(data, *_KINDS)
+    try:
+        return _KINDS[kind].model_validate(fields)
+    except ValidationError as error:
+        raise FormatError(f"The {kind} is malformed: {explain(error)}.") from None

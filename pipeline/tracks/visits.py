@@ -1,0 +1,144 @@
+"""Visits to a region, as far as the bound can tell.
+
+The dense track is always within an edge's error of the line. So it *may* be inside wherever the
+line is within that error of the region, and it *must* be wherever the line is that deep inside, or
+an anchor is. A visit is one unbroken period of "may".
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.events.rows import Floats, Ints
+from pipeline.kernels.regions import Region, signed_distance, within
+from pipeline.tracks.evidence import Evidence, Receipt, cite
+from pipeline.tracks.timeline import Timeline
+
+
+@dataclass(frozen=True, slots=True)
+class Visit:
+    """The track can't have been inside before `earliest_ns` or after `latest_ns`.
+
+    `enter_ns` and `exit_ns` are the best estimates. `certain` says that the bound proves a visit;
+    without it, the track came within the bound of the border and may have stayed outside.
+    """
+
+    track: str
+    frame: str
+    enter_ns: int
+    exit_ns: int
+    earliest_ns: int
+    latest_ns: int
+    certain: bool
+    receipts: tuple[Receipt, ...]
+    provisional: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Near:
+    """Edges that pass near a region. Each array has a row for an edge, and then its two ends."""
+
+    t_ns: Ints
+    xy: Floats
+    error_m: Floats
+    sources: Ints
+    evidence: list[Evidence]
+
+
+def near_edges(line: Timeline, region: Region, periods: Ints) -> Near:
+    """The edges near `region` that lie wholly in one of `periods`, which are sorted and apart."""
+    edges = line.edges()
+    x, y = line.xyz[:, 0], line.xyz[:, 1]
+    margin = edges.error_m + _slack(region)
+    keep = np.ones(len(margin), np.bool_)
+    for values, low, high in zip((x, y), *region.bounds, strict=True):
+        a, b = values[edges.start], values[edges.end]
+        keep &= (np.minimum(a, b) - margin <= high) & (np.maximum(a, b) + margin >= low)
+    ends = np.column_stack([edges.start[keep], edges.end[keep]])
+    place = np.searchsorted(periods[:, 0], line.t_ns[ends[:, 0]], "right") - 1
+    inside = (place >= 0) & (line.t_ns[ends[:, 1]] <= periods[place, 1])
+    ends = ends[inside]
+    sources = line.run_evidence[line.anchor_run[ends]]
+    xy = np.stack([x[ends], y[ends]], axis=2)
+    return Near(line.t_ns[ends], xy, edges.error_m[keep][inside], sources, line.evidence)
+
+
+def visits(
+    track: str, frame: str, parts: Sequence[Near], region: Region, from_ns: int, to_ns: int
+) -> list[Visit]:
+    """The visits that the edges make within the period, in time order."""
+    near = _joined(parts)
+    count, slack = len(near.error_m), _slack(region)
+    # One pass for the three questions: may it be inside, is the line, must it be?
+    margins = np.concatenate([near.error_m + slack, np.zeros(count), -near.error_m - slack])
+    edge, start, stop = within(region, *np.tile(near.xy, (3, 1, 1)).swapaxes(0, 1), margins)
+    level, edge = np.divmod(edge, max(count, 1))
+    low, high = _times(near.t_ns[edge], start, stop, outward=level == 0)
+    seen = near.t_ns.ravel()[signed_distance(region, near.xy.reshape(-1, 2)) <= 0]
+    low, high = np.concatenate([low, seen]), np.concatenate([high, seen])
+    level = np.concatenate([level, np.full(len(seen), 2)])
+    edge = np.concatenate([edge, np.zeros(len(seen), np.int64)])
+    wanted = np.flatnonzero((high >= from_ns) & (low <= to_ns))
+    wanted = wanted[np.argsort(low[wanted], kind="stable")]
+    low, high = low[wanted].clip(from_ns, to_ns), high[wanted].clip(from_ns, to_ns)
+    level, edge = level[wanted], edge[wanted]
+    if not (may := level == 0).any():
+        return []
+
+    starts, earliest, latest = merge_periods(low[may], high[may])
+    owner = (np.searchsorted(earliest, low[~may], "right") - 1).clip(0)
+    enter, leave = latest.copy(), earliest.copy()
+    np.minimum.at(enter, owner, low[~may])
+    np.maximum.at(leave, owner, high[~may])
+    certain = np.bincount(owner[level[~may] == 2], minlength=len(starts)) > 0
+    # Where the line itself never enters, the estimates fall back to the bracket.
+    estimates = np.minimum(enter, leave), np.maximum(enter, leave)
+    sources = near.sources[edge[may]].ravel().tolist()
+    cuts = (2 * starts).tolist()
+    columns = (column.tolist() for column in (*estimates, earliest, latest, certain))
+    return [
+        Visit(track, frame, t_in, t_out, first, last, sure, *cite(near.evidence, sources[a:b]))
+        for t_in, t_out, first, last, sure, a, b in zip(
+            *columns, cuts, [*cuts[1:], len(sources)], strict=True
+        )
+    ]
+
+
+def merge_periods(low: Ints, high: Ints) -> tuple[Ints, Ints, Ints]:
+    """Join periods, sorted by `low`, that touch: each union's first index, start and end."""
+    opens = np.ones(len(low), np.bool_)
+    opens[1:] = low[1:] > np.maximum.accumulate(high)[:-1]
+    starts = np.flatnonzero(opens)
+    return starts, low[starts], np.maximum.reduceat(high, starts) if len(starts) else high
+
+
+def _joined(parts: Sequence[Near]) -> Near:
+    if len(parts) == 1:
+        return parts[0]
+    evidence: list[Evidence] = []
+    sources = []
+    for part in parts:
+        sources.append(part.sources + len(evidence))
+        evidence += part.evidence
+    return Near(
+        np.concatenate([part.t_ns for part in parts]),
+        np.concatenate([part.xy for part in parts]),
+        np.concatenate([part.error_m for part in parts]),
+        np.concatenate(sources),
+        evidence,
+    )
+
+
+def _times(t_ns: Ints, start: Floats, stop: Floats, outward: np.ndarray) -> tuple[Ints, Ints]:
+    """Shares of edges as times. Each is measured from its own end, so the ends stay exact."""
+    span = t_ns[:, 1] - t_ns[:, 0]
+    rounding = np.where(outward, 0.0, 0.5)
+    low = t_ns[:, 0] + np.minimum((start * span + rounding).astype(np.int64), span)
+    high = t_ns[:, 1] - np.minimum(((1 - stop) * span + rounding).astype(np.int64), span)
+    return low, np.maximum(low, high)
+
+
+def _slack(region: Region) -> float:
+    """Room for the rounding of coordinates of this size."""
+    return 1e-9 + 4e-15 * (float(np.abs(region.a).max()) + region.reach_m)

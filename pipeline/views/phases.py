@@ -1,0 +1,103 @@
+"""The index of phases, built from checkpointed segments, zones and labels."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from sqlite3 import Connection
+
+from pipeline.kernels.regions import Region
+from pipeline.tracks.phases import Kind, Motion, Phase, caption, unobserved
+from pipeline.tracks.timeline import Timeline
+from pipeline.views.annotations import caption_id, zones
+from pipeline.views.reading import Reading
+from pipeline.views.tiles import MARGIN_NS, TILE_NS, refresh
+
+_UNLABELLED = "it"
+
+
+def refresh_phases(reading: Reading, tracks: Sequence[str]) -> None:
+    refresh(reading, "phases", tracks, partial(_build, reading))
+
+
+def find_phases(reading: Reading, track: str, from_ns: int, to_ns: int) -> list[Phase]:
+    """The phases that overlap the period, cut to it."""
+    refresh_phases(reading, [track])
+    mine = "FROM periods WHERE track = ?1 AND offset IS NULL"
+    rows = reading.database.query(
+        f"SELECT frame, kind, max(from_ns, ?2), min(to_ns, ?3), zones {mine} "
+        "AND to_ns >= ?2 AND from_ns <= ?3 AND from_ns >= coalesce((SELECT from_ns "
+        f"{mine} AND from_ns < ?2 - {TILE_NS} ORDER BY from_ns DESC LIMIT 1), ?2 - {TILE_NS}) "
+        "ORDER BY frame, from_ns",
+        (track, from_ns, to_ns),
+    )
+    found: list[Phase] = []
+    for frame, kind, start_ns, stop_ns, places in rows:
+        phase = Phase(track, frame, kind, start_ns, stop_ns, tuple(json.loads(places)), "")
+        if found and _continues(found[-1], phase):
+            both = tuple(dict.fromkeys(found[-1].zones + phase.zones))
+            found[-1] = replace(found[-1], to_ns=stop_ns, zones=both)
+        elif start_ns < stop_ns or from_ns == to_ns:
+            found.append(phase)
+    with reading.database.connection() as db:
+        subject = _subject(track, _label(db, track))
+    found.sort(key=lambda phase: phase.from_ns)
+    return [replace(phase, text=caption(subject, phase.kind, phase.zones)) for phase in found]
+
+
+def _continues(before: Phase, phase: Phase) -> bool:
+    """Whether only the end of an hour divides the two."""
+    same = (before.frame, before.kind, before.to_ns) == (phase.frame, phase.kind, phase.from_ns)
+    return same and phase.kind != "unobserved" and phase.from_ns % TILE_NS == 0
+
+
+def _label(db: Connection, track: str) -> str | None:
+    row = db.execute("SELECT label FROM labels WHERE track = ?", (track,)).fetchone()
+    return row[0] if row else None
+
+
+def _subject(track: str, label: str | None) -> str:
+    return f"{label} ({track})" if label else track
+
+
+def _build(
+    reading: Reading, db: Connection, track: str, lines: list[Timeline], from_ns: int, to_ns: int
+) -> None:
+    db.execute(
+        "DELETE FROM periods WHERE track = ? AND offset IS NULL AND from_ns >= ? AND from_ns < ?",
+        (track, from_ns, to_ns),
+    )
+    label = _label(db, track)
+
+    @cache
+    def wording(kind: Kind, places: tuple[str, ...]) -> tuple[str, int]:
+        text = caption(_subject(track, label), kind, places)
+        gist = caption(label or _UNLABELLED, kind, places)
+        return json.dumps(places), caption_id(db, track, kind, text, gist)
+
+    motions = []
+    for line in lines:
+        regions = {z.name: Region.of(z.rings) for z in zones(reading.database, frame=line.frame)}
+        motions.append(Motion(line, regions))
+    rows = [
+        (track, frame, start_ns, stop_ns, kind, *wording(kind, places))
+        for frame, kind, start_ns, stop_ns, places in _periods(motions, from_ns, to_ns)
+    ]
+    db.executemany("INSERT INTO periods VALUES (?, ?, ?, ?, ?, ?, ?, NULL, NULL)", rows)
+    db.execute(
+        "DELETE FROM captions WHERE track = ? "
+        "AND NOT EXISTS (SELECT 1 FROM periods WHERE caption = captions.id)",
+        (track,),
+    )
+
+
+def _periods(
+    motions: list[Motion], from_ns: int, to_ns: int
+) -> Iterator[tuple[str, Kind, int, int, tuple[str, ...]]]:
+    for motion in motions:
+        for tile_ns in range(from_ns, to_ns, TILE_NS):
+            for phase in motion.phases(tile_ns, tile_ns + TILE_NS, MARGIN_NS):
+                yield motion.frame, *phase
+    for motion, start_ns, stop_ns in unobserved(motions):
+        if from_ns <= start_ns < to_ns:
+            yield motion.frame, "unobserved", start_ns, stop_ns, motion.zones_at(start_ns)

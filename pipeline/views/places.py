@@ -1,0 +1,145 @@
+"""`visits`, through an R-tree of boxes in time and space, each round a few edges of a track."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from sqlite3 import Connection
+
+import numpy as np
+
+from pipeline.events import limits
+from pipeline.events.rows import Ints
+from pipeline.events.times import SECOND_NS
+from pipeline.kernels.regions import Region
+from pipeline.tracks.timeline import Timeline
+from pipeline.tracks.visits import Near, Visit, merge_periods, near_edges, visits
+from pipeline.views.reading import Reading, Span
+from pipeline.views.tiles import TILE_NS, refresh
+
+_EDGES_IN_A_BOX = 16
+_ROOM_M = 1e-4
+# Hits further apart than this are loaded apart, so the history between them isn't read.
+_CLUSTER_NS = 48 * TILE_NS
+
+
+def find_visits(
+    reading: Reading,
+    tracks: Sequence[str],
+    frame: str,
+    region: Region,
+    from_ns: int,
+    to_ns: int,
+    exact: bool = False,
+) -> list[Visit]:
+    refresh(reading, "places", tracks, _build)
+    (x0, y0), (x1, y1) = (corner.tolist() for corner in region.bounds)
+    hits = defaultdict(list)
+    for track, *period in reading.database.query(
+        "SELECT track, from_ns, to_ns FROM places WHERE t1 >= ? AND t0 <= ? AND x1 >= ? "
+        "AND x0 <= ? AND y1 >= ? AND y0 <= ? AND frame = ? AND track = coalesce(?, track)",
+        (
+            *(from_ns / SECOND_NS - 1, to_ns / SECOND_NS + 1, x0, x1, y0, y1),
+            *(frame, tracks[0] if len(tracks) == 1 else None),
+        ),
+    ):
+        hits[track].append(period)
+    found = []
+    for track in tracks:
+        periods = [*hits[track], *_provisional_periods(reading, track, frame)]
+        if periods := sorted(p for p in periods if p[1] >= from_ns and p[0] <= to_ns):
+            merged = np.column_stack(merge_periods(*np.array(periods, np.int64).T)[1:])
+            cuts = np.flatnonzero(np.diff(merged[:, 0] // _CLUSTER_NS)) + 1
+            look = partial(_near, reading, track, frame, region, (from_ns, to_ns), exact)
+            parts = [look(cluster) for cluster in np.split(merged, cuts)]
+            found += visits(track, frame, parts, region, from_ns, to_ns)
+    return found
+
+
+def last_visit(
+    reading: Reading, track: str, frame: str, region: Region, until_ns: int, exact: bool
+) -> Visit | None:
+    """Looks back in growing steps, so that a recent visit costs the same however long the past."""
+    line = reading.timeline(track, frame, until_ns, until_ns)
+    if not line:
+        return None
+    to_ns, reach_ns = min(until_ns, int(line.last_ns.max())), TILE_NS
+    while to_ns >= -limits.TIME_NS:
+        from_ns = max(to_ns - reach_ns, -limits.TIME_NS)
+        found = find_visits(reading, [track], frame, region, from_ns, to_ns, exact)
+        # A visit that the step cuts may have its best part before the cut.
+        if found and (found[-1].certain or not from_ns == found[-1].earliest_ns > -limits.TIME_NS):
+            return found[-1]
+        if not found:
+            to_ns = from_ns - 1
+        reach_ns *= 8
+    return None
+
+
+def _near(
+    reading: Reading,
+    track: str,
+    frame: str,
+    region: Region,
+    asked: tuple[int, int],
+    exact: bool,
+    periods: Ints,
+) -> Near:
+    def touching(spans: list[Span]) -> list[Span]:
+        first_ns, last_ns = np.array([span[2:] for span in spans], np.int64).reshape(-1, 2).T
+        place = np.searchsorted(periods[:, 0], last_ns, "right") - 1
+        keep = (place >= 0) & (periods[place, 1] >= first_ns)
+        return [span for span, wanted in zip(spans, keep.tolist(), strict=True) if wanted]
+
+    whole = max(int(periods[0, 0]), asked[0]), min(int(periods[-1, 1]), asked[1])
+    near = near_edges(reading.timeline(track, frame, *whole, needs=touching), region, periods)
+    asked_for = (near.t_ns[:, 1] >= asked[0]) & (near.t_ns[:, 0] <= asked[1])
+    if not exact or not near.error_m[asked_for].any():
+        return near
+    # Only the edges that may enter are read from the source.
+    order = np.argsort(near.t_ns[asked_for, 0])
+    periods = np.column_stack(merge_periods(*near.t_ns[asked_for][order].T)[1:])
+    line = reading.timeline(track, frame, *whole, exact=True, needs=touching)
+    return near_edges(line, region, periods)
+
+
+def _provisional_periods(reading: Reading, track: str, frame: str) -> list[list[int]]:
+    """The tail has no index: look at all of it, and at any bridge that leads to it."""
+    periods = []
+    for item in reading.tail(track).evidence(track):
+        if trace := item.trace(frame):
+            gap_ns = item.policy.max_gap_ns
+            low, high = int(trace.t_ns.min()) - gap_ns, int(trace.t_ns.max()) + gap_ns
+            periods.append([max(low, -limits.TIME_NS), min(high, limits.TIME_NS)])
+    return periods
+
+
+def _build(db: Connection, track: str, lines: list[Timeline], from_ns: int, to_ns: int) -> None:
+    old = "FROM place_keys WHERE track = ? AND from_ns >= ? AND from_ns < ?"
+    db.execute(f"DELETE FROM places WHERE id IN (SELECT id {old})", (track, from_ns, to_ns))
+    db.execute(f"DELETE {old}", (track, from_ns, to_ns))
+    for line in lines:
+        for first_ns, last_ns, *box in _boxes(line, from_ns, to_ns):
+            key = db.execute("INSERT INTO place_keys VALUES (NULL, ?, ?)", (track, first_ns))
+            seconds = first_ns / SECOND_NS, last_ns / SECOND_NS
+            row = key.lastrowid, *seconds, *box, track, line.frame, first_ns, last_ns
+            db.execute("INSERT INTO places VALUES (?,?,?,?,?,?,?,?,?,?,?)", row)
+
+
+def _boxes(line: Timeline, from_ns: int, to_ns: int) -> list[tuple[float, ...]]:
+    edges = line.edges()
+    start_ns = line.t_ns[edges.start]
+    mine = np.flatnonzero((start_ns >= from_ns) & (start_ns < to_ns))
+    mine = mine[np.argsort(start_ns[mine], kind="stable")]
+    if not len(mine):
+        return []
+    start_ns, end = start_ns[mine], edges.end[mine]
+    opens = np.arange(len(mine)) % _EDGES_IN_A_BOX == 0
+    opens[1:] |= np.diff(start_ns // TILE_NS) != 0
+    groups = np.flatnonzero(opens)
+    a, b = line.xyz[edges.start[mine], :2], line.xyz[end, :2]
+    room = edges.error_m[mine, None] + _ROOM_M
+    low = np.minimum.reduceat(np.minimum(a, b) - room, groups)
+    high = np.maximum.reduceat(np.maximum(a, b) + room, groups)
+    last_ns = np.maximum.reduceat(line.t_ns[end], groups)
+    columns = start_ns[groups], last_ns, low[:, 0], high[:, 0], low[:, 1], high[:, 1]
+    return list(zip(*(column.tolist() for column in columns), strict=True))
