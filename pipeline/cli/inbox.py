@@ -144,12 +144,15 @@ def verdict(
     cell: CellOption,
     solved: Annotated[bool | None, typer.Option("--solved/--failed", help="The verdict.")] = None,
     robot: Annotated[str | None, typer.Option(help="The cell's robot.")] = None,
+    revision: Annotated[
+        int | None, typer.Option(min=0, help="Refuse if the verdict has changed since this one.")
+    ] = None,
     reason: ReasonOption = "",
     actor: ActorOption = None,
 ) -> None:
     """Say whether a cell was solved. Its audit and recipe still need approval."""
-    solved = verdict_given(solved)
-    emit_decided(memory_of(ctx, robot).verdict(cell, solved=solved, reason=reason, actor=actor))
+    solved, memory = verdict_given(solved), memory_of(ctx, robot)
+    emit_decided(memory.verdict(cell, solved=solved, revision=revision, reason=reason, actor=actor))
 
 
 @contextmanager
@@ -211,7 +214,7 @@ def _described(review: "Review") -> Iterator[str]:
     yield f"Draft      {review.ref}  {review.name}  ({review.state})"
     yield f"Note       {review.robot}  {review.path}  {review.title}"
     yield f"From       {review.cell}{attempt}{f', by {review.model}' if review.model else ''}"
-    yield f"Verdict    {verdicts[review.solved]}{claim}"
+    yield f"Verdict    {verdicts[review.solved]}{claim}, revision {review.verdict_revision}"
     if review.state == "pending":
         yield f"Standing   {review.standing}: {review.explanation}"
     for label, evidence in (("Published", review.published), ("Declared", review.declared)):

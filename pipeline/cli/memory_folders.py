@@ -1,6 +1,7 @@
 """The `memory` commands for RPent's folders. The first three stand in for `rpent-memory`."""
 
 import json
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pipeline.api.store import context_of
+from pipeline.api.settings import DEFAULT_STORE, Settings
+from pipeline.api.store import context_of, open_with
 from pipeline.cli.memory_options import (
     ActorOption,
     AtOption,
@@ -19,7 +21,7 @@ from pipeline.cli.memory_options import (
     memory_of,
     robot_in,
 )
-from pipeline.cli.shell import emit, open_store, wants_json, warn
+from pipeline.cli.shell import current_settings, emit, open_store, wants_json, warn
 from pipeline.events.errors import InputError
 
 if TYPE_CHECKING:
@@ -43,8 +45,8 @@ def merge(
 ) -> None:
     """Approve one cell's inbox and write the result to the folder."""
     (folder := folder_of(chosen := chosen_by(ctx, robot))).check_layout()
-    context = context_of(open_store(create=True))
-    report, exchanged = folder.merge(context, cell, output_dir, solved, actor)
+    with open_with(_settings_for_merging(), create=True) as store:
+        report, exchanged = folder.merge(context_of(store), cell, output_dir, solved, actor)
     _warn_about(exchanged, None if chosen.robot else folder)
     emit(report, json.dumps(report, indent=2))
     if report["conflicts"] > report["evidence"]:
@@ -178,6 +180,17 @@ def bundle(
     if done.unsolved:
         warn(f"These cells have no success verdict: {', '.join(done.unsolved)}.")
     emit(done, f"Wrote {done.path} (files: {len(done.files)}, cells: {len(done.cells)}).")
+
+
+def _settings_for_merging() -> Settings:
+    """RPent's merge needs nothing of the working folder, so ours must not fail for its store."""
+    settings = current_settings()
+    is_default = settings.store.resolve() == DEFAULT_STORE.resolve()
+    if not is_default or settings.store.exists() or os.access(".", os.W_OK):
+        return settings
+    store = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser() / "trackseal"
+    warn(f"The working folder is read-only, so the store is {store}.")
+    return settings.model_copy(update={"store": store})
 
 
 def _emit_exchanged(exchanged: "Exchanged", named_after: "MemoryFolder | None" = None) -> None:

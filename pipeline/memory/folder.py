@@ -76,6 +76,8 @@ def read_regular(file: Path, limit: int) -> bytes:
 def explained(place: Path) -> Iterator[None]:
     try:
         yield
+    except UnicodeEncodeError:
+        raise InputError(f"This locale can't spell a name in {place}. Set LANG=C.UTF-8.") from None
     except OSError as error:
         raise InputError(
             f"Can't use {error.filename or place}: {error.strerror}. "

@@ -56,7 +56,7 @@ def to_text(content: bytes | str) -> str:
         raise InputError("it is not UTF-8 text: save it as UTF-8") from None
     if "\0" in content:
         raise InputError("it holds a NUL character: save it as UTF-8 text")
-    return re.sub(r"\r+\n|\r", "\n", content.lstrip("\ufeff")).removesuffix("\x1a")
+    return re.sub(r"\r\r?\n|\r", "\n", content.lstrip("\ufeff")).removesuffix("\x1a")
 
 
 def to_display(content: bytes) -> str:

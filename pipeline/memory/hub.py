@@ -81,8 +81,11 @@ def fetch(wanted: Wanted) -> tuple[Fetched, Listing]:
             )
         if paths.is_published(path):
             listing.read(file.resolve(), path)
+        elif not path.startswith((".", "_internal/")):
+            listing.unread[path] = paths.NOT_MEMORY
     tops = {path.partition("/")[0] for path in complete.files}
-    if any(old in tops and new not in tops for old, new in LEGACY.items()):
+    earliest = tops.isdisjoint(paths.LAYERS) and any(top.startswith("results") for top in tops)
+    if earliest or any(old in tops and new not in tops for old, new in LEGACY.items()):
         raise UnmigratedError(
             f"{complete.folder}/ has a legacy layout at this revision. Sync a later one, or "
             "download the folder and run `trackseal memory migrate` on it."

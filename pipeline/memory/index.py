@@ -11,6 +11,7 @@ from pipeline.events.errors import InputError
 from pipeline.memory import audits, notes, paths
 from pipeline.memory.frontmatter import parse, to_display
 
+_FIELD_CHARS = 2000
 _SECTIONS = {"global": "## Global", "task-family": "## Task-family"}
 _HEADING = "# Memory index"
 _NONE = "_(none)_"
@@ -42,14 +43,14 @@ def summarise(path: str, content: bytes) -> Summary:
     with suppress(InputError):
         fields = audits.read_audit(text) if path.endswith(".json") else parse(text).fields
     title, applies_when, kind, confidence, language = (
-        notes.words(fields.get(name)).encode(errors="replace").decode()
+        notes.words(fields.get(name))[:_FIELD_CHARS].encode(errors="replace").decode()
         for name in ("title", "applies_when", "kind", "confidence", "task_language")
     )
     cells, entry = notes.cells_of(fields), ""
     if tasks and layer == "task-family":
         tasks |= {paths.task_key(each) for each in cells}
     if fields and paths.is_leaf(path):
-        label = re.sub(r"([\[\]])", r"\\\1", title or notes.words(fields.get("id")) or stem)
+        label = re.sub(r"([\[\]])", r"\\\1", title or notes.words(fields.get("id"))[:200] or stem)
         link = re.sub(r"[\s()%#]", lambda found: quote(found[0]), path)
         entry = f"- [{label}]({link})" + (f" — {applies_when}" if applies_when else "")
     heading = re.search(r"^# +(.+)", text[:4096], re.MULTILINE) if not fields else None

@@ -179,10 +179,15 @@ class _Attempt:
                 for path in paths.together(checked.path):
                     self._must_have_seen(path)
             differs = rules.standing_of(checked, self) in ("conflict", "revision", "handwritten")
-            step = self._step(item, checked)
-            for content in step.files.values():
-                if checked.page is not None:
-                    parse(content.decode())  # evidence may have grown past a note's limits
+            try:
+                step = self._step(item, checked)
+                if checked.page and step.files:
+                    parse(step.files[checked.path].decode())
+            except InputError as error:
+                if item.action != "approve":
+                    raise
+                # One note whose evidence has outgrown the limits must not stop a cell's merge.
+                step = rules.Step("held", message=f"merged with the published note, {error}")
         self._changed |= {path: (content, item.action) for path, content in step.files.items()}
         where = {"draft": draft_id, "cell": draft.cell, "path": checked.path}
         return Result(

@@ -9,6 +9,7 @@ LAYERS = ("global", "task-family", "task-specific")
 NOTE_LAYERS = LAYERS[:2]
 INDEX = "MEMORY.md"
 DEPTH = 6
+NOT_MEMORY = "it is not in a layer, nor Markdown at the root"
 
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069/\\]")
 _NOT_PORTABLE = re.compile(r'[:*?"<>|]')

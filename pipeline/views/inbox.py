@@ -1,9 +1,9 @@
 """Queries on drafts: those that wait, and what became of the rest."""
 
 import re
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
-from pipeline.events.drafts import Draft
+from pipeline.events.drafts import Draft, State, checked_tag
 from pipeline.events.errors import InputError, NotFoundError
 from pipeline.log.database import Database
 
@@ -26,15 +26,22 @@ def pending(
     database: Database, robot: str, cell: str | None = None, limit: int | None = None
 ) -> list[Filed]:
     """By note, and oldest first."""
-    where, values = ("", ()) if cell is None else ("AND cell = ?", (cell,))
+    where, values = ("", ()) if cell is None else ("AND cell = ?", (checked_tag(cell, "cell"),))
     sql = f"state = 'pending' AND robot = ? {where} ORDER BY path, offset LIMIT ?"
     return _select(database, sql, (robot, *values, -1 if limit is None else limit))
+
+
+def count_pending(database: Database, robot: str, cell: str) -> int:
+    sql = "SELECT count(*) FROM drafts WHERE robot = ? AND cell = ? AND +state = 'pending'"
+    return int(database.query(sql, (robot, cell))[0][0])
 
 
 def recent(
     database: Database, robot: str, cell: str | None, state: str | None, limit: int
 ) -> list[Filed]:
-    given = {"robot = ?": robot, "cell = ?": cell, "state = ?": state}
+    if state not in (None, *get_args(State)):
+        raise InputError(f"The state must be one of {', '.join(get_args(State))}.")
+    given = {"robot = ?": robot, "cell = ?": cell and checked_tag(cell, "cell"), "state = ?": state}
     used = {clause: value for clause, value in given.items() if value is not None}
     sql = f"{' AND '.join(used)} ORDER BY offset DESC LIMIT ?"
     return _select(database, sql, (*used.values(), limit))

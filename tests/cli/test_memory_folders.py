@@ -98,6 +98,19 @@ def test_one_folder_can_be_merged_from_any_working_folder_in_turn(work, monkeypa
     assert cells(work / "arm") == [f"a_s{seed}" for seed in range(5)]
 
 
+def test_a_read_only_working_folder_does_not_stop_a_merge(work, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(work / "state"))
+    monkeypatch.setattr(os, "access", lambda path, mode: path != ".")  # root may write anywhere
+    assert merge(work / "arm")["global"] == 1
+    assert (work / "state" / "trackseal").is_dir() and not (work / ".trackseal").exists()
+
+
+def test_an_export_keeps_the_index_that_a_merge_made(work):
+    folder = write_files(work / "arm", {PATH: note()})
+    memory(folder, "merge", "--cell", CELL, "--output-dir", "run")
+    assert "already in step" in memory(folder, "export").out and (folder / "MEMORY.md").exists()
+
+
 def test_a_folder_that_is_deleted_or_restored_starts_from_what_it_holds(work):
     merge(folder := work / "arm", "a_s0")
     shutil.copytree(folder, work / "backup")

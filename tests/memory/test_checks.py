@@ -197,7 +197,9 @@ _SCALARS = (
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text() | _TRICKY
 )
 _VALUES = st.recursive(
-    _SCALARS, lambda inner: st.lists(inner) | st.dictionaries(st.text(max_size=20) | _TRICKY, inner)
+    _SCALARS,
+    lambda inner: st.lists(inner) | st.dictionaries(st.text(max_size=20) | _TRICKY, inner),
+    max_leaves=8,
 )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline.api.memory.desk import Desk, build
-from pipeline.events.decisions import Action, Item, Verdict
+from pipeline.events.decisions import DECISION_ITEMS, Action, Item, Verdict
 from pipeline.events.drafts import NOTE_BYTES
 from pipeline.events.errors import InputError, StaleError
 from pipeline.log.database import Database
@@ -85,7 +85,7 @@ def end_cell(
 
     def attempt() -> Decided:
         database = desk.settled()
-        waiting = inbox.pending(database, robot, cell) if merging else []
+        waiting = inbox.pending(database, robot, cell, DECISION_ITEMS) if merging else []
         # A failed run's audit must not wait for some later run's success.
         failed = [counts and not solved and each.draft.note is None for each in waiting]
         items = [

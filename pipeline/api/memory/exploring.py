@@ -9,7 +9,7 @@ from pipeline.api.context import Context
 from pipeline.api.memory.desk import build
 from pipeline.api.memory.reading import MemoryReader
 from pipeline.events.drafts import FILE_BYTES, NOTE_BYTES, Citation, Draft, checked_tag
-from pipeline.events.errors import InputError
+from pipeline.events.errors import InputError, LimitError
 from pipeline.events.times import Time, to_ns
 from pipeline.log.database import Database
 from pipeline.memory import notes, rules
@@ -17,6 +17,8 @@ from pipeline.memory.checks import check, decoded, naming
 from pipeline.memory.frontmatter import parse
 from pipeline.views import inbox
 from pipeline.views.memory import signed_by
+
+PENDING_PER_CELL = 500
 
 Cite = tuple[str, Time, Time]
 
@@ -117,6 +119,10 @@ class Exploration(MemoryReader):
         return build(Draft, "The draft", robot=self.robot, cell=self.cell, name=name, **fields)
 
     def _send(self, draft: Draft) -> Submission:
+        if inbox.count_pending(self._desk.fresh(), self.robot, self.cell) >= PENDING_PER_CELL:
+            raise LimitError(
+                f"{PENDING_PER_CELL} drafts of {self.cell} are waiting. Have them decided first."
+            )
         self._desk.submit([draft])
         database = self._desk.fresh()
         filed = inbox.find(database, draft.id, self.robot)
@@ -138,7 +144,7 @@ def submission(database: Database, filed: inbox.Filed) -> Submission:
         attempt=draft.attempt,
         model=draft.model,
         submitted_ns=filed.submitted_ms * 1_000_000,
-        text=draft.note or draft.audit,
+        text=(draft.note or draft.audit or "")[:NOTE_BYTES] or None,
     )
 
 

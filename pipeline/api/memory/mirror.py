@@ -40,7 +40,7 @@ def import_folder(desk: Desk, folder: Folder, robot: str | None, actor: str | No
         listing, _ = read_migrated(folder)
         others = [path for path in listing.files if not paths.is_published(path)]
         for path in others:
-            listing.pass_over(path, "it is not part of a robot's memory")
+            listing.pass_over(path, paths.NOT_MEMORY)
     else:
         folder.check_layout()
         listing = folder.scan()
@@ -135,7 +135,8 @@ class Mirror:
         }
         if paths.INDEX not in unread:
             stored = view.content(paths.INDEX)
-            listed, loses = _index(view, stored, index_always)
+            always = index_always or index.is_generated(files.get(paths.INDEX, b""))
+            listed, loses = _index(view, stored, always)
             contents.pop(paths.INDEX, None)
             if listed != files.get(paths.INDEX):
                 contents[paths.INDEX] = listed

@@ -140,10 +140,18 @@ class Memory(MemoryReader):
         return self._each(meaning, drafts, reason, actor)
 
     def verdict(
-        self, cell: str, *, solved: bool, reason: str = "", actor: str | None = None
+        self,
+        cell: str,
+        *,
+        solved: bool,
+        revision: int | None = None,
+        reason: str = "",
+        actor: str | None = None,
     ) -> Decided:
         """Say whether a cell was solved. This approves nothing."""
-        return self.decide(verdicts=[VerdictChoice(cell, solved)], reason=reason, actor=actor)
+        return self.decide(
+            verdicts=[VerdictChoice(cell, solved, revision)], reason=reason, actor=actor
+        )
 
     def retract(
         self, note: str, *, reason: str, revision: int | None = None, actor: str | None = None

@@ -14,7 +14,8 @@ from pipeline.api.store import context_of
 from pipeline.events.decisions import DECISION_ITEMS, REASON_CHARS, Action
 from pipeline.events.drafts import CITATIONS, State
 from pipeline.web.access import Caller, Explorer, Operator
-from pipeline.web.routes.memory import Body, memory_for
+from pipeline.web.parameters import Body, BodyTime
+from pipeline.web.routes.memory import memory_for
 from pipeline.web.routing import new_router
 
 router = new_router("inbox")
@@ -27,8 +28,8 @@ class Cited(Body):
     """Times are RFC 3339 or epoch seconds."""
 
     track: str
-    start: str | float = Field(alias="from")
-    end: str | float = Field(alias="to")
+    start: BodyTime = Field(alias="from")
+    end: BodyTime = Field(alias="to")
 
 
 class NoteText(Body):

@@ -3,7 +3,7 @@
 from typing import Annotated, Literal
 
 from fastapi import Path, Query
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from pipeline.api.memory.desk import Decided
 from pipeline.api.memory.history import Revision
@@ -14,6 +14,7 @@ from pipeline.api.tokens import Role
 from pipeline.events.decisions import REASON_CHARS
 from pipeline.events.errors import AccessError
 from pipeline.web.access import Caller, Operator, ReaderOrExplorer
+from pipeline.web.parameters import Body
 from pipeline.web.routing import new_router
 
 router = new_router("memory")
@@ -24,10 +25,6 @@ Task = Annotated[
 ]
 At = Annotated[int | None, Query(ge=0, lt=2**63, description="As it stood after this decision.")]
 NotePath = Annotated[str, Path(max_length=2000, description="A path such as global/ID.md, or ID.")]
-
-
-class Body(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 class Retraction(Body):

@@ -235,6 +235,31 @@ def test_auto_merge_holds_conflicts_and_does_not_undo_a_retraction(libero):
     assert effects(libero.approve(draft)) == ["published"]
 
 
+def test_a_note_that_would_outgrow_its_limits_does_not_stop_the_rest_of_a_cell(libero, monkeypatch):
+    monkeypatch.setattr("pipeline.memory.frontmatter.VALUES", 200)
+    for cell, seeds in (("a_s0", range(110)), ("b_s0", range(110, 220))):
+        send(libero, cell, note().replace("attempts: 1", f"solved_seeds: {list(seeds)}"))
+        send(libero, cell, id="small")
+        ended = libero.end_cell(cell, solved=True)
+    assert effects(ended) == ["held", "credited"]
+
+
+def test_a_runaway_planner_is_stopped(arm, monkeypatch):
+    monkeypatch.setattr("pipeline.api.memory.exploring.PENDING_PER_CELL", 1)
+    first = send(arm)
+    with pytest.raises(LimitError):
+        send(arm, id="second")
+    arm.approve(first)
+    send(arm, id="second")
+
+
+def test_a_large_corpus_is_imported_in_several_decisions(arm, tmp_path):
+    files = {f"task-specific/{n}.bin": bytes([n]) * 2 * 2**20 for n in range(4)}
+    done = arm.import_folder(write_files(tmp_path / "in", files | {"global/big.md": bytes(2**22)}))
+    assert done.imported == list(files) and "over the limit" in done.skipped[0]
+    assert len(arm.decisions()) == 2
+
+
 def test_a_profile_in_the_settings_overrides_the_built_in_one(tmp_path):
     settings = "[robots.libero]\nauto_merge = false\n[robots.arm]\nauto_merge = true\n"
     with Store(write_files(tmp_path, {"trackseal.toml": settings})) as store:
