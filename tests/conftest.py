@@ -22,6 +22,7 @@ def _no_outside_settings(monkeypatch):
     for name in list(os.environ):
         if name.startswith("TRACKSEAL_") and not name.startswith("TRACKSEAL_TEST_"):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("TRACKSEAL_EMBEDDING_MODEL", "none")
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ import hashlib
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -34,8 +34,6 @@ class Context:
         self.keys = Keys(settings)
         self.keys.trust()  # a bad key file should stop us before anything is made
         self.log = _open_log(settings, create)
-        # Writers register here, so that closing the store writes out their buffers first.
-        self.closing = ExitStack()
         self._lock = threading.RLock()
         self._tracks: TrackView | None = None
         self._runner: BackgroundRunner | None = None
@@ -148,12 +146,6 @@ class Context:
         return len(behind)
 
     def close(self) -> None:
-        try:
-            self.closing.close()
-        finally:
-            self._close_parts()
-
-    def _close_parts(self) -> None:
         while self._shared:
             if close := getattr(self._shared.popitem()[1], "close", None):
                 close()

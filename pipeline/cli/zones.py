@@ -39,8 +39,8 @@ def add(
     frame: FrameOption = None,
 ) -> None:
     """Add a zone, or give it a new shape."""
-    flat = numbers(polygon, "--polygon")
-    corners = flat and [flat[start : start + 2] for start in range(0, len(flat), 2)]
+    flat = numbers(polygon, "--polygon") or []
+    corners = [flat[start : start + 2] for start in range(0, len(flat), 2)]
     zones = open_store(create=True).zones
     _emit_zones([zones.add(name, box=numbers(box, "--box"), polygon=corners or None, frame=frame)])
 

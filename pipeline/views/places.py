@@ -22,6 +22,10 @@ _ROOM_M = 1e-4
 _CLUSTER_NS = 48 * TILE_NS
 
 
+def refresh_places(reading: Reading, tracks: Sequence[str]) -> None:
+    refresh(reading, "places", tracks, _build)
+
+
 def find_visits(
     reading: Reading,
     tracks: Sequence[str],
@@ -31,7 +35,7 @@ def find_visits(
     to_ns: int,
     exact: bool = False,
 ) -> list[Visit]:
-    refresh(reading, "places", tracks, _build)
+    refresh_places(reading, tracks)
     (x0, y0), (x1, y1) = (corner.tolist() for corner in region.bounds)
     hits = defaultdict(list)
     for track, *period in reading.database.query(

@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint infra/constraints.txt --editable
+
+.PHONY: demo test lint install bench constraints
+
+demo: $(VENV)/.base
+	@$(BIN)/trackseal demo
+	@echo
+	@echo "First put the command on your PATH: . $(BIN)/activate"
+
+install: $(VENV)/.base
+
+# One broker, if any is at hand, serves both test processes.
+test: $(VENV)/.dev
+	$(BIN)/python -m infra.broker --optional -- $(BIN)/python -m pytest --numprocesses 2 $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Installs the peers that the benchmarks in docs/benchmarks.md run beside.
+bench: $(VENV)/.dev
+	$(INSTALL) '.[dev,bench]'
+
+constraints: bench
+	$(BIN)/python -m pip freeze --exclude-editable > infra/constraints.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Trackseal needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
+
+$(VENV)/.base: pyproject.toml infra/constraints.txt | $(BIN)/python
+	@echo "Installing into $(VENV), once."
+	$(INSTALL) .
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml infra/constraints.txt | $(BIN)/python
+	$(INSTALL) '.[dev]'
+	@touch $@ $(VENV)/.base

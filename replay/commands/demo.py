@@ -1,0 +1,57 @@
+"""`trackseal demo`."""
+
+import shlex
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pipeline.api.settings import Settings
+from pipeline.api.store import open_with
+from pipeline.cli.shell import command, emit, wants_json, warn
+from pipeline.events.errors import InputError
+
+_MARKER = ".trackseal-demo"
+
+
+@command
+def demo(
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="The folder for its store and picture.")
+    ] = Path("trackseal-demo"),
+) -> None:
+    """See it all on a made-up fleet. It needs no broker or network, and touches no other store."""
+    from replay.demo.memory import show_memory
+    from replay.demo.tracks import show_tracks
+
+    def say(text: str) -> None:
+        if wants_json():
+            warn(text)
+        else:
+            emit(None, text)
+
+    _clear(output)
+    # Built from the defaults alone, so that no setting can point the demo at a real fleet.
+    settings = Settings.model_construct(store=output.absolute() / "store", embedding_model="none")
+    with open_with(settings) as store:
+        tracks, stop = show_tracks(store, output, say)
+        say("\n5. Planners' notes are published only by a signed decision")
+        memory = show_memory(store, lambda text: say(f"   {text}"), *stop)
+    console = f"trackseal serve --store {shlex.quote(str(output / 'store'))}"
+    emit(
+        {**tracks, "memory": memory, "store": settings.store, "console": console},
+        f"\nThe picture is {tracks['picture']}. To open the console on this data, run:\n\n"
+        f"   {console}",
+    )
+
+
+def _clear(folder: Path) -> None:
+    """Make way for the demo's own files, and leave any others."""
+    if (folder / _MARKER).exists():
+        for name in ("store", "memory"):
+            shutil.rmtree(folder / name, ignore_errors=True)
+    elif folder.exists() and any(folder.iterdir()):
+        raise InputError(f"{folder} holds other files. Name an empty folder with --output.")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _MARKER).touch()
