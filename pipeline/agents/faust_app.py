@@ -13,10 +13,10 @@ from typing import Any
 
 import faust
 from aiokafka.errors import KafkaError
-from faust.types import TP, StreamT
+from faust.types import TP
 from mode import CrashingSupervisor
 
-from pipeline.agents.faust_commit import commit
+from pipeline.agents.faust_internals import commit, deliver_directly, shorten_polls
 from pipeline.agents.host import Host, Seat, logger
 from pipeline.events.errors import StoreError
 from pipeline.events.topics import Topic
@@ -27,7 +27,8 @@ from pipeline.log.security import BrokerSecurity
 
 _COMMIT_S = 1.0
 _STOP_S = 4.0
-_SETTINGS = {
+_QUEUED = 16
+_SETTINGS: dict[str, Any] = {
     "env": {},  # or a stray BROKER_URL in the environment would override us
     "agent_supervisor": CrashingSupervisor,
     "web_enabled": False,
@@ -38,7 +39,6 @@ _SETTINGS = {
     "value_serializer": "raw",
     "stream_wait_empty": False,
     "stream_recovery_delay": 0,
-    "stream_buffer_maxsize": 64,
     "broker_client_id": "trackseal-worker",
     # The shortest session that Kafka allows by default. A dead worker is replaced after it.
     "broker_session_timeout": 6,
@@ -70,6 +70,7 @@ class FaustFeed:
         self._urls = [f"kafka://{address}" for address in addresses(broker)]
         self._credentials = _credentials(security.client_options())
         self._committed: dict[TP, int] = {}
+        self._queues: dict[Topic, asyncio.Queue[Any]] = {}
 
     def run(self, stopping: threading.Event) -> None:
         """Feed the host until `stopping` is set. Raises StoreError if Faust gives up first."""
@@ -92,10 +93,17 @@ class FaustFeed:
             await asyncio.wait([asyncio.ensure_future(app.stop())], timeout=_STOP_S)
 
     async def _work(self, app: faust.App) -> None:
+        deliver_directly(app, self._room)
         await app.start()
         while True:
             await asyncio.sleep(_COMMIT_S)
             await self._commit(app)
+
+    async def _room(self) -> None:
+        while self._host.full:
+            await asyncio.sleep(0.005)
+        while any(queue.qsize() > _QUEUED for queue in self._queues.values()):
+            await asyncio.sleep(0)
 
     async def _commit(self, app: faust.App) -> None:
         settled = {
@@ -122,12 +130,13 @@ class FaustFeed:
             self._host.assign(None)
 
         async def assigned(_: object, places: set[TP], **__: object) -> None:
+            shorten_polls(app)
             self._committed = {}
             self._host.assign(Seat(topics[place.topic], place.partition) for place in places)
             held = ", ".join(f"{topics[name]}/{partition}" for name, partition in sorted(places))
             logger.info("Working on %s.", held or "no partition: other workers hold them all")
 
-        app.on_partitions_revoked.connect(revoked)  # type: ignore[arg-type]
+        app.on_partitions_revoked.connect(revoked)
         app.on_partitions_assigned.connect(assigned)  # type: ignore[arg-type]
         return app
 
@@ -135,14 +144,14 @@ class FaustFeed:
         source = app.topic(self._names[topic], acks=False, key_type=bytes, value_type=bytes)
 
         @app.agent(source, name=self._host.specs[topic].name)
-        async def hand_over(stream: StreamT[bytes]) -> None:
+        async def hand_over(stream: Any) -> None:
+            self._queues[topic] = stream.channel.queue
             async for event in stream.noack().events():
                 message = event.message
                 if message.value is None:
                     continue  # the host finds the hole, and asks the log what it means
                 record = Record(message.offset, round(message.timestamp * 1000), message.value)
-                while not self._host.offer(Seat(topic, message.partition), record):
-                    await asyncio.sleep(0.005)
+                self._host.offer(Seat(topic, message.partition), record)
 
 
 def _credentials(options: Mapping[str, Any]) -> Any:

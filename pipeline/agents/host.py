@@ -23,10 +23,11 @@ from pipeline.agents.agent import Agent, AgentSpec
 from pipeline.events.envelope import Signer, Trust
 from pipeline.events.errors import StoreError, TracksealError
 from pipeline.events.topics import Topic
-from pipeline.log.interface import READ_BYTES, Entry, Log, Record
+from pipeline.log.interface import Entry, Log, Record
 
 TICK_S = 1.0
 STALL_S = 2.0
+WAITING_BYTES = 16 * 2**20
 # Steps at least this far apart take records in bulk, and leave the GIL to Faust in between.
 _GATHER_S = 0.02
 logger = logging.getLogger("trackseal.worker")
@@ -106,15 +107,16 @@ class Host:
             self._offered, self._offered_bytes = {}, 0
             self._changed.notify()
 
-    def offer(self, seat: Seat, record: Record) -> bool:
-        """False if too much is waiting: offer the record again later."""
+    @property
+    def full(self) -> bool:
+        """Enough is waiting: offer no more for now."""
+        return self._offered_bytes >= WAITING_BYTES
+
+    def offer(self, seat: Seat, record: Record) -> None:
         with self._changed:
-            if self._offered_bytes >= READ_BYTES:
-                return False
             self._offered.setdefault(seat, []).append(record)
-            self._offered_bytes += len(record.value) + 64
+            self._offered_bytes += len(record.value) + 256
             self._changed.notify()
-            return True
 
     def run(self, stopping: threading.Event) -> None:
         """Work until `stopping` is set, riding out the times when the log can't be reached."""
@@ -165,6 +167,12 @@ class Host:
 
     def _resume(self, seat: Seat) -> Lane:
         agent = self.specs[seat.topic].resume(self._log, seat.partition, self._signer, self._trust)
+        if agent.next_offset > (end := self._log.bounds(seat.topic)[seat.partition].end):
+            raise LostRecordsError(
+                f"Partition {seat.partition} of {self._log.namespace}.{seat.topic} ends at offset "
+                f"{end}, but was processed up to {agent.next_offset}: the topic was cut short or "
+                "made again. Restore it with its offsets, or use a new namespace."
+            )
         lane = Lane(agent, agent.next_offset, moved_at=self._clock())
         self.lanes = self.lanes | {seat: lane}  # replaced whole, since metrics read it
         return lane
@@ -232,6 +240,8 @@ class Host:
             if lane.position >= lane.end:
                 lane.moved_at = now  # it had nothing to do, so it hasn't stalled
             lane.end = bounds[seat.topic][seat.partition].end
+            if lane.end < lane.position:
+                raise StoreError(f"Partition {seat.partition} of {seat.topic} has shrunk.")
             if now - lane.moved_at >= STALL_S:
                 lane.rescue_until = lane.end
             due += lane.agent.due(time.time_ns())

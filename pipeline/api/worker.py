@@ -6,10 +6,13 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 
+import numpy as np
+
 from pipeline.agents.faust_app import FaustFeed
 from pipeline.agents.host import Host, Seat, logger
 from pipeline.agents.host_metrics import serving_metrics
 from pipeline.api.context import Context
+from pipeline.api.retention import apply_retention
 from pipeline.events.errors import TracksealError
 from pipeline.events.topics import Topic
 from pipeline.log.kafka import KafkaLog
@@ -68,6 +71,7 @@ def _run_together(
 
 def _keep_up(context: Context, log: KafkaLog, host: Host, stopping: threading.Event) -> None:
     """Expire old source and let removals finish. One worker does so: that of partition 0."""
+    _load_kernels()
     due = 0.0
     while not stopping.wait(1):
         if time.monotonic() < due or Seat(Topic.OBSERVATIONS, 0) not in host.settled:
@@ -76,10 +80,15 @@ def _keep_up(context: Context, log: KafkaLog, host: Host, stopping: threading.Ev
         try:
             log.nudge_compaction(Topic.SEGMENTS)
             log.nudge_compaction(Topic.ANNOTATIONS)
-            if context.settings.retention_days is not None:
-                from pipeline.api.retention import apply_retention
-
-                apply_retention(context)
+            if (pruned := apply_retention(context)) and pruned.records:
+                logger.info("Expired %d records, as retention_days says.", pruned.records)
         except TracksealError as error:
             # Its text may name a track, and logs never do.
             logger.warning("Upkeep failed (%s). `trackseal prune` shows why.", error.code)
+
+
+def _load_kernels() -> None:
+    """Load or compile the simplifier while the group forms, and not when a window is waiting."""
+    from pipeline.kernels.simplify import choose_anchors
+
+    choose_anchors(np.arange(3), np.eye(3), np.zeros(1, np.int64), 0.1, 10)

@@ -1,5 +1,6 @@
 """`trackseal worker`."""
 
+import gc
 import logging
 import os
 import signal
@@ -34,6 +35,7 @@ def worker(
         context = context_of(open_store(create=True))
         from pipeline.api.worker import run_worker
 
+        gc.freeze()  # or each full collection walks all that the libraries have loaded
         metrics = None if metrics_port is None else (metrics_host, metrics_port)
         exit_code = 2
         try:

@@ -1,6 +1,7 @@
 """Making the topics, and checking that Kafka won't drop from them what we must keep."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from aiokafka import errors
 from aiokafka.admin.config_resource import ConfigResourceType
@@ -86,7 +87,7 @@ async def _create(
     cluster: Cluster, controller: int, topics: Mapping[str, Topic], partitions: int, brokers: int
 ) -> None:
     replicas = min(3, brokers)
-    plans = [
+    plans: list[Any] = [
         (
             name,
             topic.partitions(partitions),

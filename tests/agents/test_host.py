@@ -12,14 +12,14 @@ from infra.crashes.audit import audit
 from infra.crashes.traffic import Traffic
 from pipeline.agents import host as host_module
 from pipeline.agents.compactor import COMPACTOR, compactor_spec
-from pipeline.agents.host import STALL_S, Host, LostRecordsError, Seat
+from pipeline.agents.host import STALL_S, WAITING_BYTES, Host, LostRecordsError, Seat
 from pipeline.agents.host_metrics import STUCK_S, fault
 from pipeline.events.envelope import Envelope, Signer, Trust
 from pipeline.events.errors import StoreError
 from pipeline.events.records import Barrier, encode_record
 from pipeline.events.topics import Topic
 from pipeline.log.embedded import EmbeddedLog
-from pipeline.log.interface import READ_BYTES, Entry, Record
+from pipeline.log.interface import Entry, Record
 
 SEAT = Seat(Topic.OBSERVATIONS, 0)
 RECORDS = 8
@@ -65,7 +65,7 @@ class Scene:
 
     def hand(self, host, offsets):
         for offset in offsets:
-            assert host.offer(SEAT, self.records[offset])
+            host.offer(SEAT, self.records[offset])
         host.step()
 
     def idle(self, host):
@@ -172,6 +172,18 @@ def test_records_deleted_before_they_were_processed_stop_the_host(scene):
         scene.hand(scene.host(), [2])
 
 
+def test_a_source_topic_that_was_made_again_stops_the_host(scene, tmp_path):
+    scene.idle(scene.host())
+    with closing(EmbeddedLog(tmp_path / "restored.db", "fleet", 1)) as restored:
+        restored.append(
+            [Entry(Topic.SEGMENTS, 0, r.value) for r in scene.log.scan(Topic.SEGMENTS, 0)]
+        )
+        host = Host(restored, [COMPACTOR], lambda: scene.keys)
+        host.assign([SEAT])
+        with pytest.raises(LostRecordsError, match="ends at offset 0, but was processed up to 8"):
+            host.step()
+
+
 def test_a_host_that_slept_while_another_worked_and_expired_resumes(scene):
     sleeper = scene.host()
     scene.hand(sleeper, [0])
@@ -203,8 +215,10 @@ def test_the_timer_writes_a_barrier_for_an_old_epoch(scene):
 
 def test_a_busy_host_pushes_back(scene):
     host = scene.host()
-    assert host.offer(SEAT, Record(0, 0, bytes(READ_BYTES)))
-    assert not host.offer(SEAT, scene.records[1])
+    host.offer(SEAT, Record(0, 0, bytes(WAITING_BYTES)))
+    assert host.full
+    host.step()
+    assert not host.full
 
 
 def test_health_needs_an_assignment_and_progress(scene):

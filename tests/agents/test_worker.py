@@ -95,7 +95,7 @@ class TestOnePartition:
     def test_only_checkpointed_offsets_are_committed_and_metrics_name_no_track(
         self, log, store, start_worker, tmp_path
     ):
-        """This also holds Faust to the private call in faust_commit."""
+        """This also holds Faust to the private call in faust_internals."""
         worker = start_worker(tmp_path / "store", "--metrics-port", 0)
         url = "http://" + eventually(lambda: re.search(r"healthz on (\S+)\.", worker.output()))[1]
 
@@ -138,6 +138,19 @@ class TestOnePartition:
         assert (report.passed, report.verified) == (True, 2)
         first, *_, last = (Envelope.decode(value).key_id for value in segments_of(log)[0])
         assert first != last
+
+    def test_retention_expires_checkpointed_source_by_itself(
+        self, log, store, start_worker, tmp_path
+    ):
+        store.write(observations())
+        settings = {"TRACKSEAL_EPOCH_S": "0.5", "TRACKSEAL_RETENTION_DAYS": "0"}
+        start_worker(tmp_path / "store", env=settings)
+        eventually(lambda: log.bounds(Topic.OBSERVATIONS)[0].start > 0)
+        report = store.verify()
+        assert (report.passed, report.verified, report.signed) == (True, 0, 1)
+        assert store.write(observations(50)).accepted == 50
+        store.flush()
+        assert store.tracks()[0].observations == 100
 
     def test_records_deleted_before_they_were_processed_stop_the_worker(
         self, log, store, start_worker, tmp_path
