@@ -2,7 +2,6 @@
 
 import fcntl
 import heapq
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -11,6 +10,7 @@ from itertools import islice, repeat
 import numpy as np
 
 from pipeline.api.context import Context
+from pipeline.events import limits
 from pipeline.events.errors import InputError, StoreError
 from pipeline.events.policy import PolicyRules
 from pipeline.events.rows import LOST, Batch, Rows
@@ -30,7 +30,6 @@ class Delivery:
         self.added = 0
         self.history = history_of(context, capture)
         self._context = context
-        self._stored = self.history.rows()
         policy_for = cache(lambda track: rules.for_track(track, capture.gap_s(track)))
         self._writer = context.writer(policy_for, capture.source.name, capture.id)
         if bound := next(self.history.other_bounds(capture.id, policy_for), None):
@@ -59,8 +58,8 @@ class Delivery:
         """The missing rows. Tracks that are too short to fill a batch share one."""
         waiting: list[Batch] = []
         count = 0
-        for track, rows in self._missing():
-            if waiting and count + len(rows) > PART_ROWS:
+        for track, rows in self._aligned():
+            if waiting and (count + len(rows) > PART_ROWS or waiting[-1].tracks == (track,)):
                 yield Batch.concat(waiting)
                 waiting, count = [], 0
             waiting.append(Batch.of_track(track, rows))
@@ -69,13 +68,22 @@ class Delivery:
             yield Batch.concat(waiting)
 
     def ticks(self, speed: float, scratch: Scratch) -> Iterator[tuple[int, Batch]]:
-        own = self.history.held.get(self.capture.id, {})
-        stored = Counter({track: held.rows for track, held in own.items()})
-        return in_ticks(self._missing(), stored, speed, scratch)
+        return in_ticks(self._missing(), self.history.rows(self.capture.id), speed, scratch)
+
+    def _aligned(self) -> Iterator[tuple[str, Rows]]:
+        """A window that was left open is filled first, so that resuming changes no anchor."""
+        count = self.history.rows(self.capture.id)
+        for track, rows in self._missing():
+            room = -count[track] % limits.WINDOW_ROWS
+            count[track] += len(rows)
+            if 0 < room < len(rows):
+                yield track, rows.take(slice(room))
+                rows = rows.take(slice(room, None))
+            yield track, rows
 
     def _missing(self) -> Iterator[tuple[str, Rows]]:
         """Each track is written in time order, so what the log holds of it is its first rows."""
-        skip = self._stored.copy()
+        skip = self.history.rows()
         for track, rows in self.capture.parts():
             rows = self._writer.mask(Batch.of_track(track, rows)).rows
             if count := min(skip[track], len(rows)):

@@ -1,9 +1,12 @@
 """A replay from end to end: read every capture, write what is missing, and sum up."""
 
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from pipeline.api.context import Context
 from pipeline.events.errors import InputError, NotFoundError
@@ -18,6 +21,7 @@ from replay.results import Inspection, Replayed, Undone
 from replay.spool import Scratch
 
 NAMES_SHOWN = 100
+_LONG_READ_BYTES = 16 * 2**20
 
 # Takes what is being done, and the share of it that is done.
 Progress = Callable[[str, float], None]
@@ -25,6 +29,19 @@ Progress = Callable[[str, float], None]
 
 def silently(_doing: str, _share: float) -> None:
     """The progress report of those who want none."""
+
+
+def load_kernel_meanwhile(paths: Sequence[Path]) -> None:
+    """Loading the simplifier takes half a second on one core, which a long read can hide."""
+
+    def load() -> None:
+        from pipeline.kernels.simplify import choose_anchors
+
+        choose_anchors(np.arange(3), np.zeros((3, 3)), np.zeros(1, np.int64), 1.0, 1)
+
+    with suppress(OSError):  # The reader says what is wrong with the file.
+        if sum(path.stat().st_size for path in paths) > _LONG_READ_BYTES:
+            threading.Thread(target=load, name="load-kernel").start()
 
 
 def read_files(

@@ -25,9 +25,10 @@ class History:
     held: Mapping[bytes, Mapping[str, Held]]
     overlaps: str | None
 
-    def rows(self) -> Counter[str]:
-        """How many of each track's first rows are stored."""
-        return sum((_rows(tracks) for tracks in self.held.values()), Counter())
+    def rows(self, part: bytes | None = None) -> Counter[str]:
+        """How many of each track's rows are stored, in one part or in all."""
+        parts = (tracks for id_, tracks in self.held.items() if part in (None, id_))
+        return sum(map(_rows, parts), Counter())
 
     def last_ns(self, track: str) -> int:
         return max(tracks[track].last_ns for tracks in self.held.values() if track in tracks)

@@ -93,6 +93,8 @@ def replay(
     given |= {"metres_per_pixel": metres_per_pixel, "time_unit": time_unit, "decimal": decimal}
     given |= {"date_order": date_order, "encoding": encoding, "times": times, "rate_hz": rate}
     options, rules = read_options(given), current_settings().policy_rules(flags)
+    if not (dry_run or undo or current_settings().broker):
+        driver.load_kernel_meanwhile(files)
     with closing(Scratch()) as scratch:
         with _progress_bar() as progress:
             captures = driver.read_files(files, options, scratch, progress)

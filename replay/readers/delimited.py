@@ -8,8 +8,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 
 import numpy as np
@@ -28,8 +27,12 @@ from replay.readers.table import SAMPLE_ROWS, Block, Table
 # How many lines a quoted field may span. Past that, its quote is taken for a stray one.
 QUOTED_LINES = 50
 
+# Rejects take far more memory than their lines, so short lines need a cap of their own.
+_BLOCK_ROWS = 2**17
 _THREADS = min(os.cpu_count() or 1, 4)
 _SEPARATOR_NAMES = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar", SPACES: "spaces"}
+
+_Record = tuple[int, str, list[str] | None]
 
 
 def read(source: Source, options: ReadOptions) -> Iterator[Chunk]:
@@ -40,8 +43,7 @@ def read(source: Source, options: ReadOptions) -> Iterator[Chunk]:
         source, options, dialect.names, text.sample(), text.rescan, separator=dialect.separator
     )
     for block, rejects in text.blocks(table.arrow_types(), lambda: table.marks.common):
-        chunk = table.decode(block, rejects)
-        yield replace(chunk, rejects=[r for r in chunk.rejects if text.is_row(r)])
+        yield table.decode(block, rejects)
 
 
 class TextTable:
@@ -69,24 +71,37 @@ class TextTable:
         line = self._dialect.skip + 1
         for data, cells in self._parsed_ahead(types, mark):
             if cells is None:
-                yield self._by_line(data, line, list(types))
+                records = self._records(data.decode().split("\n")[:-1])
+                while some := list(islice(records, _BLOCK_ROWS)):
+                    yield self._by_line(some, line, list(types))
                 line += data.count(b"\n")
             else:
-                count = len(next(iter(cells.values())))
-                yield Block(cells, np.arange(line, line + count), _line_getter(data)), []
-                line += count
+                yield from ((block, []) for block in self._sliced(data, line, cells))
+                line += len(next(iter(cells.values())))
 
-    def is_row(self, reject: Reject) -> bool:
-        """Whether a refused line was meant as a row, and not as a comment or a repeated header."""
+    def _sliced(self, data: bytes, first: int, cells: Mapping[int, Array]) -> Iterator[Block]:
+        lines = cache(lambda: data.decode().split("\n"))
+
+        def text_of(start: int, row: int) -> str | None:
+            return self._row_text(lines()[start + row].rstrip("\r"), first + start + row)
+
+        count = len(next(iter(cells.values())))
+        for start in range(0, count, _BLOCK_ROWS):
+            some = {column: array.slice(start, _BLOCK_ROWS) for column, array in cells.items()}
+            line = np.arange(first + start, first + min(start + _BLOCK_ROWS, count))
+            yield Block(some, line, partial(text_of, start))
+
+    def _row_text(self, text: str, line: int) -> str | None:
+        """The text of an unusable line, unless it is blank, a comment or the header again."""
+        if is_filler(text):
+            return None
         names = [name for name in self._dialect.names if name]
-        fields = [
-            f.strip("\ufeff ") for f in split(reject.text, self._dialect.separator) or () if f
-        ]
+        fields = [f.strip("\ufeff ") for f in split(text, self._dialect.separator) or () if f]
         if fields != names and sorted(fields) == sorted(names):
             raise self._source.error(
-                "a second header puts the columns in another order. Split the file.", reject.line
+                "a second header puts the columns in another order. Split the file.", line
             )
-        return fields != names and not is_filler(reject.text)
+        return None if fields == names else text
 
     def _parsed_ahead(
         self, types: Mapping[int, pa.DataType], mark: Callable[[], str | None]
@@ -144,21 +159,24 @@ class TextTable:
             return {column: arrays.single(table[str(column)]) for column in types}
         return None
 
-    def _by_line(self, data: bytes, first: int, columns: list[int]) -> tuple[Block, list[Reject]]:
+    def _by_line(
+        self, records: Sequence[_Record], first: int, columns: list[int]
+    ) -> tuple[Block, list[Reject]]:
         rows, texts, lines, rejects = [], [], [], []
         width, needed = len(self._dialect.names), max(columns) + 1
-        for index, text, fields in self._records(data.decode().split("\n")[:-1]):
+        for index, text, fields in records:
             if fields is not None and (len(fields) == width or self._is_whole(fields, needed)):
                 rows.append(fields)
                 texts.append(text)
                 lines.append(first + index)
-            elif not is_filler(text):
+            elif self._row_text(text, first + index) is not None:
                 fault = "A quote is left open."
                 if fields is not None:
                     fault = f"{len(fields)} fields were found, and {width} are wanted."
                 rejects.append(self._source.reject(first + index, "fields", fault, text))
         cells = {column: arrays.from_texts([row[column] for row in rows]) for column in columns}
-        return Block(cells, np.array(lines, np.int64), texts.__getitem__), rejects
+        line = np.array(lines, np.int64)
+        return Block(cells, line, lambda row: self._row_text(texts[row], lines[row])), rejects
 
     def _is_whole(self, fields: list[str], needed: int) -> bool:
         """Whether a row of the wrong length differs only by empty or unused fields at its end."""
@@ -171,7 +189,7 @@ class TextTable:
             self._source.warn("some rows end early. Their missing fields were taken for the last.")
         return True
 
-    def _records(self, lines: list[str]) -> Iterator[tuple[int, str, list[str] | None]]:
+    def _records(self, lines: list[str]) -> Iterator[_Record]:
         """Each record's first line, text and fields. A quoted field may take in more lines."""
         separator, resume = self._dialect.separator, 0
         for index, text in enumerate(lines):
@@ -214,8 +232,3 @@ def _cut_before_open_quote(data: bytes) -> tuple[bytes, bytes]:
             return data[:start], data[start:]
         end = start
     return data, b""
-
-
-def _line_getter(data: bytes) -> Callable[[int], str]:
-    lines = cache(lambda: data.split(b"\n"))
-    return lambda row: lines()[row].decode().rstrip("\r")

@@ -72,12 +72,14 @@ def sniff(source: Source, options: ReadOptions) -> Dialect:
 
 def _headers(lines: list[str], options: ReadOptions) -> Iterator[tuple[tuple[int, ...], Dialect]]:
     """Each way to read a line above the rows as their header, with how well it fits."""
-    rows_seen = 0
+    rows_seen = names_seen = 0
     for index, line in enumerate(lines[:TITLE_LINES]):
         for separator in _SEPARATORS:
             names = _names(line, separator)
             if not 2 <= len(names) <= COLUMNS or _is_row(names):
                 continue
+            if (names_seen := names_seen + len(names)) > 3 * COLUMNS:
+                return
             if not (known := looks_like_header(names, options.columns)):
                 continue
             names, skip = _with_units(names, lines, index + 1, separator)
@@ -123,7 +125,10 @@ def _with_units(
     if any(map(_NUMBER.fullmatch, units)) or not any(map(unit_named, units)):
         return names, below
     units = [unit.strip("[]() -") for unit in units] + [""] * len(names)
-    return [f"{n} [{u}]" if u else n for n, u in zip(names, units, strict=False)], below + 1
+    return [
+        f"{name} [{unit}]" if unit and not name.endswith(("]", ")")) else name
+        for name, unit in zip(names, units, strict=False)
+    ], below + 1
 
 
 def _format_of(names: Sequence[str], separator: str) -> str:

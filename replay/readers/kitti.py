@@ -39,7 +39,7 @@ def read(source: Source, options: ReadOptions) -> Iterator[Chunk]:
         rejects = malformed + [
             source.reject(int(block.line[row]), "position", "A field is no finite number.", said)
             for row in np.flatnonzero(~good).tolist()
-            if not is_filler(said := block.text_of(row))
+            if (said := block.text_of(row)) is not None
         ]
         # A refused pose still uses up its time.
         line, refused = block.line[good], sorted(reject.line or 0 for reject in rejects)

@@ -35,11 +35,14 @@ _Fault = tuple[str, str, Mask]
 
 @dataclass(frozen=True)
 class Block:
-    """Some rows of a table: the cells of each column in use, and each row's place and text."""
+    """Some rows of a table: the cells of each column in use, and each row's place and text.
+
+    `text_of` gives None for a line that was never meant as a row, and so is no reject.
+    """
 
     cells: Mapping[int, Array]
     line: Ints
-    text_of: Callable[[int], str]
+    text_of: Callable[[int], str | None]
 
 
 class Table:
@@ -128,8 +131,9 @@ class Table:
 
     def _rejects(self, block: Block, faults: list[_Fault], bad: Mask) -> Iterator[Reject]:
         for row in np.flatnonzero(bad).tolist():
-            reason, message = next(fault[:2] for fault in faults if fault[2][row])
-            yield self._source.reject(int(block.line[row]), reason, message, block.text_of(row))
+            if (text := block.text_of(row)) is not None:
+                reason, message = next(fault[:2] for fault in faults if fault[2][row])
+                yield self._source.reject(int(block.line[row]), reason, message, text)
 
     def _name(self, role: str) -> str:
         return self._names[self.layout[role]].strip()

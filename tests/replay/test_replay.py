@@ -121,11 +121,12 @@ def test_other_bounds_need_an_undo_first(store, tmp_path):
 
 def test_an_older_capture_is_backfilled_and_undone_alone(store, tmp_path):
     api.replay(store, fleet(tmp_path / "new.csv", start=300))
-    assert not api.replay(store, old := fleet(tmp_path / "old.csv")).warnings
+    old = fleet(tmp_path / "old.csv")
+    assert not api.replay(store, old).warnings
     assert store.where("r0", "1700000029.95").status == "interpolated"
     api.undo(store, old)
     assert store.where("r0", "1700000029.95").status == "unknown" and counts(store)["r0"] == 300
-    with pytest.raises(NotFoundError, match="old.csv"):
+    with pytest.raises(NotFoundError, match=r"old\.csv"):
         api.undo(store, old)
 
 

@@ -1,4 +1,5 @@
 from contextlib import closing
+from itertools import pairwise
 from unittest import mock
 
 import numpy as np
@@ -36,5 +37,5 @@ def test_rows_come_out_as_a_stable_sort_gives_them(chunks, memory, sort_rows, pa
         for i in range(len(part["t"]))
     ]
     assert found == sorted(wanted)
-    for (key, part), (next_key, _) in zip(parts, parts[1:], strict=False):
+    for (key, part), (next_key, _) in pairwise(parts):
         assert len(part["t"]) == part_rows or key != next_key

@@ -87,7 +87,7 @@ def test_a_heading_or_a_flag_gives_the_unit(read):
 
 
 def test_a_count_that_is_no_date_in_any_unit_is_asked_about(read):
-    with pytest.raises(InputError, match="50000000000.*--time-unit"):
+    with pytest.raises(InputError, match=r"50000000000.*--time-unit"):
         read("50000000000")
     assert "--time-unit" in read(*range(0, 1000, 100)).warnings
 
@@ -106,7 +106,7 @@ def test_day_or_month_first_is_settled_by_a_row_far_down(read):
 
 
 def test_day_or_month_first_is_asked_for_when_nothing_shows_it(read):
-    with pytest.raises(InputError, match="'01/02/2025'.*--date-order"):
+    with pytest.raises(InputError, match=r"'01/02/2025'.*--date-order"):
         read("01/02/2025 10:00")
     with pytest.raises(InputError, match="mixes both orders"):
         read("13/02/2025 10:00", "02/13/2025 10:00")

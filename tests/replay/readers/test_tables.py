@@ -62,7 +62,7 @@ def test_columns_may_name_some_and_the_rest_are_detected(read):
 
 
 def test_a_table_with_no_header_is_read_by_column_numbers(read):
-    with pytest.raises(InputError, match="line 1: .*--columns t=1,x=2,y=3"):
+    with pytest.raises(InputError, match=r"line 1: .*--columns t=1,x=2,y=3"):
         read("5,1,2\n6,3,4\n")
     assert read("5,1,2\n6,3,4\n", columns="t=1,x=3,y=2").xyz == [[2, 1, 0], [4, 3, 0]]
 
@@ -223,6 +223,14 @@ def test_a_bad_row_has_its_true_line_and_the_rest_go_on(read, monkeypatch, bad, 
     table = read(text)
     assert table.refused == [(text.split("\n").index(bad) + 1, _BAD[bad])]
     assert len(table.rows) == 401
+
+
+@pytest.mark.parametrize("other", [",,", "7"])
+def test_lines_stay_true_when_a_block_is_cut_for_its_many_rows(read, monkeypatch, other):
+    monkeypatch.setattr(delimited, "_BLOCK_ROWS", 3)
+    table = read("t,x,y\n" + "1,1,1\n" * 7 + ",,\n" * 5 + f"2,a,1\n{other}\n")
+    assert [(r.line, r.text) for r in table.rejects][:1] == [(14, "2,a,1")]
+    assert len(table.rows) == 7
 
 
 def test_quoted_line_ends_survive_any_cut_between_blocks(read, monkeypatch):
