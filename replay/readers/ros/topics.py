@@ -1,9 +1,10 @@
 """Which topics of a bag are tracks, and the rows that their messages hold."""
 
 import math
+import sqlite3
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import cache
 from typing import Any
 
@@ -40,7 +41,7 @@ _FIRST_STEP_NS = 60 * SECOND_NS
 
 def read_topics(source: Source, options: ReadOptions) -> Iterator[Chunk]:
     """Tracks are named by topic, without its first slash, or `tf/<frame>`."""
-    with closing(Transforms()) as transforms:
+    with _kept_transforms(source) as transforms:
         bag = _Bag(source, options, transforms)
         yield from gather(_without_unset_stamps(bag.rows(), source))
         bag.check_choice()
@@ -50,6 +51,16 @@ def read_topics(source: Source, options: ReadOptions) -> Iterator[Chunk]:
         if not bag.counts:
             raise source.error(f"it holds no poses. {bag.listing()}")
     source.details["topics"] = ", ".join(f"{name} ({n})" for name, n in sorted(bag.counts.items()))
+
+
+@contextmanager
+def _kept_transforms(source: Source) -> Iterator[Transforms]:
+    try:
+        with closing(Transforms()) as transforms:
+            yield transforms
+    except sqlite3.OperationalError as error:
+        text = f"its transforms can't be kept ({error}). Set TMPDIR to a folder with more room."
+        raise source.error(text) from None
 
 
 class _Bag:
