@@ -17,8 +17,8 @@ _DENSE_ROWS = 256
 
 
 @dataclass(frozen=True, slots=True)
-class Stretch:
-    """A line with no gap, within `error_m` of every observation along it.
+class Line:
+    """A track's line with no gap, within `error_m` of every observation along it.
 
     `t_s` counts seconds from the scene's start. One point before the start is where a track was
     last seen.
@@ -36,7 +36,7 @@ class Scene:
     frame: str
     from_ns: int
     to_ns: int
-    stretches: list[Stretch]
+    lines: list[Line]
 
 
 def scene(
@@ -44,7 +44,7 @@ def scene(
 ) -> Scene:
     """With `source`, the exact observations of the period, and nothing from outside it."""
     reading, names = scope.many(tracks)
-    stretches: list[Stretch] = []
+    lines: list[Line] = []
     room = MOST_POINTS
     for track in _candidates(reading, names, frame, from_ns, to_ns):
         pieces = frame_pieces(reading, track, frame, from_ns, to_ns, source, around=not source)
@@ -55,11 +55,11 @@ def scene(
                     f"That period holds over {MOST_POINTS:,} points. Choose a shorter one, "
                     "or fewer tracks."
                 )
-            own.append(_stretch(group, from_ns))
-        if not source and all(stretch.t_s[0] > 0 for stretch in own):
-            stretches += _last_seen(reading, track, frame, from_ns)
-        stretches += own
-    return Scene(frame, from_ns, to_ns, stretches)
+            own.append(_line(group, from_ns))
+        if not source and all(line.t_s[0] > 0 for line in own):
+            lines += _last_seen(reading, track, frame, from_ns)
+        lines += own
+    return Scene(frame, from_ns, to_ns, lines)
 
 
 def _candidates(
@@ -105,14 +105,14 @@ def _unbroken(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
         yield group
 
 
-def _stretch(group: list[Piece], from_ns: int) -> Stretch:
+def _line(group: list[Piece], from_ns: int) -> Line:
     t_s = (np.concatenate([piece.rows.t_ns for piece in group]) - from_ns) / 1e9
     x, y, _ = np.concatenate([piece.rows.xyz for piece in group]).T.tolist()
-    return Stretch(group[0].track, max(piece.error_m for piece in group), t_s.tolist(), x, y)
+    return Line(group[0].track, max(piece.error_m for piece in group), t_s.tolist(), x, y)
 
 
-def _last_seen(reading: Reading, track: str, frame: str, at_ns: int) -> list[Stretch]:
+def _last_seen(reading: Reading, track: str, frame: str, at_ns: int) -> list[Line]:
     (seen,) = positions.where(reading, track, [at_ns], [frame])
     if seen.x is None or seen.y is None:
         return []
-    return [Stretch(track, 0.0, [(seen.t_ns - at_ns) / 1e9], [seen.x], [seen.y])]
+    return [Line(track, 0.0, [(seen.t_ns - at_ns) / 1e9], [seen.x], [seen.y])]

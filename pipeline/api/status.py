@@ -60,14 +60,14 @@ class Status:
 
 
 def status(scope: Scope) -> Status:
-    context, whole = scope.context, scope.patterns is None
+    context, whole = scope.context, scope.sees_all
     view = context.tracks
     problems = []
     try:
         reading = view.reading(strict=False)
         starts = [reading.tails[partition].start for partition in range(context.log.partitions)]
         live = {
-            track: sum(int(item.runs.observations.sum()) for item in tail.evidence(track))
+            track: sum(span[3] for span in tail.spans(track))
             for tail in reading.tails.values()
             for track in filter(scope.visible, tail.tracks())
         }
@@ -123,7 +123,7 @@ def rejects(
 
 def _shows(scope: Scope, track: str | None) -> bool:
     """A reject with no track may quote anyone's data."""
-    return scope.patterns is None if track is None else scope.visible(track)
+    return scope.sees_all if track is None else scope.visible(track)
 
 
 def _reject_counts(context: Context) -> RejectCounts:

@@ -1,7 +1,6 @@
 """The `rejects` topic, read in place: nothing of a reject is stored twice, so none outlives it."""
 
 import threading
-import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -14,8 +13,6 @@ from pipeline.log.interface import Log, Record
 # These number their lines within one write, so two equal rejects are two faults.
 _UNNUMBERED_SOURCES = ("http", "python")
 _RECORDS_AT_ONCE = 64
-_SMALL_BYTES = 2**19
-_RECOUNT_S = 60.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,11 +40,7 @@ def newest_rejects(log: Log) -> Iterator[LoggedReject]:
 
 
 class RejectCounts:
-    """Counts by reason and track.
-
-    An erasure rewrites records in place, which no offset shows. So a small topic is counted afresh
-    each time, and a large one once a minute, or less often if that is slow.
-    """
+    """Counts by reason and track. Pruning and erasing move the topic's start, which resets them."""
 
     def __init__(self, log: Log) -> None:
         self._log = log
@@ -57,20 +50,16 @@ class RejectCounts:
     def count(self) -> Counter[tuple[str, str | None]]:
         with self._lock:
             start, end = self._log.bounds(Topic.REJECTS)[0]
-            began = time.monotonic()
-            due = began - self._counted_at > max(_RECOUNT_S, 50 * self._spent_s)
-            if due or self._bytes < _SMALL_BYTES or not start == self._start <= self._next <= end:
+            if start != self._start or end < self._next:
                 self._restart(start)
             for record in self._log.scan(Topic.REJECTS, 0, self._next, end):
                 fresh = _unseen(_rejects_in(record), self._seen)
                 self._counts.update((reject.reason, reject.track) for reject in fresh)
-                self._next, self._bytes = record.offset + 1, self._bytes + len(record.value)
-            self._spent_s += time.monotonic() - began
+                self._next = record.offset + 1
             return self._counts.copy()
 
     def _restart(self, start: int) -> None:
         self._start = self._next = start
-        self._bytes, self._spent_s, self._counted_at = 0, 0.0, time.monotonic()
         self._seen: set[int] = set()
         self._counts: Counter[tuple[str, str | None]] = Counter()
 

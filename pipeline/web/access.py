@@ -55,7 +55,7 @@ def holding(*roles: Role) -> Any:
         if not any(map(token.has, roles)):
             raise AccessError(f"This needs a token with the role {' or '.join(roles)}.")
         store: Store = request.app.state.store
-        return Caller(token, store if token.sees_all_tracks else store._scoped(token.tracks))
+        return Caller(token, store._scoped(token.tracks))
 
     return Depends(caller)
 

@@ -15,18 +15,28 @@ from pipeline.web.guard import Guard, RateLimit
 from pipeline.web.metrics import Metrics
 from pipeline.web.options import Options
 from pipeline.web.origins import Origins
-from pipeline.web.routes import health, inbox, memory, observations, positions, proof
+from pipeline.web.routes import (
+    health,
+    inbox,
+    meaning,
+    memory,
+    observations,
+    places,
+    positions,
+    proof,
+    retention,
+)
 from pipeline.web.schema import complete
 
 _CONSOLE = Path(__file__).parent / "console"
-_ROUTES = (observations, positions, proof, inbox, memory, health)
+_ROUTES = (observations, positions, places, meaning, proof, retention, inbox, memory, health)
 _DESCRIPTION = """Compact, signed tracks and reviewed exploration notes.
 
 Every route under /v1/ needs `Authorization: Bearer TOKEN`. Give a time as RFC 3339 or as decimal \
 epoch seconds. In replies, each integer `*_ns` time has an RFC 3339 twin without the suffix."""
 
 
-def create_app(store: Store, tokens: Tokens, options: Options) -> FastAPI:
+def create_app(store: Store, tokens: Tokens, options: Options, metrics: Metrics) -> FastAPI:
     # FastAPI's own documentation pages load their scripts from another site.
     app = FastAPI(
         title="Trackseal",
@@ -38,7 +48,7 @@ def create_app(store: Store, tokens: Tokens, options: Options) -> FastAPI:
         responses={"default": {"model": Failure}},
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.store, app.state.metrics = store, Metrics()
+    app.state.store, app.state.metrics = store, metrics
     for module in _ROUTES:
         app.include_router(module.router)
     app.include_router(health.probes)
@@ -52,5 +62,5 @@ def create_app(store: Store, tokens: Tokens, options: Options) -> FastAPI:
     app.openapi = cache(lambda: complete(generate()))  # type: ignore[method-assign]
     answer_failures(app)
     origins, rate = Origins(options.host, options.host_names), RateLimit(options.rate_per_s)
-    app.add_middleware(Guard, tokens, origins, rate, app.state.metrics)
+    app.add_middleware(Guard, tokens, origins, rate, metrics)
     return app

@@ -67,7 +67,8 @@ class Guard:
             await send(message)
 
         try:
-            await self._admit(scope, receive, send_safely)
+            with self._metrics.answering():
+                await self._admit(scope, receive, send_safely)
         except ClientDisconnect:
             return None
         except Exception as error:

@@ -1,6 +1,8 @@
 """The server's Prometheus metrics. Every label is a route, a status, a reason or a partition."""
 
+import time
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from prometheus_client import Counter, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -24,6 +26,7 @@ _GAUGES = {
 class Metrics:
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
+        self._answering, self._answered_at = 0, time.monotonic()
         ProcessCollector(registry=registry)
 
         def counter(name: str, text: str, *labels: str) -> Counter:
@@ -39,6 +42,18 @@ class Metrics:
             buckets=(0.005, 0.02, 0.1, 0.5, 2, 10),
             registry=registry,
         )
+
+    @contextmanager
+    def answering(self) -> Iterator[None]:
+        self._answering += 1
+        try:
+            yield
+        finally:
+            self._answering, self._answered_at = self._answering - 1, time.monotonic()
+
+    def quiet_s(self) -> float:
+        """How long the server has had no request."""
+        return 0.0 if self._answering else time.monotonic() - self._answered_at
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
         self._requests.labels(route, status).inc()

@@ -39,6 +39,8 @@ class _JsonRoute(APIRoute):
 
 def _replying(endpoint: Callable[..., Any], status: int) -> Callable[..., Any]:
     def reply(value: object) -> Response:
+        if value is None:
+            return Response(status_code=status)
         return value if isinstance(value, Response) else json_reply(value, status)
 
     @functools.wraps(endpoint)

@@ -15,6 +15,7 @@ from pipeline.api.store import Store, context_of
 from pipeline.api.tokens import Role, Tokens
 from pipeline.events.errors import InputError, NotFoundError
 from pipeline.web.app import create_app
+from pipeline.web.metrics import Metrics
 from pipeline.web.options import Options
 from pipeline.web.upkeep import upkeep
 
@@ -36,7 +37,9 @@ class Server:
             self._socket = stack.enter_context(_listen(options.host, options.port))
             settings = context.settings
             tokens = stack.enter_context(closing(Tokens(settings.store, settings.namespace)))
-            self._uvicorn = _Uvicorn(_config(create_app(self._store, tokens, options), options))
+            metrics = Metrics()
+            app = create_app(self._store, tokens, options, metrics)
+            self._uvicorn = _Uvicorn(_config(app, options))
             port = self._socket.getsockname()[1]
             host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(options.host, options.host)
             host = next(iter(options.host_names), f"[{host}]" if ":" in host else host)
@@ -44,7 +47,7 @@ class Server:
             if options.link:
                 self.secret = stack.enter_context(_link_token(tokens, f"console-{port}"))
             stack.enter_context(context.agents())
-            stack.enter_context(upkeep(self._store))
+            stack.enter_context(upkeep(context, metrics.quiet_s))
             self._stack = stack.pop_all()
         return self
 

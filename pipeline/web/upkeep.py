@@ -1,32 +1,52 @@
-"""What a server does between requests."""
+"""What a server does between requests: it builds the indexes, and applies the retention."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 
-from pipeline.api.store import Store, context_of
+from pipeline.api.context import Context
+from pipeline.api.indexing import index_steps
+from pipeline.api.retention import apply_retention
 from pipeline.web.failures import log_fault
 
+INDEX_EVERY_S = 30.0
 RETENTION_EVERY_S = 600.0
+# Indexing slows every request, so a step waits for a quiet moment, but not for ever.
+_QUIET_S = 0.5
+_PATIENCE_S = 10.0
 
 
 @contextmanager
-def upkeep(store: Store) -> Iterator[None]:
-    """Catch the views up, so that the first request needn't, and then apply the retention."""
+def upkeep(context: Context, quiet_s: Callable[[], float]) -> Iterator[None]:
     stopping = threading.Event()
 
-    def run() -> None:
+    def index() -> None:
+        started = time.monotonic()
+        for _ in index_steps(context):
+            deadline = time.monotonic() + _PATIENCE_S
+            # Whoever started the server is about to open the console.
+            stopping.wait(started + _PATIENCE_S - time.monotonic())
+            while quiet_s() < _QUIET_S and time.monotonic() < deadline and not stopping.wait(0.1):
+                pass
+            if stopping.is_set():
+                return
+
+    def repeat(what: str, every_s: float, work: Callable[[], object]) -> None:
         while not stopping.is_set():
             try:
-                context_of(store).tracks.sync()
+                work()
             except Exception as error:
-                log_fault("Upkeep", error)
-            stopping.wait(RETENTION_EVERY_S)
+                log_fault(what, error)
+            stopping.wait(every_s)
 
-    thread = threading.Thread(target=run, name="upkeep", daemon=True)
-    thread.start()
-    try:
+    with ExitStack() as stack:
+        for job in (
+            ("Indexing", INDEX_EVERY_S, index),
+            ("Retention", RETENTION_EVERY_S, lambda: apply_retention(context)),
+        ):
+            thread = threading.Thread(target=repeat, args=job, name=job[0], daemon=True)
+            thread.start()
+            stack.callback(thread.join)
+        stack.callback(stopping.set)
         yield
-    finally:
-        stopping.set()
-        thread.join()

@@ -6,8 +6,10 @@ from contextlib import ExitStack, closing
 
 import httpx
 
-from pipeline.api.store import Store, context_of
+from pipeline.api.settings import load_settings
+from pipeline.api.store import open_with
 from pipeline.api.tokens import Role, Tokens
+from pipeline.events.observation import Observation
 from pipeline.web.options import Options
 from pipeline.web.server import Server
 
@@ -23,9 +25,10 @@ class Site:
 
     def __enter__(self):
         with ExitStack() as stack:
-            self.store = stack.enter_context(Store(self.folder, **self._where))
-            namespace = context_of(self.store).settings.namespace
-            self.tokens = stack.enter_context(closing(Tokens(self.folder, namespace)))
+            settings = load_settings(store=self.folder, **self._where)
+            settings = settings.model_copy(update={"embedding_model": "none"})
+            self.store = stack.enter_context(open_with(settings))
+            self.tokens = stack.enter_context(closing(Tokens(self.folder, settings.namespace)))
             server = stack.enter_context(Server(self.store, self._options))
             self.url, self.link = server.url, server.link
             ready = threading.Event()
@@ -54,3 +57,14 @@ class Site:
         return self._stack.enter_context(
             httpx.Client(base_url=self.url, headers=headers, **options)
         )
+
+
+START_S = 1_700_000_000
+
+
+def walk(track, seconds, *, y=0.0, frame="map"):
+    """An observation at each of `seconds` after START_S, moving along x at 1 m/s."""
+    return [
+        Observation(track=track, t_ns=round((START_S + s) * 1000) * 10**6, x=s, y=y, frame=frame)
+        for s in seconds
+    ]

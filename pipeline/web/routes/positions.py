@@ -7,14 +7,25 @@ from fastapi import Query, Response
 from pydantic import Field
 
 from pipeline.api import queries
-from pipeline.api.results import Answer, TrackSummary
+from pipeline.api.results import Answer, Gap, Stretch, TrackSummary
 from pipeline.api.scene import Scene, scene
 from pipeline.api.scope import time_range
 from pipeline.api.store import scope_of
 from pipeline.events.output import to_json
 from pipeline.events.rows import DEFAULT_FRAME
 from pipeline.web.access import Reader
-from pipeline.web.parameters import At, Body, BodyTime, Exact, Frame, Source, Track, Tracks
+from pipeline.web.parameters import (
+    At,
+    Body,
+    BodyTime,
+    End,
+    Exact,
+    Frame,
+    Source,
+    Start,
+    Track,
+    Tracks,
+)
 from pipeline.web.routing import new_router
 
 router = new_router("positions")
@@ -47,6 +58,41 @@ def where_at_times(caller: Reader, body: Times) -> list[Answer]:
     return queries.where(scope_of(caller.store), body.track, body.times, body.frame, body.exact)
 
 
+@router.get("/last-seen")
+def last_seen(
+    caller: Reader,
+    track: Track,
+    before: str | None = None,
+    zone: str | None = None,
+    frame: Frame = None,
+    exact: Exact = False,
+) -> Answer:
+    """The latest position up to `before`; with `zone`, the end of the last visit there."""
+    return caller.store.last_seen(track, before=before, zone=zone, frame=frame, exact=exact)
+
+
+@router.get("/snapshot")
+def snapshot(caller: Reader, at: At, track: Tracks = None, frame: Frame = None) -> list[Answer]:
+    """`where` for every track that had been seen by then."""
+    return caller.store.snapshot(at, track=track, frame=frame)
+
+
+@router.get("/path")
+def path(
+    caller: Reader, track: Track, start: Start = None, end: End = None, frame: Frame = None
+) -> list[Stretch]:
+    """A track's line in a period, broken at its gaps."""
+    return caller.store.path(track, start=start, end=end, frame=frame)
+
+
+@router.get("/gaps")
+def gaps(
+    caller: Reader, track: Tracks = None, start: Start = None, end: End = None, frame: Frame = None
+) -> list[Gap]:
+    """The gaps between observations that reach into the period."""
+    return caller.store.gaps(track, start=start, end=end, frame=frame)
+
+
 @router.get("/scene", response_model=Scene)
 def get_scene(
     caller: Reader,
@@ -62,5 +108,5 @@ def get_scene(
     found = scene(scope_of(caller.store), frame, from_ns, to_ns, track, source)
     head = to_json({"frame": frame, "from_ns": from_ns, "to_ns": to_ns})
     # The columns skip to_json, which would visit every number.
-    body = orjson.dumps({**head, "stretches": found.stretches})
+    body = orjson.dumps({**head, "lines": found.lines})
     return Response(body, media_type="application/json")

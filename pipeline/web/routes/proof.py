@@ -59,7 +59,9 @@ def verify(
     with _long_read():
         report = caller.store.verify(require=require, expect_heads=expect_head or ())
     listed = tuple(each for each in report.verdicts if verdicts in ("all", each.verdict))
-    return replace(report, verdicts=listed)
+    # A head of a partition that holds none of the token's tracks would show that others exist.
+    heads = report.heads if caller.token.sees_all_tracks else ()
+    return replace(report, verdicts=listed, heads=heads)
 
 
 @router.get("/digest")

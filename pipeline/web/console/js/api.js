@@ -24,9 +24,10 @@ export async function openSession(secret) {
   return { ...session, can };
 }
 
-export const get = async (route, query) => (await send("GET", route, { query })).json();
-export const post = async (route, body) => (await send("POST", route, { body })).json();
-export const remove = async (route, query) => (await send("DELETE", route, { query })).json();
+const content = (reply) => (reply.status === 204 ? null : reply.json());
+export const get = (route, query) => send("GET", route, { query }).then(content);
+export const post = (route, body) => send("POST", route, { body }).then(content);
+export const remove = (route, query) => send("DELETE", route, { query }).then(content);
 
 export async function download(route, query, name) {
   const link = document.createElement("a");

@@ -1,14 +1,15 @@
 // Signs in, draws the bar, and shows the page that the link names.
 
-import { dropToken, hasToken, openSession } from "./api.js";
+import { dropToken, get, hasToken, openSession } from "./api.js";
 import { fill, h } from "./dom.js";
 import { href, readLink, takeToken } from "./link.js";
 import { signIn } from "./signin.js";
 import { applyTheme, toggleTheme } from "./theme.js";
+import { poll } from "./timing.js";
 import { tracksPage } from "./tracks/page.js";
 import { failure, iconButton } from "./widgets.js";
 
-// A page is a function of (element, {session, query, signal}). The signal aborts when it is left.
+// A page is a function of (element, {session, query, signal, showPending}). Leaving aborts the signal.
 const PAGES = {
   tracks: ["Tracks", async () => tracksPage],
   inbox: ["Inbox", async () => (await import("./inbox/page.js")).inboxPage],
@@ -18,6 +19,7 @@ const PAGES = {
 
 const bar = h("header.bar");
 const main = h("main");
+const pending = h("span.badge.accent", { hidden: true });
 const lastLinks = {};
 let session = null;
 let leaving = new AbortController();
@@ -42,9 +44,10 @@ async function show() {
   document.title = `${title} · Trackseal`;
   drawBar();
   fill(main, element);
+  if (session.can("operate") && page !== "inbox") setTimeout(() => poll(15_000, signal, countPending), 1000);
   try {
     const draw = await load();
-    if (!signal.aborted) await draw(element, { session, query, signal });
+    if (!signal.aborted) await draw(element, { session, query, signal, showPending });
   } catch (error) {
     fill(element, failure(error, () => location.reload()));
   }
@@ -52,9 +55,10 @@ async function show() {
 
 function drawBar() {
   const current = readLink().page;
-  const tabs = Object.entries(PAGES).map(([page, [title]]) => {
+  const usable = Object.entries(PAGES).filter(([page]) => page !== "inbox" || session.can("operate"));
+  const tabs = usable.map(([page, [title]]) => {
     const link = page === current ? href(page) : (lastLinks[page] ?? href(page));
-    return h("a", { href: link, "aria-current": page === current && "page" }, title);
+    return h("a", { href: link, "aria-current": page === current && "page" }, title, page === "inbox" && pending);
   });
   fill(
     bar,
@@ -64,6 +68,15 @@ function drawBar() {
     iconButton("theme", "Switch between light and dark", toggleTheme),
     h("button.quiet", { onclick: signOut }, "Sign out"),
   );
+}
+
+async function countPending() {
+  const robots = await get("robots").catch(() => []);
+  showPending(robots.reduce((sum, robot) => sum + robot.pending, 0));
+}
+
+function showPending(count) {
+  Object.assign(pending, { hidden: !count, textContent: count });
 }
 
 function signOut() {

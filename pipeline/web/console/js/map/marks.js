@@ -22,7 +22,7 @@ function stroke(pen, lineWidth, globalAlpha) {
   pen.stroke();
 }
 
-/** `points` come from clip(). `detail` adds the band and the anchors. */
+/** A line comes from lines(). `detail` adds the band and the anchors. */
 export function paintLine(pen, map, { stretch, points }, { alpha = 1, detail = true, width = 1.5 } = {}) {
   pen.strokeStyle = pen.fillStyle = colour(hue(stretch.track));
   pen.beginPath();

@@ -7,7 +7,7 @@ import { iso } from "../format.js";
 /** GET /v1/scene for whole milliseconds [from, to], with its stretches listed by track. */
 export async function fetchScene(frame, from, to, filter = {}) {
   const reply = await get("scene", { frame, from: iso(from), to: iso(to), ...filter });
-  const stretches = reply.stretches.map(({ track, t_s, x, y, error_m }) => ({
+  const stretches = reply.lines.map(({ track, t_s, x, y, error_m }) => ({
     track,
     t: Float64Array.from(t_s, (seconds) => from + seconds * 1000),
     x: Float64Array.from(x),
@@ -27,7 +27,7 @@ function epochSeconds(fromMs, offsetS) {
 }
 
 /** How many of the stretch's points are at or before `time`. */
-export function pointsUntil({ t }, time) {
+function pointsUntil({ t }, time) {
   let [low, high] = [0, t.length];
   while (low < high) {
     const middle = (low + high) >> 1;
@@ -48,7 +48,7 @@ function pointAt(stretch, time) {
 }
 
 /** The stretch's points within [from, to]. Those with an `index` are real; cut ends have none. */
-export function clip(stretch, from, to) {
+function clip(stretch, from, to) {
   const { t, x, y } = stretch;
   const [start, end] = [Math.max(from, t[0]), Math.min(to, t.at(-1))];
   if (start > end) return [];
@@ -57,6 +57,12 @@ export function clip(stretch, from, to) {
     points.push({ t: t[index], x: x[index], y: y[index], index });
   }
   return end > start ? [...points, pointAt(stretch, end)] : points;
+}
+
+/** The scene's stretches, cut to [from, to]. */
+export function lines(scene, from = scene.from, to = scene.to) {
+  const [start, end] = [Math.max(from, scene.from), Math.min(to, scene.to)];
+  return scene.stretches.map((stretch) => ({ stretch, points: clip(stretch, start, end), start, end })).filter(({ points }) => points.length);
 }
 
 /** Where one track's stretches put it: `present` at `time`, or else as last seen. Null before. */

@@ -16,7 +16,7 @@ export function trackList(state, signal) {
 
   function draw() {
     const words = state.words.trim().toLowerCase();
-    const matching = state.tracks.filter(({ name, labels = [] }) => [name, ...labels].some((text) => text.toLowerCase().includes(words)));
+    const matching = state.tracks.filter(({ name, label }) => [name, label].some((text) => text?.toLowerCase().includes(words)));
     const here = ({ frames }) => frames.includes(state.frame);
     const shown = [...matching.filter(here), ...matching.filter((track) => !here(track))].slice(0, SHOWN);
     rows = new Map(shown.map(({ name }) => [name, rows.get(name) ?? row(state, name)]));
@@ -43,7 +43,7 @@ function row(state, name) {
     if (state.picture) mark.classList.toggle("absent", !position?.present);
     button.ariaPressed = state.selected.includes(name);
     const elsewhere = !track.frames.includes(state.frame) && track.frames.length > 0 && `in ${track.frames.join(", ")}`;
-    setText(detail, [...(track.labels ?? []), elsewhere || count(track.observations, "observation")].join(" · "));
+    setText(detail, [track.label, elsewhere || count(track.observations, "observation")].filter(Boolean).join(" · "));
     const since = now() - track.last;
     setText(age, since < -FRESH_MS ? dateTime(track.last).slice(0, 10) : ago(since));
     age.classList.toggle("fresh", Math.abs(since) < FRESH_MS);

@@ -4,9 +4,10 @@ import { fill, h, onShortcuts, setText } from "../dom.js";
 import { layer } from "../map/canvas.js";
 import { listenForGestures } from "../map/gestures.js";
 import { Projection, fitted, roundStep } from "../map/projection.js";
+import { lines } from "../map/stretch.js";
 import { choice, empty, failure, field, iconButton, loading } from "../widgets.js";
 import { framesOf, inFrame, opening } from "./fleet.js";
-import { compose, lines, paintGround, paintPicture, under, zonesHere } from "./picture.js";
+import { compose, paintGround, paintPicture, under, zonesHere } from "./picture.js";
 
 export function mapView(state, scenes, signal) {
   let [picture, hovered] = [null, null];

@@ -3,7 +3,7 @@
 import { ago } from "../format.js";
 import { boxZone, paintGrid, paintScale, paintZone } from "../map/ground.js";
 import { paintBreak, paintLabels, paintLine, paintPin, paintPosition, paintSource } from "../map/marks.js";
-import { clip, whereabouts } from "../map/stretch.js";
+import { lines, whereabouts } from "../map/stretch.js";
 
 const CROWD = 30;
 const REACH_PX = 14;
@@ -15,11 +15,6 @@ export function compose({ time, trail }, scenes) {
   const positions = [...scene.tracks.values()].map((stretches) => whereabouts(stretches, time)).filter(Boolean);
   const trails = scenes.within(time - trail, time).flatMap((part) => lines(part, time - trail, time));
   return { time, positions, trails };
-}
-
-export function lines(scene, from = scene.from, to = scene.to) {
-  const [start, end] = [Math.max(from, scene.from), Math.min(to, scene.to)];
-  return scene.stretches.map((stretch) => ({ stretch, points: clip(stretch, start, end), start, end })).filter(({ points }) => points.length);
 }
 
 /** The part that stays the same while the cursor moves. */

@@ -6,8 +6,8 @@ import { MINUTE, SECOND, dateTime, duration, iso, parseTime } from "../format.js
 import { icon } from "../icons.js";
 import { choice, field, iconButton, toast } from "../widgets.js";
 import { extent, inFrame } from "./fleet.js";
+import { TRAILS } from "./linked.js";
 import { seek, zoomRange } from "./moves.js";
-import { TRAILS } from "./state.js";
 
 // The cursor runs behind the clock, so that a track that is reporting has a point on either side.
 const LIVE_DELAY_MS = 2.5 * SECOND;

@@ -31,7 +31,7 @@ export function searchHits(state, signal) {
 
 function hitRow(state, hit) {
   const from = atOrAfter(hit.from);
-  const onclick = () => jump(state, hit.track, from, { frame: hit.frame });
+  const onclick = () => jump(state, hit.track, from, { frame: hit.position.frame });
   const when = `${dateTime(from)} · ${duration(Date.parse(hit.to) - Date.parse(hit.from))}`;
   return h("li", h("button.item", { onclick }, h("span.grow", h("span.text", hit.text), h("small", h("bdi", hit.track), ` · ${when}`))));
 }

@@ -1,26 +1,6 @@
-// The Tracks page's one state, and the part of it that the link restores.
+// The part of the Tracks page's state that the link restores.
 
 import { MINUTE, iso } from "../format.js";
-
-export class State {
-  #listeners = [];
-
-  constructor(values) {
-    Object.assign(this, values);
-  }
-
-  set(changes) {
-    const changed = Object.keys(changes).filter((key) => this[key] !== changes[key]);
-    Object.assign(this, changes);
-    for (const [keys, listener] of this.#listeners) if (keys.some((key) => changed.includes(key))) listener();
-  }
-
-  /** Calls `listener` now, and whenever one of the space-separated `keys` changes. */
-  watch(keys, listener) {
-    this.#listeners.push([keys.split(" "), listener]);
-    listener();
-  }
-}
 
 export const LINKED = "frame time live range view trail selected pick pickTime source box zone words";
 export const TRAILS = [MINUTE / 6, MINUTE, 5 * MINUTE, 15 * MINUTE];

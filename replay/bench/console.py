@@ -1,0 +1,138 @@
+"""The console on a day of a fleet: how soon the map appears, and how smoothly it scrubs.
+
+    python -m replay.bench.console [--tracks 100] [--hours 24] [--store FOLDER]
+
+The robots are the warehouse scenario's at 1 Hz, checkpointed every 15 minutes as live data is.
+That gives the anchors and segments of 10 Hz in a tenth of the source, which the map never reads.
+The server is a new process, so nothing is cached at the first load. The peer is the same browser's
+frame rate on the same page while nothing moves.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from playwright.sync_api import Browser, Page
+
+from pipeline.api.store import Store, context_of
+from pipeline.events.limits import EPOCH_AGE_S
+from pipeline.events.policy import Policy
+from pipeline.events.rows import Batch, Rows
+from replay.bench.browser import chromium
+from replay.scenarios import warehouse
+
+_DRAWN = "[role=application][aria-busy=false]"
+_FRAMES = 240
+
+# Moves the timeline once a frame, and notes each frame's length and whether the map was current.
+_SCRUB = """async ([from, to, frames]) => {
+  const slider = document.querySelector("input[type=range]");
+  const map = document.querySelector("[role=application]");
+  const frame = () => new Promise(requestAnimationFrame);
+  const samples = [];
+  let before = await frame();
+  for (let i = 0; i < frames; i++) {
+    if (from !== to) {
+      slider.value = slider.max * (from + ((to - from) * i) / frames);
+      slider.dispatchEvent(new Event("input"));
+    }
+    const stamp = await frame();
+    samples.push([stamp - before, map.ariaBusy === "false"]);
+    before = stamp;
+  }
+  return samples;
+}"""
+
+
+def fill(folder: Path, tracks: int, hours: float) -> None:
+    fleet = {}
+    for seed in range(tracks):
+        scenario = warehouse(seed, hours, tracks=1)
+        robot = scenario.tracks[0]
+        fleet[f"robot-{seed + 1:03}"] = Rows.in_frame(
+            robot.t_ns[::10].copy(), robot.xyz[::10].copy()
+        )
+    with Store(folder) as store, context_of(store).agents():
+        writer = context_of(store).writer(lambda _: Policy())
+        for start in range(0, round(hours * 3600), EPOCH_AGE_S):
+            epoch = slice(start, start + EPOCH_AGE_S)
+            writer.write(Batch.concat([Batch.of_track(n, r.take(epoch)) for n, r in fleet.items()]))
+            store.flush()
+
+
+@contextmanager
+def serving(folder: Path) -> Iterator[str]:
+    """The sign-in link of a new `trackseal serve`."""
+    command = [sys.executable, "-m", "pipeline.cli", "serve", "--store", str(folder)]
+    with subprocess.Popen([*command, "--port", "0", "--json"], stdout=subprocess.PIPE) as server:
+        try:
+            assert server.stdout is not None
+            yield json.loads(server.stdout.readline())["link"]
+        finally:
+            server.terminate()
+
+
+def open_map(browser: Browser, link: str) -> tuple[Page, float]:
+    """A page with an empty cache, and the seconds from its link to the map with all its tracks."""
+    page = browser.new_page(viewport={"width": 1440, "height": 900})
+    started = time.perf_counter()
+    page.goto(link, wait_until="commit")
+    page.wait_for_selector(_DRAWN, timeout=120_000)
+    return page, time.perf_counter() - started
+
+
+def scrub(page: Page, what: str, start: float, end: float) -> None:
+    frame_ms, current = np.array(page.evaluate(_SCRUB, [start, end, _FRAMES])).T
+    median, p95 = np.percentile(frame_ms, [50, 95])
+    print(f"{what:<44}{median:>8.1f}{p95:>8.1f}{frame_ms.max():>8.1f}{current.mean():>9.0%}")
+
+
+def await_fetching(page: Page) -> None:
+    """Returns two seconds after the last scene has arrived."""
+    asked = [time.perf_counter()]
+    page.on("request", lambda r: asked.append(time.perf_counter()) if "/scene" in r.url else None)
+    while time.perf_counter() - asked[-1] < 2:
+        page.wait_for_timeout(100)
+
+
+def measure(folder: Path) -> None:
+    with Store(folder) as store:
+        held = store.status()
+    print(f"{held.tracks} tracks, {held.anchors:,} anchors in {held.segments:,} segments")
+    with chromium() as browser, serving(folder) as link:
+        page, first_s = open_map(browser, link)
+        opened = time.perf_counter()
+        print(f"Map drawn after {first_s:.2f} s, on a new server")
+        print(f"{'Frame time, ms':<44}{'median':>8}{'p95':>8}{'worst':>8}{'current':>9}")
+        scrub(page, "Scrub 2 hours at once, while it loads", 1, 1 - 2 / 24)
+        await_fetching(page)
+        loaded_s = time.perf_counter() - opened - 2
+        scrub(page, "Scrub the whole range in 4 s, loaded", 1, 0)
+        scrub(page, "Peer: the same page at rest", 0, 0)
+        page.close()
+        print(f"The whole range was in the browser {loaded_s:.1f} s after the map appeared")
+        print(f"Map drawn after {open_map(browser, link)[1]:.2f} s, on the same server again")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tracks", type=int, default=100)
+    parser.add_argument("--hours", type=float, default=24.0)
+    parser.add_argument("--store", type=Path, help="keep the store here, and reuse it")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = arguments.store or Path(scratch, "store")
+        if not folder.exists():
+            fill(folder, arguments.tracks, arguments.hours)
+        measure(folder)
+
+
+if __name__ == "__main__":
+    main()

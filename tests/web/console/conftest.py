@@ -1,0 +1,59 @@
+import pytest
+from playwright.sync_api import expect
+
+from replay.bench.browser import chromium, find_chromium
+from tests.support.web import Site
+
+expect.set_options(timeout=30_000)
+
+
+# For a module only: while Playwright is open, no other test in the process can run an event loop.
+@pytest.fixture(scope="module")
+def browser():
+    if not find_chromium():
+        pytest.skip("no Chromium on the PATH")
+    with chromium() as opened:
+        yield opened
+
+
+@pytest.fixture
+def site(tmp_path):
+    with Site(tmp_path) as running:
+        yield running
+
+
+@pytest.fixture
+def profile(browser, site):
+    """A browser in which a script error, policy violation or foreign request fails the test."""
+    context = browser.new_context(viewport={"width": 1280, "height": 800})
+    faults = []
+
+    def note_message(message):
+        if message.type == "error" and "Failed to load resource" not in message.text:
+            faults.append(message.text)
+
+    def note_request(request):
+        if not request.url.startswith((site.url, "blob:")):
+            faults.append(request.url)
+
+    context.on("weberror", lambda failure: faults.append(failure.error.stack))
+    context.on("console", note_message)
+    context.on("request", note_request)
+    yield context
+    context.close()
+    assert faults == []
+
+
+@pytest.fixture
+def open_console(profile, site):
+    """Signs in with a new token, by default an operator's, and goes to `view`."""
+
+    def opened(view="", *roles, **token):
+        page = profile.new_page()
+        page.goto(f"{site.url}/#token={site.secret(*roles, **token)}")
+        expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+        if view:
+            page.goto(f"{site.url}/#/{view}")
+        return page
+
+    return opened
