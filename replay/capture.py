@@ -16,7 +16,7 @@ from pipeline.events.rejects import Reject, decode_rejects, encode_rejects
 from pipeline.events.rows import EXTRAS, LOST, Batch, Codes, Rows
 from pipeline.events.screening import screen
 from replay.projection import Projection, off_globe
-from replay.readers.formats import detect, reader_for
+from replay.readers.formats import detect, reader_for, unused_flags
 from replay.readers.interface import DEGREES, Chunk, ReadOptions
 from replay.readers.source import Source
 from replay.spool import Columns, Kept, Scratch, Spool, key_order, take
@@ -139,6 +139,8 @@ def open_capture(
     with Source(path, options.encoding, on_progress) as source:
         name = options.format or detect(source)
         source.details["format"] = name
+        for flag in unused_flags(name, options):
+            source.warn(f"{flag} has no effect on the format {name}.")
         return Capture(source, reader_for(name)(source, options), scratch)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from pipeline.api.context import Context
 from pipeline.events import limits
-from pipeline.events.errors import InputError, StoreError
+from pipeline.events.errors import StoreError
 from pipeline.events.policy import PolicyRules
 from pipeline.events.rows import LOST, Batch, Rows
 from replay.capture import PART_ROWS, Capture
@@ -33,7 +33,10 @@ class Delivery:
         policy_for = cache(lambda track: rules.for_track(track, capture.gap_s(track)))
         self._writer = context.writer(policy_for, capture.source.name, capture.id)
         if bound := next(self.history.other_bounds(capture.id, policy_for), None):
-            raise self._needs_undo(f"it was replayed with {bound}")
+            raise capture.source.error(
+                f"the store has this capture with {bound}. To change that, first run the same "
+                "command with --undo."
+            )
         if track := self.history.overlaps:
             capture.source.warn(
                 f"another capture also has rows of track {track!r} in this span, and answers will "
@@ -82,22 +85,28 @@ class Delivery:
             yield track, rows
 
     def _missing(self) -> Iterator[tuple[str, Rows]]:
-        """Each track is written in time order, so what the log holds of it is its first rows."""
-        skip = self.history.rows()
+        """Each track is written in time order, so the log has it up to its last stored time.
+
+        The count of stored rows tells how many of those at that very time are there.
+        """
+        stored, erased = self.history.rows(), set()
+        last_ns = {track: self.history.last_ns(track) for track in stored}
         for track, rows in self.capture.parts():
             rows = self._writer.mask(Batch.of_track(track, rows)).rows
-            if count := min(skip[track], len(rows)):
-                skip[track] -= count
-                if not skip[track] and rows.t_ns[count - 1] != self.history.last_ns(track):
-                    raise self._needs_undo(f"some of track {track!r} was erased or masked since")
-            if count < len(rows):
-                yield track, rows.take(slice(count, None))
-
-    def _needs_undo(self, why: str) -> InputError:
-        return self.capture.source.error(
-            f"the store has this capture, but {why}. Remove it first: run the same command with "
-            "--undo."
-        )
+            if track in last_ns:
+                before, until = np.searchsorted(rows.t_ns, (last_ns[track], last_ns[track] + 1))
+                if before and stored[track] < before + (until > before):
+                    erased.add(track)
+                skip = until if track in erased else min(max(stored[track], before), until)
+                stored[track] -= int(skip)
+                rows = rows.take(slice(int(skip), None))
+            if len(rows):
+                yield track, rows
+        if erased:
+            self.capture.source.warn(
+                f"rows of track {min(erased)!r} were erased since the last replay, and stay so. "
+                "To have them back, replay with --undo first."
+            )
 
 
 def deliver(

@@ -85,9 +85,8 @@ def compare(path: Path, stamp: pa.DataType) -> dict[str, float]:
     }
     one, other = (read() for read in readers.values())
     for column in (0, 1):
-        if not np.array_equal(
-            *(np.concatenate([c[column] for c in all_]) for all_ in (one, other))
-        ):
+        ours, theirs = (np.concatenate([part[column] for part in all_]) for all_ in (one, other))
+        if not np.array_equal(ours, theirs):
             raise SystemExit("The two readers gave different rows.")
     best = dict.fromkeys(readers, float("inf"))
     for _ in range(REPEATS):

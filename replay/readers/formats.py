@@ -3,7 +3,7 @@
 import importlib
 import re
 
-from replay.readers.interface import Reader
+from replay.readers.interface import Reader, ReadOptions
 from replay.readers.source import Source
 
 # Readers load on demand: several need a heavy library or an extra.
@@ -21,6 +21,18 @@ FORMATS = {
 }
 ALIASES = {"tsv": "csv", "rostopic": "csv", "json": "jsonl", "ndjson": "jsonl"}
 ALIASES |= {"bag": "ros", "db3": "ros", "mcap": "ros", "vda5050": "mqtt-log"}
+
+_TABLES = "csv", "tum", "euroc", "jsonl", "parquet"
+# The options that only some formats have a use for, with their flags.
+_USES = {
+    ("topics", "--topic"): ("ros", "mqtt-log"),
+    ("columns", "--columns"): _TABLES,
+    ("unit", "--unit"): (*_TABLES, "kitti"),
+    ("time_unit", "--time-unit"): (*_TABLES, "kitti"),
+    ("metres_per_pixel", "--metres-per-pixel"): (*_TABLES, "ruview"),
+    ("times", "--times"): ("kitti",),
+    ("rate_hz", "--rate"): ("kitti",),
+}
 
 _MAGIC = {b"PAR1": "parquet", b"#ROSBAG": "ros", b"\x89MCAP": "ros", b"SQLite format 3\0": "ros"}
 _UNREAD = {
@@ -45,6 +57,14 @@ _POSE_MATRIX = re.compile(rf"(?:{_NUMBER}[ \t]+){{11}}{_NUMBER}")
 def reader_for(name: str) -> Reader:
     reader: Reader = importlib.import_module(f"replay.readers.{FORMATS[name]}").read
     return reader
+
+
+def unused_flags(name: str, options: ReadOptions) -> list[str]:
+    return [
+        flag
+        for (field, flag), users in _USES.items()
+        if getattr(options, field) and name not in users
+    ]
 
 
 def detect(source: Source) -> str:

@@ -1,6 +1,7 @@
 """A second look at the columns that were picked by name alone, now with their first cells."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -22,7 +23,8 @@ def settle_layout(
     """The layout, less any column whose cells show that its name misleads."""
     given = dict(options.columns)
     if options.track:
-        given.setdefault("track", "")
+        given["track"] = ""
+        _warn_of_merging(source, options, names, sample)
     names = list(names)
     while True:
         try:
@@ -42,6 +44,17 @@ def settle_layout(
                     break
         else:
             return layout
+
+
+def _warn_of_merging(
+    source: Source, options: ReadOptions, names: Sequence[str], sample: Sample
+) -> None:
+    with suppress(InputError):  # With --track, no column has to be the track.
+        layout = find_layout(names, options.columns)
+        several = "track" in layout and _distinct(sample(layout["track"])) > 1
+        if several and not _numbers_rows(names, layout, sample):
+            name = names[layout["track"]]
+            source.warn(f"--track puts the several tracks of column {name!r} under one name.")
 
 
 def _distinct(cells: Array) -> int:

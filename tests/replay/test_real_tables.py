@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from evo.tools import file_interface
 
-import replay.api as api
+import replay
 from pipeline.api.store import Store
 from tests.support.tables import read_path
 
@@ -31,7 +31,7 @@ INDOOR = {"unit": "mm", "timezone": "+02:00"}
 )
 def test_a_capture_replays_whole(shared, tmp_path, name, options, format, rows, tracks, frame):
     with Store(tmp_path) as store:
-        result = api.replay(store, shared / "data" / name, **options)
+        result = replay.replay(store, shared / "data" / name, **options)
         assert (result.read, result.accepted, result.tracks) == (rows, rows, tracks)
         assert result.captures[0].format == format and "m/s" not in "".join(result.warnings)
         assert sum(track.observations for track in store.tracks()) == rows
@@ -59,8 +59,11 @@ def test_millimetres_taken_for_metres_warn(shared):
 
 
 def test_a_fix_a_minute_is_not_all_gaps(shared, tmp_path):
-    with Store(tmp_path) as store:
-        api.replay(store, shared / "data/ais/NYHarbor_2020_06_30_first_hour.csv")
+    lines = (shared / "data/ais/NYHarbor_2020_06_30_first_hour.csv").read_text().splitlines()
+    ferry = [lines[0], *(line for line in lines if ",367000140," in line)]
+    (tmp_path / "ferry.csv").write_text("\n".join(ferry))
+    with Store(tmp_path / "store") as store:
+        replay.replay(store, tmp_path / "ferry.csv")
         answer = store.where("367000140", "2020-06-30T00:00:30Z")
     assert answer.status == "interpolated"
     assert (answer.lat, answer.lon) == pytest.approx((40.6441, -74.0716), abs=1e-3)

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import replay.api as api
+import replay
 from pipeline.api.store import Store, context_of
 from pipeline.events.errors import InputError, NotFoundError
 from pipeline.events.rejects import decode_rejects
@@ -74,17 +74,17 @@ def test_the_summary_has_the_contract_fields_and_true_sizes(store, tmp_path):
 
 def test_several_files_are_summed_and_a_repeated_one_counts_once(store, tmp_path):
     paths = fleet(tmp_path / "a.csv"), fleet(tmp_path / "b.csv", start=300)
-    result = api.replay(store, [*paths, paths[0]])
+    result = replay.replay(store, [*paths, paths[0]])
     assert (result.accepted, result.tracks, result.segments) == (1800, 3, 6)
     assert result.compact_bytes == sum(map(len, log_bytes(store, Topic.SEGMENTS)))
 
 
 def test_replaying_again_adds_nothing_however_the_file_is_saved(store, tmp_path):
     path = fleet(tmp_path / "a.csv", tracks=1, bad=[5, 9])
-    first = api.replay(store, path, track="mine")
+    first = replay.replay(store, path, track="mine")
     before = [log_bytes(store, topic) for topic in Topic]
     (moved := tmp_path / "moved.gz").write_bytes(gzip.compress(path.read_bytes()))
-    for again in (api.replay(store, other, track="mine") for other in (path, moved)):
+    for again in (replay.replay(store, other, track="mine") for other in (path, moved)):
         assert (first.added, again.added, again.anchors) == (300, 0, first.anchors)
     assert [log_bytes(store, topic) for topic in Topic] == before
 
@@ -92,19 +92,36 @@ def test_replaying_again_adds_nothing_however_the_file_is_saved(store, tmp_path)
 def test_a_file_that_grows_adds_only_its_new_rows_and_rejects(store, tmp_path):
     added = []
     for steps in (100, 250, 250, 400):
-        result = api.replay(store, fleet(tmp_path / "a.csv", steps, bad=[5, 200]))
+        result = replay.replay(store, fleet(tmp_path / "a.csv", steps, bad=[5, 200]))
         added.append(result.added)
         assert not result.warnings and result.dense_bytes == steps * 3 * 32
     assert added == [300, 450, 0, 450] and reject_lines(store) == [20, 606]
     assert counts(store) == {"r0": 400, "r1": 400, "r2": 400}
-    assert api.undo(store, tmp_path / "a.csv").rows == 1200 and counts(store) == {}
+    assert replay.undo(store, tmp_path / "a.csv").rows == 1200 and counts(store) == {}
 
 
 def test_a_changed_file_is_not_taken_for_the_one_before(store, tmp_path):
-    api.replay(store, path := fleet(tmp_path / "a.csv"))
+    replay.replay(store, path := fleet(tmp_path / "a.csv"))
     path.write_text(path.read_text().replace("r1,1700000010.0,", "r1,1700000010.01,"))
-    result = api.replay(store, path)
+    result = replay.replay(store, path)
     assert result.added == 900 and "--undo" in result.warnings[0]
+
+
+def test_rows_that_were_forgotten_are_not_added_again(store, tmp_path):
+    replay.replay(store, path := fleet(tmp_path / "a.csv"))
+    store.forget("r1", start="1700000010", end="1700000020")
+    before = counts(store)
+    again = replay.replay(store, path)
+    assert again.added == 0 and "erased" in again.warnings[0]
+    assert counts(store) == before == {"r0": 300, "r1": 199, "r2": 300}
+
+
+def test_a_file_that_grows_within_one_stamp_adds_only_the_new_rows(store, tmp_path):
+    path = tmp_path / "a.csv"
+    for text in ("t,x,y\n0,0,0\n1,1,0\n", "t,x,y\n0,0,0\n1,1,0\n1,2,0\n2,3,0\n"):
+        path.write_text(text)
+        assert replay.replay(store, path).added == 2
+    assert store.observations()["x"].tolist() == [0, 1, 2, 3]
 
 
 def test_other_bounds_need_an_undo_first(store, tmp_path):
@@ -120,14 +137,14 @@ def test_other_bounds_need_an_undo_first(store, tmp_path):
 
 
 def test_an_older_capture_is_backfilled_and_undone_alone(store, tmp_path):
-    api.replay(store, fleet(tmp_path / "new.csv", start=300))
+    replay.replay(store, fleet(tmp_path / "new.csv", start=300))
     old = fleet(tmp_path / "old.csv")
-    assert not api.replay(store, old).warnings
+    assert not replay.replay(store, old).warnings
     assert store.where("r0", "1700000029.95").status == "interpolated"
-    api.undo(store, old)
+    replay.undo(store, old)
     assert store.where("r0", "1700000029.95").status == "unknown" and counts(store)["r0"] == 300
     with pytest.raises(NotFoundError, match=r"old\.csv"):
-        api.undo(store, old)
+        replay.undo(store, old)
 
 
 def test_a_late_fault_in_the_second_file_stores_nothing(tmp_path, monkeypatch):
@@ -173,14 +190,14 @@ def test_a_bad_flag_exits_2_and_makes_no_store(tmp_path, flags):
 def test_windows_are_whole_and_bytes_do_not_depend_on_blocks_or_memory(tmp_path, monkeypatch):
     path = fleet(tmp_path / "a.csv", 17_000)
     with Store(tmp_path / "one") as store:
-        assert api.replay(store, path).segments == 3 * 3
+        assert replay.replay(store, path).segments == 3 * 3
         key = next((tmp_path / "one").rglob("*.pem"))
         first = [log_bytes(store, topic) for topic in Topic]
     monkeypatch.setattr(delimited, "BLOCK_BYTES", 50_000)
     monkeypatch.setattr(spool, "MEMORY_BYTES", 0)
     monkeypatch.setattr(spool, "SORT_ROWS", 5000)
     with Store(tmp_path / "two", key=key) as store:
-        api.replay(store, path)
+        replay.replay(store, path)
         assert [log_bytes(store, topic) for topic in Topic] == first
 
 
@@ -197,11 +214,11 @@ def test_a_killed_replay_resumes_to_the_same_anchors(store, tmp_path):
     assert second.code == 2 and "another process is replaying" in second.err
     held = sum(counts(store).values())
     assert 0 < held < 27_000
-    assert api.replay(store, path).added == 27_000 - held
+    assert replay.replay(store, path).added == 27_000 - held
     assert counts(store) == {"r0": 9000, "r1": 9000, "r2": 9000} and reject_lines(store) == [14]
     assert store.verify().coverage == 1
     with Store(tmp_path / "whole") as whole:
-        api.replay(whole, path)
+        replay.replay(whole, path)
         assert whole.observations()[PLACE].equals(store.observations()[PLACE])
         assert whole.digest().geometry == store.digest().geometry
 
@@ -210,10 +227,10 @@ def test_a_paced_replay_takes_its_time_and_gives_the_same_anchors(store, tmp_pat
     paths = fleet(tmp_path / "a.csv", 9000, tracks=2), tmp_path / "b.csv"
     paths[1].write_text("t,x,y\n1700000400,0,0\n1700000401,1,0\n")
     start = time.monotonic()
-    api.replay(store, paths, speed=1500)
+    replay.replay(store, paths, speed=1500)
     assert time.monotonic() - start > 0.4
     with Store(tmp_path / "unpaced") as unpaced:
-        api.replay(unpaced, paths)
+        replay.replay(unpaced, paths)
         assert unpaced.digest().geometry == store.digest().geometry
 
 
@@ -241,9 +258,9 @@ def test_privacy_settings_apply_and_a_second_replay_still_adds_nothing(tmp_path)
         f'[privacy]\nkey = "{"k" * 32}"\nzones = [{{box = [-9, 0.02, 9, 0.05]}}]\n'
     )
     with Store(folder) as store:
-        api.replay(store, path := fleet(tmp_path / "a.csv"))
+        replay.replay(store, path := fleet(tmp_path / "a.csv"))
         before = log_bytes(store, Topic.OBSERVATIONS)
-        assert "r0" not in counts(store) and api.replay(store, path).added == 0
+        assert "r0" not in counts(store) and replay.replay(store, path).added == 0
         assert log_bytes(store, Topic.OBSERVATIONS) == before
 
 
@@ -259,7 +276,7 @@ def test_our_own_exports_replay_to_the_same_observations(store, tmp_path, format
     store.export(path := tmp_path / "out", format, source=True)
     names = {"track": '=cmd;+"x", y', "frame": "-1"} if format == "tum" else {}
     with Store(tmp_path / "again") as again:
-        assert not api.replay(again, path, **names).rejected
+        assert not replay.replay(again, path, **names).rejected
         columns = [*PLACE, *extras]
         assert again.observations()[columns].equals(store.observations()[columns])
 
@@ -267,12 +284,12 @@ def test_our_own_exports_replay_to_the_same_observations(store, tmp_path, format
 def test_a_dataframe_replays_with_its_index_as_the_time(store):
     index = pd.date_range("2025-01-01", periods=4, freq="s", tz="Europe/Berlin")
     frame = pd.DataFrame({"robot": ["a", "a", 7, "a"], "X [mm]": [0, 1000, 5, None], "Y": 0}, index)
-    assert api.inspect(frame).track_names == ("7", "a")
-    result = api.replay(store, frame)
+    assert replay.inspect(frame).track_names == ("7", "a")
+    result = replay.replay(store, frame)
     assert (result.accepted, result.rejected, result.captures[0].first_reject.line) == (3, 1, 4)
     assert store.where("a", "2024-12-31T23:00:00.5Z").x == 0.5
     with pytest.raises(InputError, match="'units' is not an option"):
-        api.replay(store, frame, units="mm")
+        replay.replay(store, frame, units="mm")
 
 
 def test_a_terminal_gets_a_progress_bar_and_pandas_stays_out(tmp_path):
@@ -299,9 +316,9 @@ def test_on_kafka_a_replay_gives_the_same_anchors_and_adds_nothing_twice(
     store, tmp_path, broker, namespace, start_worker
 ):
     path = fleet(tmp_path / "a.csv", bad=[4])
-    api.replay(store, path)
+    replay.replay(store, path)
     with Store(tmp_path / "kafka", broker=broker, namespace=namespace) as remote:
         start_worker(tmp_path / "kafka")
-        assert [api.replay(remote, path).added for _ in range(2)] == [900, 0]
+        assert [replay.replay(remote, path).added for _ in range(2)] == [900, 0]
         assert remote.digest().geometry == store.digest().geometry
         assert reject_lines(remote) == [17]

@@ -9,7 +9,7 @@ from decimal import Decimal
 
 import pytest
 
-import replay.api as api
+import replay
 from pipeline.api.store import Store
 from pipeline.events.errors import InputError
 from tests.support.tables import read_text
@@ -185,7 +185,7 @@ def test_the_formats_give_the_same_anchors(tmp_path):
             content if type(content) is bytes else content.encode()
         )
         with Store(tmp_path / kind) as store:
-            assert 2 < api.replay(store, path, **_options(kind)).anchors < 12
+            assert 2 < replay.replay(store, path, **_options(kind)).anchors < 12
             digests.add(store.anchors()[["t_ns", "x", "y", "z"]].to_csv())
     assert len(digests) == 1
 

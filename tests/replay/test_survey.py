@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-import replay.api as api
+import replay
 from pipeline.api.store import Store
 from tests.support.tables import read_text
 
@@ -29,11 +29,11 @@ def test_each_track_has_its_own_gap_limit_unless_a_flag_gives_one(tmp_path):
     path = tmp_path / "a.csv"
     path.write_text(_csv(quick=[*_every(1), (100, 0)], slow=_every(60), brief=[(0, 0), (900, 0)]))
     with Store(tmp_path / "rate") as store:
-        assert api.replay(store, path).captures[0].max_gap_s == (5, 180)
+        assert replay.replay(store, path).captures[0].max_gap_s == (5, 180)
         statuses = [store.where(track, 90.0).status for track in ("quick", "slow", "brief")]
         assert statuses == ["last_seen", "interpolated", "last_seen"]
     with Store(tmp_path / "flag") as store:
-        api.replay(store, path, max_gap_s=10)
+        replay.replay(store, path, max_gap_s=10)
         assert store.where("slow", 90.0).status == "last_seen"
 
 
@@ -59,8 +59,8 @@ def test_the_bound_named_for_a_noisy_track_does_help(tmp_path):
     noisy = np.arange(2000) / 10 + np.random.default_rng(0).normal(0, 0.2, 2000)
     (path := tmp_path / "a.csv").write_text(_csv(r=zip(np.arange(2000) / 10, noisy, strict=True)))
     with Store(tmp_path / "tight") as store:
-        tight = api.replay(store, path)
+        tight = replay.replay(store, path)
     bound = float(re.search(r"--max-error ([\d.]+)", tight.warnings[0])[1])
     with Store(tmp_path / "wide") as store:
-        wide = api.replay(store, path, max_error_m=bound)
+        wide = replay.replay(store, path, max_error_m=bound)
     assert tight.anchors > 1000 and wide.anchors <= 200 and bound <= 0.5 and not wide.warnings

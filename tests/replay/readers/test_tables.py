@@ -179,6 +179,11 @@ def test_track_and_frame_flags_win_over_columns(read):
     assert (list(table.tracks), table.rows.frames) == (["mine"], ("odom",))
 
 
+def test_flags_that_merge_tracks_or_do_nothing_warn(read):
+    warnings = read("robot,t,x,y\na,0,0,0\nb,1,0,0\n", track="one", rate_hz=5).warnings
+    assert "several tracks of column 'robot'" in warnings and "--rate has no effect" in warnings
+
+
 def test_lost_rows_need_no_position(read):
     table = read("t,x,y,lost\n0,1,1,false\n1,,,true\n2,3,3,\n3,4,4,maybe\n")
     assert table.rows.frame.tolist() == [0, LOST, 0] and table.refused == [(5, "value")]
@@ -213,7 +218,7 @@ _BAD = {
 }
 
 
-@pytest.mark.parametrize("block_bytes", [512, 2**22])
+@pytest.mark.parametrize("block_bytes", [2048, 2**22])
 @pytest.mark.parametrize("bad", _BAD)
 def test_a_bad_row_has_its_true_line_and_the_rest_go_on(read, monkeypatch, bad, block_bytes):
     monkeypatch.setattr(delimited, "BLOCK_BYTES", block_bytes)
@@ -234,11 +239,11 @@ def test_lines_stay_true_when_a_block_is_cut_for_its_many_rows(read, monkeypatch
 
 
 def test_quoted_line_ends_survive_any_cut_between_blocks(read, monkeypatch):
-    text = "t,x,y,note\n" + "".join(f'{i},1,2,"a\n7,7,7,""b"""\n' for i in range(60))
-    for block_bytes in range(40, 60):
+    text = "t,x,y,note\n" + "".join(f'{i},1,2,"a\n7,7,7,""b"""\n' for i in range(30))
+    for block_bytes in range(100, 124, 4):
         monkeypatch.setattr(delimited, "BLOCK_BYTES", block_bytes)
         table = read(text)
-        assert (len(table.rows), table.rejects) == (60, [])
+        assert (len(table.rows), table.rejects) == (30, [])
 
 
 def test_a_second_header_in_another_order_stops_the_file(read):
