@@ -27,7 +27,7 @@ class Format(StrEnum):
 
 
 Fields = Annotated[
-    str, Option(metavar="FIELD=PATH,...", help="Where each field is: x=pose.x,track=@topic.1")
+    str, Option(metavar="PATHS", help="Where each field is: x=pose.x, track=@topic.1")
 ]
 Unit = Annotated[str, Option(help="The unit of x, y and z: m, cm or mm.")]
 TimeUnit = Annotated[str, Option(help="The unit of a numeric t: s, ms, us or ns.")]
@@ -50,7 +50,7 @@ def mqtt(
         list[str] | None, Option(help="A filter to subscribe to. Default: VDA 5050's topics.")
     ] = None,
     format: Annotated[
-        Format | None, Option(help="Default: vda5050, or json if any field or unit is given.")
+        Format | None, Option(metavar="F", help="vda5050, or json (the default with --fields).")
     ] = None,
     fields: Fields = "",
     unit: Unit = "m",

@@ -168,7 +168,7 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
         offsets = {partition: records[-1].offset + 1 for partition, records in found.items()}
         self._uncommitted |= offsets
         messages = [
-            Message(r.value or b"", r.topic, r.offset, r.timestamp * 1_000_000, r.key)
+            Message(r.value or b"", r.topic, r.offset, _stamp_ns(r.timestamp), r.key)
             for records in found.values()
             for r in records
         ]
@@ -202,3 +202,7 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def on_partitions_assigned(self, _partitions: object) -> None:
         self._on_assigned()
+
+
+def _stamp_ns(stamp_ms: int | None) -> int | None:
+    return stamp_ms * 1_000_000 if stamp_ms and stamp_ms > 0 else None

@@ -3,6 +3,7 @@
 import logging
 import ssl
 from collections.abc import Callable
+from contextlib import ExitStack
 
 from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import ClientConnection, connect
@@ -28,6 +29,7 @@ class RuViewSource(Source):
         self._server = server
         self._reconnection = Reconnection(f"RuView at {server}")
         self._socket: ClientConnection | None = None
+        self._open = ExitStack()
 
     def poll(self, timeout_s: float) -> list[Message]:
         if self._socket is None and self._reconnection.is_due(timeout_s):
@@ -39,7 +41,7 @@ class RuViewSource(Source):
         except TimeoutError:
             return []
         except WebSocketException:
-            self._socket = None
+            self.close()
             self._reconnection.failed("it was closed")
             return []
         return [Message(data.encode() if isinstance(data, str) else data)]
@@ -48,15 +50,15 @@ class RuViewSource(Source):
         return lambda: None
 
     def close(self) -> None:
-        if self._socket is not None:
-            self._socket.close()
+        self._socket = None
+        self._open.close()
 
     def _connect(self) -> None:
         server = self._server
         path = server.path if server.path.strip("/") else "/ws/sensing"
         token = {"Authorization": f"Bearer {server.password}"} if server.password else None
         try:
-            self._socket = connect(
+            opening = connect(
                 f"{'wss' if server.tls else 'ws'}://{server}{path}",
                 ssl=server.tls,
                 additional_headers=token,
@@ -65,6 +67,7 @@ class RuViewSource(Source):
                 max_size=MESSAGE_BYTES,
                 logger=_SILENT,
             )
+            self._socket = self._open.enter_context(opening)
         except ssl.SSLCertVerificationError as error:
             raise untrusted(server, error) from None
         except InvalidStatus as error:

@@ -4,7 +4,7 @@
 
 epoch    1,000 robots at 10 Hz for 15 minutes, written as fast as they go, in the records that a
          bridge makes of them. No timer's barrier falls among them. One worker has all partitions.
-churn    Four rounds of 100,000 new ids, with 3 observations each, through a bridge and a worker.
+churn    Two rounds of 100,000 new ids, with 6 observations each, through a bridge and a worker.
 delay    1,000 robots at 10 Hz in real time, one JSON message each, through a bridge. It is the
          time from sending a position until `where`, in another process, answers with it.
 
@@ -39,6 +39,7 @@ from replay.bench.rig import (
 from replay.scenarios import START_NS
 
 _IDS = 100_000
+_LIFE = 6
 _DELAY_TICKS = 300
 _WARM_UP_TICKS = 50
 
@@ -68,22 +69,20 @@ def churn(broker: str) -> Iterator[Figure]:
     peaks = []
     with new_rig(broker) as rig:
         processes = {"worker": rig.worker(), "bridge": rig.bridge()}
-        for turn in range(4):
+        for turn in range(2):
             rig.produce(
                 (f"id-{n}", {"track": f"id-{n}", "t_ns": START_NS + step, "x": step, "y": n % 50})
                 for n in range(turn * _IDS, (turn + 1) * _IDS)
-                for step in range(3)
+                for step in range(_LIFE)
             )
-            sent = 3 * _IDS * (turn + 1)
+            sent = _LIFE * _IDS * (turn + 1)
             wait_until(lambda sent=sent: rig.bridged() == sent)  # type: ignore[misc]
             wait_until(rig.barriers())
             peaks.append({name: process.peak_mb() for name, process in processes.items()})
     for name in processes:
-        yield Figure(f"churn: {name}'s peak after 100,000 ids, MB", peaks[0][name], 1000)
-        yield Figure(f"churn: {name}'s peak after 200,000 ids, MB", peaks[1][name], 1000)
-        yield Figure(
-            f"churn: {name}'s peak after 400,000 ids, MB", peaks[3][name], 1.1 * peaks[1][name]
-        )
+        first, second = (peak[name] for peak in peaks)
+        yield Figure(f"churn: {name}'s peak after 100,000 ids, MB", first, 1000)
+        yield Figure(f"churn: {name}'s peak after 200,000 ids, MB", second, 1.1 * first)
 
 
 def delay(broker: str) -> Iterator[Figure]:

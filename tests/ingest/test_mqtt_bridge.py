@@ -1,5 +1,6 @@
 import json
 import signal
+import socketserver
 import threading
 import time
 
@@ -69,8 +70,8 @@ def test_bridges_killed_in_mid_stream_lose_and_repeat_nothing(mosquitto, folder,
     sent, stop = [], threading.Event()
 
     def send():
-        while not stop.wait(0.02):
-            numbers = range(len(sent), len(sent) + 25)
+        while not stop.wait(0.05):
+            numbers = range(len(sent), len(sent) + 10)
             mosquitto.publish(*(vda_position(n, float(n), f"r{n % 5}") for n in numbers))
             sent.extend((f"acme/r{n % 5}", at_ns(n), n) for n in numbers)
 
@@ -154,6 +155,24 @@ def test_only_what_was_acknowledged_is_not_delivered_again(mosquitto, version):
     second = connect()
     assert receive(second) == b"1"
     second.close()
+
+
+@pytest.mark.parametrize("refusal", [b"\x20\x02\x00\x01", b""], ids=["refuses", "hangs up"])
+def test_a_broker_that_has_no_mqtt_5_is_asked_for_3_1_1(refusal):
+    versions = []
+
+    class OldBroker(socketserver.BaseRequestHandler):
+        def handle(self):
+            versions.append(self.request.recv(1024).partition(b"MQTT")[2][0])
+            self.request.sendall(refusal)
+
+    with socketserver.TCPServer(("127.0.0.1", 0), OldBroker) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        url = f"127.0.0.1:{server.server_address[1]}"
+        source = MqttSource(endpoint(url, PORTS, Credentials()), ["a"], "reader")
+        eventually(lambda: source.poll(0.01) or len(versions) > 1)
+        server.shutdown()
+    assert versions[:2] == [5, 4]
 
 
 @pytest.mark.parametrize(

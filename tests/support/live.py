@@ -51,7 +51,7 @@ class Ingest(subprocess.Popen):
 
     def __init__(self, store, *arguments, env=None):
         self._errors = store.with_name(f"ingest-{os.urandom(4).hex()}.err")
-        command = [sys.executable, "-m", "pipeline.cli", "ingest"]
+        command = [sys.executable, "-Werror::DeprecationWarning", "-m", "pipeline.cli", "ingest"]
         command += [*map(str, arguments), "--store", str(store), "--json"]
         with self._errors.open("wb") as errors:
             environment = os.environ | (env or {})
