@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 import tempfile
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
@@ -13,18 +14,27 @@ from infra.broker import new_broker
 from infra.crashes.trial import Outcome, Plan, Trial
 from infra.launchers import LaunchError
 
+_RUNS_ON_A_BROKER = 10
 
-def run_seed(seed: int) -> Outcome:
-    """Print the run's plan and outcome as a line of JSON. A failed run's files are kept."""
-    folder = Path(tempfile.mkdtemp(prefix=f"trackseal-crash-{seed}-"))
-    plan = Plan.of(seed)
-    with new_broker(folder / "broker") as broker:
-        outcome = Trial(broker, folder, plan).run()
-    kept = {"kept": str(folder)} if outcome.breaches else {}
-    print(json.dumps(asdict(plan) | asdict(outcome) | kept), flush=True)
-    if not kept:
-        shutil.rmtree(folder)
-    return outcome
+
+def run_seeds(seeds: range) -> Iterator[Outcome]:
+    """Print each run's plan and outcome as a line of JSON. After a failure, the files are kept."""
+    folder, failed = Path(tempfile.mkdtemp(prefix="trackseal-crashes-")), False
+    try:
+        # A killed broker checks all that it holds as it restarts, so take a new one now and then.
+        for first in seeds[::_RUNS_ON_A_BROKER]:
+            with new_broker(folder / f"broker-{first}") as broker:
+                for seed in range(first, min(first + _RUNS_ON_A_BROKER, seeds.stop)):
+                    plan = Plan.of(seed)
+                    outcome = Trial(broker, folder / f"seed-{seed}", plan).run()
+                    print(json.dumps(asdict(plan) | asdict(outcome)), flush=True)
+                    failed |= bool(outcome.breaches)
+                    yield outcome
+    finally:
+        if failed:
+            print(f"The brokers' data and the workers' output are in {folder}.", file=sys.stderr)
+        else:
+            shutil.rmtree(folder)
 
 
 def main() -> int:
@@ -34,7 +44,7 @@ def main() -> int:
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        outcomes = [run_seed(seed) for seed in range(options.seed, options.seed + options.runs)]
+        outcomes = list(run_seeds(range(options.seed, options.seed + options.runs)))
     except LaunchError as error:
         print(error, file=sys.stderr)
         return 2

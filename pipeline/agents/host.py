@@ -126,6 +126,8 @@ class Host:
                 self.step(wait_s=0.2)
                 stopping.wait(started + _GATHER_S - self._clock())
             except StoreError as error:
+                if stopping.is_set():
+                    return
                 self.counts.failures += 1
                 logger.warning("%s Resuming from the last checkpoints.", error)
                 stopping.wait(TICK_S)
