@@ -1,0 +1,110 @@
+"""The gate from end to end."""
+
+import os
+import pickle
+import platform
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from pipeline.events.policy import Policy, PolicyRules
+from replay.gate.checks import all_checks, notes_on
+from replay.gate.isolation import isolated_trial
+from replay.gate.method import METHODS
+from replay.gate.questions import accesses, make_questions
+from replay.gate.results import Findings, outcome_of
+from replay.gate.semantic import make_descriptions
+from replay.gate.trial import Exam, Trial
+from replay.gate.workload import Workload, capture_workload, scenario_workload, true_lines
+from replay.readers.interface import ReadOptions
+from replay.scenarios import SCENARIOS
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`questions` is how many of each kind. `capture_flags` don't apply to the scenarios."""
+
+    hours: float = 24.0
+    tracks: int = 3
+    questions: int = 200
+    runs: int = 3
+    latency: bool = True
+    seed: int = 0
+    scenarios: Sequence[str] = tuple(SCENARIOS)
+    captures: Sequence[Path] = ()
+    options: ReadOptions = field(default_factory=ReadOptions)
+    rules: PolicyRules = field(default_factory=PolicyRules)
+    capture_flags: Policy = field(default_factory=Policy)
+    embedding_model: str = "none"
+
+
+FULL = Plan()
+SHORT = Plan(hours=2.0, tracks=2, questions=100, runs=2, latency=False)
+
+
+def run_gate(plan: Plan, say: Callable[[str], None]) -> Findings:
+    start, outcomes, models = time.monotonic(), [], set()
+    rules = replace(plan.rules, flags=plan.capture_flags)
+    # Captures are read first, so that a bad one stops the gate at once.
+    captures = [capture_workload(path, plan.options, rules, plan.seed) for path in plan.captures]
+    for exam in _exams(plan, captures):
+        trials = _trials(exam, plan, say)
+        outcomes.append(outcome_of(exam.workload, trials))
+        models |= {trial.embedding_model for trial in trials["hybrid"]}
+    model = next(iter(models - {None}), None)
+    notes = [*notes_on(outcomes), *(text for capture in captures for text in capture.warnings)]
+    if model is None:
+        notes.append(
+            "No embedding model was loaded, so search matched words alone and can find no "
+            "paraphrase. The `semantic` extra brings one."
+        )
+    setup = {name: getattr(plan, name) for name in ("hours", "tracks", "questions", "runs", "seed")}
+    setup |= {"embedding_model": model, "seconds": round(time.monotonic() - start), **_machine()}
+    checks = all_checks(outcomes, latency=plan.latency)
+    passed = all(check.passed for check in checks)
+    return Findings(passed, checks, tuple(notes), setup, tuple(outcomes))
+
+
+def _exams(plan: Plan, captures: Sequence[Workload]) -> Iterator[Exam]:
+    for name in plan.scenarios:
+        scenario = SCENARIOS[name](plan.seed, plan.hours, plan.tracks)
+        workload = scenario_workload(scenario, plan.rules)
+        questions = make_questions(
+            workload, true_lines(scenario, workload), plan.questions, plan.seed
+        )
+        descriptions = make_descriptions(scenario, workload, plan.questions // 2, plan.seed)
+        yield Exam(workload, questions, descriptions)
+    for workload in captures:
+        yield Exam(workload, make_questions(workload, workload.lines, plan.questions, plan.seed))
+
+
+def _trials(exam: Exam, plan: Plan, say: Callable[[str], None]) -> dict[str, list[Trial]]:
+    """One at a time, so that no trial slows another."""
+    workload = exam.workload
+    earlier = make_questions(workload, workload.lines, plan.questions, plan.seed + 1)
+    exam = replace(exam, history=list(accesses(workload, earlier)))
+    trials: dict[str, list[Trial]] = {method: [] for method in METHODS}
+    with TemporaryDirectory(prefix="trackseal-gate-") as folder:
+        with (file := Path(folder) / "exam").open("wb") as stream:
+            pickle.dump(exam, stream, pickle.HIGHEST_PROTOCOL)
+        for run in range(1, plan.runs + 1):
+            say(f"{workload.name}: {workload.observations:,} observations, run {run}/{plan.runs}")
+            # Ours come first, as they set the byte budget.
+            for method in reversed(METHODS):
+                ours = trials["geometric"]
+                budget_bytes = ours[0].footprint.stored_bytes if ours else 0
+                trial = isolated_trial(file, method, plan.embedding_model, budget_bytes)
+                trials[method].append(trial)
+    return trials
+
+
+def _machine() -> dict[str, object]:
+    return {
+        "trackseal": version("trackseal"),
+        "python": platform.python_version(),
+        "system": f"{platform.system()} {platform.machine()}",
+        "cores": os.cpu_count(),
+    }

@@ -1,0 +1,1 @@
+"""The search for a capture's policy. docs/tuning.md explains it."""
