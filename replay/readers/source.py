@@ -49,6 +49,7 @@ class Source:
         self.least_gap_s = 0.0
         self.progress = on_progress
         self._encoding = encoding
+        self._is_cut = False
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -133,8 +134,6 @@ class Source:
                 number += 1
                 if line := line.strip():
                     yield number, line
-
-    _is_cut = False
 
     def _inflate(self, stream: io.BufferedIOBase, size: int) -> bytes:
         block = bytearray()

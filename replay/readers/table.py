@@ -84,12 +84,14 @@ class Table:
         self._axes = ("lon", "lat", "z") if "lat" in self.layout else ("x", "y", "z")
         self._units: dict[str, str] = {}
         self._scales = {axis: self._scale(axis) for axis in self._axes}
-        for axis in self._axes[:2]:
-            self._floats(axis, {self.layout[axis]: sample(self.layout[axis])})
-        self._flat_rows = True
-        if "z" in self.layout:
-            empty = self._floats("z", {self.layout["z"]: sample(self.layout["z"])})[1]
-            self._flat_rows = bool(empty.all() or empty.sum() >= max(2, len(empty) / 5))
+        # Reading the sample as text also meets a doubtful decimal mark, which Arrow would not.
+        empty = {
+            axis: self._floats(axis, {column: sample(column)})[1]
+            for axis, column in self.layout.items()
+            if axis in self._axes
+        }.get("z", np.ones(0, np.bool_))
+        # A height that is often missing means flat sources, and not broken rows.
+        self._flat_rows = bool(empty.all() or empty.sum() >= max(2, len(empty) / 5))
         self._describe()
 
     def widen(self, names: Sequence[str], sample: Sample) -> None:
