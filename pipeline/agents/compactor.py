@@ -25,7 +25,7 @@ from pipeline.tracks.windows import Window, Windows
 # A paused worker may wake and write an old checkpoint, so the topic's last needn't be the head.
 _CHECKPOINTS_TO_CONFIRM = 3
 # Below this, handing a window to another thread costs more than sealing it.
-_PARALLEL_ROWS = 2048
+_PARALLEL_ROWS = limits.WINDOW_ROWS
 
 
 class Compactor:
@@ -57,7 +57,7 @@ class Compactor:
 
     @property
     def open_windows(self) -> int:
-        return len(self._windows.open)
+        return len(self._windows)
 
     @property
     def open_rows(self) -> int:

@@ -20,6 +20,8 @@ from pipeline.events.screening import row_faults
 from pipeline.events.topics import partition_of
 
 CAPTURE_ID_BYTES = 8
+# A fleet sends the same names in every record, so the last few lists of them are remembered.
+_NAME_LISTS = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,12 +92,13 @@ def decode_record(data: bytes, partition: int = 0, partitions: int = 1) -> Slice
         raise FormatError("A field of the record is missing or has the wrong form.") from None
     for _, message, _ in row_faults(slices.rows):
         raise FormatError(f"A row of the record can't be used. {message}")
-    if not _belong(slices.tracks, partition, partitions):
+    if not _belong(tuple(slices.tracks), partition, partitions):
         raise FormatError("The record holds a track of another partition. Partition by murmur2.")
     return slices
 
 
-def _belong(tracks: Sequence[str], partition: int, partitions: int) -> bool:
+@lru_cache(maxsize=_NAME_LISTS)
+def _belong(tracks: tuple[str, ...], partition: int, partitions: int) -> bool:
     return all(partition_of(track, partitions) == partition for track in tracks)
 
 
@@ -128,14 +131,20 @@ def _policy(values: Any) -> Policy:
 
 
 def _names(names: Any) -> tuple[str, ...]:
-    if type(names) is not list or len(set(names)) != len(names):
-        raise FormatError("The record's tracks and frames must be lists with no name twice.")
+    if type(names) is not list:
+        raise FormatError("The record's tracks and frames must be lists.")
+    return _checked_names(tuple(names))
+
+
+@lru_cache(maxsize=_NAME_LISTS)
+def _checked_names(names: tuple[str, ...]) -> tuple[str, ...]:
+    if len(set(names)) != len(names):
+        raise FormatError("The record names a track or frame twice.")
     if any(map(_known_name_fault, names)):
         raise FormatError("A track or frame of the record has an unusable name.")
-    return tuple(names)
+    return names
 
 
-# A fleet sends the same names in every record.
 _known_name_fault = lru_cache(maxsize=16_384)(name_fault)
 
 

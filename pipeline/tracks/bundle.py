@@ -107,7 +107,7 @@ class _Reader:
             self._take_signed(self._chain, data)
         elif kind == Part.SOURCE and data[:32] in self._segments:
             self._take_source(data[:32], data[32:])
-        else:
+        elif not (kind == Part.SOURCE and self._chain and self._chain.refused):
             raise FormatError("A part is out of place, or belongs to a segment that fails.")
 
     def end_partition(self) -> None:

@@ -4,6 +4,7 @@ Rows wait as bytes, row after row, so taking a slice costs one append however ma
 They become arrays only when the window is read.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,6 +15,7 @@ from pipeline.events.records import Slices
 from pipeline.events.rows import LOST, Ints, Rows, used_codes
 
 _FIXED_COLUMNS = 5  # t_ns, x, y, z, frame
+_STREAK_RECORDS = 32
 
 
 @dataclass(slots=True)
@@ -58,24 +60,87 @@ def _table(extras: tuple[str, ...], data: bytearray) -> Ints:
     return np.frombuffer(data, np.int64).reshape(-1, _FIXED_COLUMNS + len(extras))
 
 
+@dataclass(slots=True)
+class _Streak:
+    """Records that are laid out like `first` and close no window, as most of a fleet's are.
+
+    They are dealt to their tracks together, which spares a step for each slice.
+    """
+
+    first: Slices
+    room: int
+    offset: int = 0
+    counts: list[Sequence[int]] = field(default_factory=list)
+    tables: list[Ints] = field(default_factory=list)
+
+    def take(self, offset: int, record: Slices, table: Ints) -> bool:
+        if _layout(record) != _layout(self.first) or len(self.tables) >= _STREAK_RECORDS:
+            return False
+        self.room -= max(record.counts)
+        if self.room <= 0:
+            return False
+        self.offset = offset
+        self.counts.append(record.counts)
+        self.tables.append(table)
+        return True
+
+    def joined(self) -> tuple[list[int], Ints]:
+        """Each track's count of rows, and all the rows by track."""
+        counts = np.array(self.counts)
+        # numpy sorts 16-bit keys by radix, and a record has at most 2**16 tracks.
+        tracks = np.tile(np.arange(counts.shape[1]).astype(np.uint16), len(counts))
+        order = np.argsort(tracks.repeat(counts.ravel()), kind="stable")
+        return counts.sum(axis=0).tolist(), np.concatenate(self.tables).take(order, axis=0)
+
+
+def _layout(record: Slices) -> tuple[object, ...]:
+    return record.tracks, record.policies, record.capture, tuple(record.rows.extras)
+
+
 class Windows:
     """The open windows. One closes when it is full, or when its policy or capture changes."""
 
     def __init__(self) -> None:
-        self.open: dict[str, Window] = {}
+        self._open: dict[str, Window] = {}
+        self._streak: _Streak | None = None
         self.open_rows = 0
         self.frames: list[str] = []
         self._frame_codes: dict[str, int] = {}
 
+    def __len__(self) -> int:
+        return len(self._open)
+
+    @property
+    def open(self) -> dict[str, Window]:
+        self._settle()
+        return self._open
+
     def add(self, offset: int, record: Slices) -> list[Window]:
         """Take a record, and return the windows that it closed."""
-        extras = tuple(record.rows.extras)
-        data = self._packed(record.rows)
-        row_bytes = 8 * (_FIXED_COLUMNS + len(extras))
-        capture, closed, start = record.capture, [], 0
+        table = self._packed(record.rows)
         self.open_rows += len(record.rows)
-        for track, count, policy in zip(record.tracks, record.counts, record.policies, strict=True):
-            window = self.open.get(track)
+        if self._streak and self._streak.take(offset, record, table):
+            return []
+        self._settle()
+        closed = self._deal(offset, record, record.counts, table)
+        if not closed and len(record.tracks) > 1:
+            fullest = max(self._open[track].count for track in record.tracks)
+            self._streak = _Streak(record, limits.WINDOW_ROWS - fullest)
+        return closed
+
+    def _settle(self) -> None:
+        streak, self._streak = self._streak, None
+        if streak and streak.tables:
+            self._deal(streak.offset, streak.first, *streak.joined())
+
+    def _deal(
+        self, offset: int, record: Slices, counts: Sequence[int], table: Ints
+    ) -> list[Window]:
+        extras = tuple(record.rows.extras)
+        data, row_bytes = table.reshape(-1).view(np.uint8).data, 8 * table.shape[1]
+        capture, closed, start = record.capture, [], 0
+        for track, count, policy in zip(record.tracks, counts, record.policies, strict=True):
+            window = self._open.get(track)
             if window is not None and (
                 window.capture != capture
                 or (window.policy is not policy and window.policy != policy)
@@ -84,7 +149,7 @@ class Windows:
                 window = None
             if window is None:
                 window = Window(track, policy, capture, offset, offset, self.frames)
-                self.open[track] = window
+                self._open[track] = window
             if not window.chunks or window.chunks[-1][0] != extras:
                 window.chunks.append((extras, bytearray()))
             stop = start + count * row_bytes
@@ -106,7 +171,7 @@ class Windows:
     def close_all(self) -> list[Window]:
         return [window for track in sorted(self.open) for window in self.close(track)]
 
-    def _packed(self, rows: Rows) -> memoryview:
+    def _packed(self, rows: Rows) -> Ints:
         for name in rows.frames:
             if self._frame_codes.setdefault(name, len(self.frames)) == len(self.frames):
                 self.frames.append(name)
@@ -119,4 +184,4 @@ class Windows:
         table[:, 4] = codes.take(rows.frame)
         for index, values in enumerate(rows.extras.values()):
             floats[:, _FIXED_COLUMNS + index] = values
-        return table.reshape(-1).view(np.uint8).data
+        return table

@@ -30,7 +30,7 @@ def where(
 def _in_frame(reading: Reading, track: str, frame: str, times: Ints, exact: bool) -> list[Answer]:
     period = int(times[0]), int(times[-1])
     found = answers(track, reading.timeline(track, frame, *period), times)
-    if not exact or not any(answer.error_m for answer in found):
+    if not exact or not any(answer.error_m or answer.status == "interpolated" for answer in found):
         return found
     # Only the segments in use are read, so a pruned neighbour does no harm.
     used = {bytes.fromhex(receipt.id) for answer in found for receipt in answer.receipts}
