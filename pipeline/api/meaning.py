@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import cache
 
 from pipeline.api.areas import stored_zones
-from pipeline.api.context import Context
 from pipeline.api.embedding import sentence_model
 from pipeline.api.queries import with_degrees
 from pipeline.api.scope import Scope, Tracks
@@ -20,7 +19,7 @@ from pipeline.tracks.visits import Visit
 from pipeline.views import search as index
 from pipeline.views.annotations import caption_count
 from pipeline.views.phases import find_phases, refresh_phases
-from pipeline.views.places import find_visits, refresh_places
+from pipeline.views.places import find_visits
 from pipeline.views.search import Filters, Hit
 
 _MOST_HITS = 1000
@@ -87,16 +86,6 @@ def search(
         hits = index.hits(reading, similar, filters, limit)
     positions = with_degrees([hit.position for hit in hits])
     return [replace(hit, position=position) for hit, position in zip(hits, positions, strict=True)]
-
-
-def warm(context: Context) -> None:
-    """Bring the indexes up to date, which the first question would otherwise wait for."""
-    view = context.tracks
-    view.sync_annotations()
-    reading = view.reading(strict=False)
-    refresh_places(reading, names := reading.names())
-    if context.settings.semantic:
-        refresh_phases(reading, names)
 
 
 def _prepare(scope: Scope) -> None:

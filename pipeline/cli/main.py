@@ -1,5 +1,6 @@
 """The `trackseal` command. It imports only the command that is run, so a query starts quickly."""
 
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -54,6 +55,8 @@ _PANELS = {
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal can't show is no error
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(run(sys.argv[1:]))
 
 

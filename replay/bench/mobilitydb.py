@@ -14,7 +14,7 @@ def _meos() -> ModuleType:
         import pymeos
         import pymeos_cffi
     except ImportError as error:
-        raise SystemExit("This benchmark needs: pip install 'trackseal[bench]'") from error
+        raise SystemExit("This benchmark needs its peer. Run: make bench") from error
     pymeos.pymeos_initialize("UTC")
     module: ModuleType = pymeos_cffi
     return module
