@@ -14,7 +14,7 @@ _BLOCK_ROWS = 32_768
 
 @dataclass(frozen=True, eq=False)
 class Line:
-    """One track in one frame, in time order. `joined` says of each row that it leads to the next."""
+    """One track in one frame, in time order. A row is `joined` if it leads to the next."""
 
     rows: Rows
     joined: Mask

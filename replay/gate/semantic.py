@@ -43,13 +43,15 @@ class Description:
         return max(found, key=lambda event: event.to_ns - event.from_ns, default=None)
 
     def is_met_by(self, found: Event | None) -> bool:
-        """Whether over half of the period that was found lies in one true event of its track."""
-        return found is not None and any(
-            2 * (min(found.to_ns, true.to_ns) - max(found.from_ns, true.from_ns))
-            > found.to_ns - found.from_ns
+        """Whether over half of the period that was found lies in true events of its track."""
+        if found is None:
+            return False
+        overlaps = (
+            max(min(found.to_ns, true.to_ns) - max(found.from_ns, true.from_ns), 0)
             for true in self.truth
             if true.track == found.track
         )
+        return 2 * sum(overlaps) > found.to_ns - found.from_ns
 
 
 def make_descriptions(

@@ -10,8 +10,8 @@ import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from pipeline.api.embedding import sentence_model
+from pipeline.api.indexing import index_steps
 from pipeline.api.keyfiles import private_pem, write_key_file
-from pipeline.api.meaning import warm
 from pipeline.api.results import Answer, Receipt
 from pipeline.api.settings import Settings
 from pipeline.api.store import Store, context_of, open_with
@@ -93,7 +93,8 @@ class Stored:
         if context.settings.semantic and not self._workload.path:
             for track in self._workload.policies:
                 store.label(track, LABELS[self._workload.name])
-        warm(context)
+        for _ in index_steps(context):
+            pass
         if not context.settings.semantic:
             return None
         store.search("index")

@@ -71,7 +71,7 @@ class Marks:
 
 @dataclass(frozen=True)
 class Trial:
-    """`peak_memory_bytes` is read after the questions, before the gate's own measuring adds to it."""
+    """`peak_memory_bytes` is read after the questions, before the measuring adds to it."""
 
     footprint: Footprint
     marks: Marks
