@@ -1,10 +1,15 @@
 # From the repository's root: docker build --file infra/Dockerfile --tag trackseal .
-FROM python:3.12-slim
-
+# The full image has a C compiler, for faust-streaming, which has no wheel for ARM64.
+FROM python:3.12 AS build
 ARG EXTRAS=mqtt
-RUN --mount=type=bind,target=/source \
-    pip install --no-cache-dir --constraint /source/infra/constraints.txt "/source[${EXTRAS}]"
+COPY . /source
+RUN python -m venv /opt/trackseal \
+    && /opt/trackseal/bin/pip install --no-cache-dir \
+       --constraint /source/infra/constraints.txt "/source[${EXTRAS}]"
 
+FROM python:3.12-slim
+COPY --from=build /opt/trackseal /opt/trackseal
+ENV PATH=/opt/trackseal/bin:$PATH
 RUN useradd --uid 10001 --create-home --home-dir /data trackseal
 USER trackseal
 WORKDIR /data

@@ -82,6 +82,9 @@ def main() -> int:
     )
     parser.add_argument("--port", type=int, help="default: a free one")
     parser.add_argument("--data", type=Path, help="keep the data here (default: thrown away)")
+    parser.add_argument(
+        "--optional", action="store_true", help="run the command even if no broker is at hand"
+    )
     parser.add_argument("command", nargs="*", help=f"run this with {ADDRESS_VARIABLE} set")
     options = parser.parse_args()
     for ending in (signal.SIGTERM, signal.SIGHUP):
@@ -95,6 +98,8 @@ def main() -> int:
             signal.pause()
     except (LaunchError, OSError) as error:
         print(error, file=sys.stderr)
+        if options.optional and options.command and isinstance(error, NoBrokerError):
+            return subprocess.run(options.command).returncode
         return 2
     except KeyboardInterrupt:
         return 130 if options.command else 0

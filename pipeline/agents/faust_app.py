@@ -16,7 +16,7 @@ from aiokafka.errors import KafkaError
 from faust.types import TP
 from mode import CrashingSupervisor
 
-from pipeline.agents.faust_internals import commit, deliver_directly, shorten_polls
+from pipeline.agents.faust_internals import commit, crash_quietly, deliver_directly, shorten_polls
 from pipeline.agents.host import Host, Seat, logger
 from pipeline.events.errors import StoreError
 from pipeline.events.topics import Topic
@@ -94,6 +94,7 @@ class FaustFeed:
 
     async def _work(self, app: faust.App) -> None:
         deliver_directly(app, self._room)
+        crash_quietly(app)
         await app.start()
         while True:
             await asyncio.sleep(_COMMIT_S)

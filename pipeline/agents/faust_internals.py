@@ -1,6 +1,7 @@
 """The places where we reach inside Faust. pyproject.toml bounds its version for them."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import faust
@@ -45,3 +46,17 @@ def shorten_polls(app: faust.App) -> None:
     """Faust lets a poll of idle partitions last 1.5 s, and the busy ones wait behind it."""
     consumer: Any = app.consumer
     consumer._thread._ensure_consumer()._fetcher._fetch_max_wait_ms = 100
+
+
+def crash_quietly(app: faust.App) -> None:
+    """Faust's consumer thread prints two tracebacks for a failure that it also hands to the app."""
+    consumer: Any = app.consumer
+    thread = consumer._thread
+    start = thread._start_thread
+
+    def start_quietly() -> None:
+        with suppress(Exception):
+            start()
+
+    thread._start_thread = start_quietly
+    thread.on_crash = lambda *_, **__: None

@@ -75,6 +75,8 @@ def _logging() -> Iterator[None]:
     logger, handler = logging.getLogger("trackseal.worker"), _Lines(wants_json())
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
+    # With no handler at the root, Python prints other libraries' warnings, tracebacks and all.
+    logging.getLogger().addHandler(logging.NullHandler())
     try:
         yield
     finally:

@@ -3,19 +3,26 @@
 import re
 import signal
 import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import httpx
 import numpy as np
 import pytest
 
+from infra.launchers import free_port
 from pipeline import Observation, Store
-from pipeline.agents.faust_app import group_id
+from pipeline.agents.faust_app import FaustFeed, group_id
+from pipeline.agents.host import Host
+from pipeline.agents.specs import SPECS
 from pipeline.events.envelope import Envelope
+from pipeline.events.errors import StoreError
 from pipeline.events.topics import Topic
 from pipeline.log.embedded import EmbeddedLog
 from pipeline.log.interface import Entry
 from pipeline.log.kafka import KafkaLog
+from pipeline.log.security import BrokerSecurity
 from replay.scenarios import warehouse
 from tests.support.cli import run
 from tests.support.kafka import administer, eventually
@@ -48,6 +55,15 @@ def test_a_worker_with_no_broker_says_that_none_is_needed(tmp_path):
     result = run("worker", "--store", tmp_path / "store")
     assert (result.code, "needs no worker" in result.err) == (2, True)
     assert not (tmp_path / "store").exists()
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_broker_that_dies_as_faust_starts_gives_one_error_and_no_traceback(capfd):
+    host = Host(None, SPECS, lambda: (None, None))
+    feed = FaustFeed(host, f"127.0.0.1:{free_port()}", "fleet", BrokerSecurity())
+    with ThreadPoolExecutor(1) as thread, pytest.raises(StoreError, match="Nothing is lost"):
+        thread.submit(feed.run, threading.Event()).result()
+    assert capfd.readouterr().err == ""
 
 
 @pytest.mark.kafka

@@ -28,8 +28,8 @@ def bare(tmp_path, monkeypatch):
     return install
 
 
-def launch(*command):
-    arguments = [sys.executable, "-m", "infra.broker", "--", *command]
+def launch(*command, flags=()):
+    arguments = [sys.executable, "-m", "infra.broker", *flags, "--", *command]
     return subprocess.run(arguments, cwd=ROOT, capture_output=True, text=True)
 
 
@@ -37,6 +37,11 @@ def test_with_nothing_at_hand_one_line_says_what_would_do(bare):
     done = launch("true")
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert all(word in done.stderr for word in ("KAFKA_HOME", "micromamba", "Docker"))
+
+
+def test_an_optional_broker_lets_the_command_run_without_one(bare):
+    done = launch("/bin/sh", "-c", "exit 7", flags=["--optional"])
+    assert (done.returncode, "No Kafka at hand" in done.stderr) == (7, True)
 
 
 def test_a_given_address_reaches_the_command_and_its_exit_code_comes_back(bare, monkeypatch):
