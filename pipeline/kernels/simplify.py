@@ -15,13 +15,12 @@ and the beam narrows, which costs anchors and never accuracy. So time is linear 
 """
 
 import math
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.kernels.compiling import compiled, inlined
 from pipeline.kernels.interpolate import Floats, Ints
 
 _BEAM = 4
@@ -36,7 +35,8 @@ _SLACK_M = 1e-9
 """Widens the filter, so that rounding doesn't hide a valid shortcut when the bound is zero."""
 
 _Flags = NDArray[np.bool_]
-_F = TypeVar("_F", bound=Callable[..., Any])
+# The time and position at its start, then how much each changes up to its end.
+_Shortcut = tuple[int, float, float, float, float, float, float, float]
 
 
 def choose_anchors(
@@ -74,6 +74,25 @@ def choose_anchors(
     return keep.nonzero()[0]
 
 
+def measure_runs(t_ns: Ints, xyz: Floats, starts: Ints, kept: Ints) -> tuple[Ints, Floats, Ints]:
+    """Each run's count of anchors, and its rows' largest distances from its line and its anchors.
+
+    `kept` must be what `choose_anchors` gave for the other arguments.
+    """
+    counts, error_ns = np.zeros(len(starts), np.int64), np.zeros(len(starts), np.int64)
+    squares = np.zeros(len(starts))
+    _measure(
+        _frozen(t_ns, np.int64),
+        _frozen(xyz, np.float64),
+        _frozen(starts, np.int64),
+        _frozen(kept, np.int64),
+        counts,
+        squares,
+        error_ns,
+    )
+    return counts, np.sqrt(squares), error_ns
+
+
 def _frozen(array: NDArray[Any], dtype: type) -> NDArray[Any]:
     """One array type for every caller, as numba compiles again for each layout and flag."""
     view: NDArray[Any] = np.ascontiguousarray(array, dtype).view()
@@ -93,30 +112,17 @@ def _largest_square(bound: float) -> float:
     return square
 
 
-def _compiled(function: _F) -> _F:
-    try:
-        return cast(_F, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
-    except RuntimeError:  # No folder is writable, so each process compiles for itself.
-        return cast(_F, numba.njit(nogil=True, error_model="numpy")(function))
-
-
-def _inner(function: _F) -> _F:
-    """For functions that only compiled code calls: they are cached as part of their caller."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
-    return cast(_F, numba.njit(error_model="numpy", **options)(function))
-
-
-@_inner
+@inlined
 def _larger(a: float, b: float) -> float:
     return a if a > b else b  # Compiles to one instruction, with no branch.
 
 
-@_inner
+@inlined
 def _smaller(a: float, b: float) -> float:
     return a if a < b else b
 
 
-@_inner
+@inlined
 def _scan(
     t_ns: Ints, xyz: Floats, i: int, last: int, radius: float, max_ns: int, marks: _Flags, slot: int
 ) -> int:
@@ -147,28 +153,37 @@ def _scan(
     return last
 
 
-@_inner
+@inlined
+def _shortcut(t_ns: Ints, xyz: Floats, i: int, j: int) -> _Shortcut:
+    t0, x0, y0, z0 = t_ns[i], xyz[i, 0], xyz[i, 1], xyz[i, 2]
+    return t0, x0, y0, z0, float(t_ns[j] - t0), xyz[j, 0] - x0, xyz[j, 1] - y0, xyz[j, 2] - z0
+
+
+@inlined
+def _squared_error(t_ns: Ints, xyz: Floats, shortcut: _Shortcut, row: int) -> float:
+    """These are the operations of `interpolate` and `distance`, in their order."""
+    t0, x0, y0, z0, span, dx, dy, dz = shortcut
+    k = np.uint64(row)
+    share = float(t_ns[k] - t0) / span
+    x = xyz[k, 0] - (x0 + dx * share)
+    y = xyz[k, 1] - (y0 + dy * share)
+    z = xyz[k, 2] - (z0 + dz * share)
+    return float((x * x + y * y) + z * z)
+
+
+@inlined
 def _first_outside(
     t_ns: Ints, xyz: Floats, i: int, j: int, begin: int, end: int, square: float
 ) -> int:
-    """The first row of [begin, end) that is too far from the shortcut from `i` to `j`, or `end`.
-
-    These are the operations of `interpolate` and `distance`, in their order.
-    """
-    t0, x0, y0, z0 = t_ns[i], xyz[i, 0], xyz[i, 1], xyz[i, 2]
-    span, dx, dy, dz = float(t_ns[j] - t0), xyz[j, 0] - x0, xyz[j, 1] - y0, xyz[j, 2] - z0
+    """The first row of [begin, end) that is too far from the shortcut from `i` to `j`, or `end`."""
+    shortcut = _shortcut(t_ns, xyz, i, j)
     for row in range(begin, end):
-        k = np.uint64(row)
-        share = float(t_ns[k] - t0) / span
-        x = xyz[k, 0] - (x0 + dx * share)
-        y = xyz[k, 1] - (y0 + dy * share)
-        z = xyz[k, 2] - (z0 + dz * share)
-        if not (x * x + y * y) + z * z <= square:
+        if not _squared_error(t_ns, xyz, shortcut, row) <= square:
             return row
     return end
 
 
-@_inner
+@inlined
 def _parent(
     t_ns: Ints, xyz: Floats, square: float, marks: _Flags, beam: Ints, size: int, j: int
 ) -> tuple[int, int]:
@@ -189,7 +204,7 @@ def _parent(
     return -1, cost
 
 
-@_inner
+@inlined
 def _advance(
     t_ns: Ints,
     xyz: Floats,
@@ -224,7 +239,7 @@ def _advance(
     return found, credit
 
 
-@_compiled
+@compiled
 def _search(
     t_ns: Ints,
     xyz: Floats,
@@ -241,8 +256,7 @@ def _search(
     for run in range(len(edges) - 1):
         first, last = edges[run], edges[run + 1] - 1
         beam[_ROW, 0] = first
-        size = int(first < last)  # A literal 1 would make numba compile `_advance` twice.
-        credit = _CREDIT_AT_START * (last - first)
+        size, credit = 1, _CREDIT_AT_START * (last - first)
         while beam[_ROW, 0] < last:
             front = farthest = beam[_ROW, 0]
             horizon = min(last, front + max(credit // _CREDIT_AT_START, 2))
@@ -260,3 +274,19 @@ def _search(
             keep[last] = True
             last = parents[last]
         keep[first] = True
+
+
+@compiled
+def _measure(
+    t_ns: Ints, xyz: Floats, starts: Ints, kept: Ints, counts: Ints, squares: Floats, gaps: Ints
+) -> None:
+    run, i = -1, 0
+    for j in kept:
+        if run + 1 < len(starts) and j == starts[run + 1]:
+            run, i = run + 1, j
+        shortcut, square, gap = _shortcut(t_ns, xyz, i, j), squares[run], gaps[run]
+        for row in range(i + 1, j):
+            square = _larger(square, _squared_error(t_ns, xyz, shortcut, row))
+            gap = max(gap, min(t_ns[row] - t_ns[i], t_ns[j] - t_ns[row]))
+        squares[run], gaps[run], i = square, gap, j
+        counts[run] += 1

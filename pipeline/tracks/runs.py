@@ -1,7 +1,8 @@
 """From a window's rows to its runs, anchors and measured errors.
 
-Sealing and verifying share this code and differ only in who chooses the anchors, so a later
-release can choose better ones and still verify these.
+Sealing and verifying share `build_runs` and differ only in who chooses the anchors, so a later
+release can choose better ones and still verify these. Sealing has a shorter way to the same
+result for the usual window.
 """
 
 from collections.abc import Callable
@@ -47,7 +48,8 @@ class Runs:
 
 
 def starts_of(counts: Ints) -> Ints:
-    return np.cumsum(counts) - counts
+    ends: Ints = counts.cumsum()
+    return ends - counts
 
 
 def quality(rows: Rows, starts: Ints) -> tuple[Floats, Floats]:
@@ -65,14 +67,31 @@ def simplified_runs(rows: Rows, policy: Policy) -> Runs:
     if not policy.compress:
         return dense_runs(rows, policy)
 
-    def search(stamps: Rows, starts: Ints) -> Ints:
-        from pipeline.kernels.simplify import choose_anchors  # numba is slow to import
+    from pipeline.kernels.simplify import choose_anchors, measure_runs  # numba is slow to import
 
+    def search(stamps: Rows, starts: Ints) -> Ints:
         return choose_anchors(
             stamps.t_ns, stamps.xyz, starts, policy.max_error_m, policy.max_error_ns
         )
 
-    return build_runs(rows, policy, search)
+    steps = rows.t_ns[1:] - rows.t_ns[:-1]
+    if len(rows.frames) != 1 or not len(rows) or rows.frame.any() or (steps <= 0).any():
+        return build_runs(rows, policy, search)
+    # The usual window: one frame, no marker, and time that rises. Only gaps divide it.
+    edges = np.concatenate(((0,), (steps > policy.max_gap_ns).nonzero()[0] + 1, (len(rows),)))
+    starts = edges[:-1]
+    kept = search(rows, starts)
+    anchor_counts, error_m, error_ns = measure_runs(rows.t_ns, rows.xyz, starts, kept)
+    return Runs(
+        rows.take(kept),
+        np.empty(0, np.int64),
+        anchor_counts,
+        edges[1:] - starts,
+        np.zeros(len(starts), np.int64),
+        error_m,
+        error_ns,
+        *quality(rows, starts),
+    )
 
 
 def dense_runs(rows: Rows, policy: Policy) -> Runs:

@@ -11,7 +11,7 @@ from pipeline.events.rows import Rows
 from pipeline.events.screening import row_faults
 from pipeline.events.topics import Topic
 from pipeline.kernels.merkle import merkle_root
-from pipeline.kernels.packing import pack_floats, pack_ints, pack_varint
+from pipeline.kernels.packing import pack_columns, pack_floats, pack_ints, pack_varint
 from pipeline.tracks.binary import Fields, pack_bytes, pack_text, reading
 from pipeline.tracks.leaves import leaves, pack_layout, read_layout
 from pipeline.tracks.runs import STRAY, Runs, quality, simplified_runs, starts_of
@@ -76,6 +76,11 @@ def seal(window: Window, namespace: str, partition: int) -> Segment:
     return Segment(receipt, window.track, window.capture, window.policy, runs)
 
 
+def warm_up() -> None:
+    """Load the compiled code that sealing needs, compiling it if need be. Safe on any thread."""
+    encode_runs(simplified_runs(Rows.in_frame(np.arange(3), np.eye(3)), Policy()))
+
+
 def encode_segment(segment: Segment) -> bytes:
     receipt = segment.receipt
     *bounds, compress = policy_values(segment.policy)
@@ -102,18 +107,23 @@ def encode_runs(runs: Runs) -> bytes:
     dropped = runs.observations - runs.anchor_counts
     # A run that dropped nothing has no error, and its anchors hold its other statistics.
     lossy = dropped > 0
+    statistics = runs.error_ns, runs.error_m, runs.confidence, runs.variance_m2
     return b"".join(
         [
             pack_layout(anchors),
             pack_varint(len(runs.lost_ns)),
             pack_ints(runs.lost_ns),
             pack_varint(len(dropped)),
-            pack_ints(anchors.frame[runs.starts].astype(np.int64)),
-            *map(pack_ints, (runs.anchor_counts, dropped, runs.flags, runs.error_ns[lossy])),
-            *(pack_floats(v[lossy]) for v in (runs.error_m, runs.confidence, runs.variance_m2)),
-            pack_ints(anchors.t_ns),
-            *map(pack_floats, np.ascontiguousarray(anchors.xyz.T)),
-            *map(pack_floats, anchors.extras.values()),
+            pack_columns(
+                anchors.frame[runs.starts].astype(np.int64),
+                runs.anchor_counts,
+                dropped,
+                runs.flags,
+                *(values[lossy] for values in statistics),
+                anchors.t_ns,
+                *anchors.xyz.T,
+                *anchors.extras.values(),
+            ),
         ]
     )
 
