@@ -6,8 +6,6 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 
-import numpy as np
-
 from pipeline.agents.faust_app import FaustFeed
 from pipeline.agents.host import Host, Seat, logger
 from pipeline.agents.host_metrics import serving_metrics
@@ -16,6 +14,7 @@ from pipeline.api.retention import apply_retention
 from pipeline.events.errors import TracksealError
 from pipeline.events.topics import Topic
 from pipeline.log.kafka import KafkaLog
+from pipeline.tracks.segment import warm_up
 
 SHUTDOWN_S = 8.0
 UPKEEP_S = 600.0
@@ -71,7 +70,7 @@ def _run_together(
 
 def _keep_up(context: Context, log: KafkaLog, host: Host, stopping: threading.Event) -> None:
     """Expire old source and let removals finish. One worker does so: that of partition 0."""
-    _load_kernels()
+    warm_up()  # while the group forms, and not when a window is waiting
     due = 0.0
     while not stopping.wait(1):
         if time.monotonic() < due or Seat(Topic.OBSERVATIONS, 0) not in host.settled:
@@ -85,10 +84,3 @@ def _keep_up(context: Context, log: KafkaLog, host: Host, stopping: threading.Ev
         except TracksealError as error:
             # Its text may name a track, and logs never do.
             logger.warning("Upkeep failed (%s). `trackseal prune` shows why.", error.code)
-
-
-def _load_kernels() -> None:
-    """Load or compile the simplifier while the group forms, and not when a window is waiting."""
-    from pipeline.kernels.simplify import choose_anchors
-
-    choose_anchors(np.arange(3), np.eye(3), np.zeros(1, np.int64), 0.1, 10)
