@@ -51,8 +51,7 @@ def read_candidate(stream: BinaryIO, name: str) -> Candidate:
             f"{name} holds no genome ({explain(error)}). It should be JSON such as "
             '{"genome": {"max_error_m": 0.1, "max_error_s": 30}}, or Darwin\'s winner.json.'
         ) from None
-    # Darwin's logarithms leave 0.10000000000000002 where it means the ceiling of 0.1.
-    return Candidate(*(float(f"{value:.12g}") for _, value in genome))
+    return Candidate(genome.max_error_m, genome.max_error_s)
 
 
 def score_card(verdict: Verdict) -> dict[str, object]:
