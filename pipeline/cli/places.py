@@ -86,7 +86,7 @@ def visits(
             "enter": lambda v: rough_time(v.enter_ns),
             "for": lambda v: duration(v.enter_ns, v.exit_ns),
             "at most": lambda v: duration(v.earliest_ns, v.latest_ns),
-            "certain": lambda v: "yes" if v.certain else "within the bound",
+            "certain": lambda v: "yes" if v.certain else "likely" if v.likely else "near miss",
             "receipts": lambda v: "provisional" if v.provisional else receipt_ids(v.receipts),
         },
         empty="No visit.",

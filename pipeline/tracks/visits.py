@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.events.rows import Floats, Ints
+from pipeline.events.rows import Floats, Ints, Mask
+from pipeline.events.times import SECOND_NS
 from pipeline.kernels.regions import Region, signed_distance, within
 from pipeline.tracks.evidence import Evidence, Receipt, cite
 from pipeline.tracks.timeline import Timeline
@@ -20,8 +21,9 @@ from pipeline.tracks.timeline import Timeline
 class Visit:
     """The track can't have been inside before `earliest_ns` or after `latest_ns`.
 
-    `enter_ns` and `exit_ns` are the best estimates. `certain` says that the bound proves a visit;
-    without it, the track came within the bound of the border and may have stayed outside.
+    `enter_ns` and `exit_ns` are the best estimates: the line's first entry and last exit, between
+    which it is inside for `inside_s`. `certain` says that the bound proves a visit. With neither
+    that nor any time inside, the line only came within its error of the border: a near miss.
     """
 
     track: str
@@ -30,9 +32,14 @@ class Visit:
     exit_ns: int
     earliest_ns: int
     latest_ns: int
+    inside_s: float
     certain: bool
     receipts: tuple[Receipt, ...]
     provisional: bool
+
+    @property
+    def likely(self) -> bool:
+        return self.certain or self.inside_s > 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,22 +94,36 @@ def visits(
         return []
 
     starts, earliest, latest = merge_periods(low[may], high[may])
-    owner = (np.searchsorted(earliest, low[~may], "right") - 1).clip(0)
-    enter, leave = latest.copy(), earliest.copy()
-    np.minimum.at(enter, owner, low[~may])
-    np.maximum.at(leave, owner, high[~may])
-    certain = np.bincount(owner[level[~may] == 2], minlength=len(starts)) > 0
-    # Where the line itself never enters, the estimates fall back to the bracket.
-    estimates = np.minimum(enter, leave), np.maximum(enter, leave)
+    estimates = _estimates(earliest, latest, low[~may], high[~may], level[~may] == 2)
     sources = near.sources[edge[may]].ravel().tolist()
     cuts = (2 * starts).tolist()
-    columns = (column.tolist() for column in (*estimates, earliest, latest, certain))
+    columns = (column.tolist() for column in (*estimates, earliest, latest))
     return [
-        Visit(track, frame, t_in, t_out, first, last, sure, *cite(near.evidence, sources[a:b]))
-        for t_in, t_out, first, last, sure, a, b in zip(
+        Visit(track, frame, t0, t1, first, last, inside_s, sure, *cite(near.evidence, sources[a:b]))
+        for t0, t1, inside_s, sure, first, last, a, b in zip(
             *columns, cuts, [*cuts[1:], len(sources)], strict=True
         )
     ]
+
+
+def _estimates(
+    earliest: Ints, latest: Ints, low: Ints, high: Ints, proven: Mask
+) -> tuple[Ints, Ints, Floats, Mask]:
+    """Each visit's entry, exit, seconds inside and certainty, from the periods spent inside."""
+
+    def owners(times: Ints) -> Ints:
+        return (np.searchsorted(earliest, times, "right") - 1).clip(0)
+
+    certain = np.bincount(owners(low[proven]), minlength=len(earliest)) > 0
+    _, low, high = merge_periods(low, high)
+    owner = owners(low)
+    inside_s = np.bincount(owner, high - low, len(earliest)) / SECOND_NS
+    enter = earliest + (latest - earliest) // 2  # for a near miss
+    leave = enter.copy()
+    first = np.flatnonzero(np.diff(owner, prepend=-1))
+    last = np.flatnonzero(np.diff(owner, append=len(earliest)))
+    enter[owner[first]], leave[owner[last]] = low[first], high[last]
+    return enter.clip(earliest, latest), leave.clip(earliest, latest), inside_s, certain
 
 
 def merge_periods(low: Ints, high: Ints) -> tuple[Ints, Ints, Ints]:
@@ -130,7 +151,7 @@ def _joined(parts: Sequence[Near]) -> Near:
     )
 
 
-def _times(t_ns: Ints, start: Floats, stop: Floats, outward: np.ndarray) -> tuple[Ints, Ints]:
+def _times(t_ns: Ints, start: Floats, stop: Floats, outward: Mask) -> tuple[Ints, Ints]:
     """Shares of edges as times. Each is measured from its own end, so the ends stay exact."""
     span = t_ns[:, 1] - t_ns[:, 0]
     rounding = np.where(outward, 0.0, 0.5)

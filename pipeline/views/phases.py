@@ -7,13 +7,11 @@ from functools import cache, partial
 from sqlite3 import Connection
 
 from pipeline.kernels.regions import Region
-from pipeline.tracks.phases import Kind, Motion, Phase, caption, unobserved
+from pipeline.tracks.phases import SYNONYMS, Kind, Motion, Phase, caption, gist, unobserved
 from pipeline.tracks.timeline import Timeline
 from pipeline.views.annotations import caption_id, zones
 from pipeline.views.reading import Reading
 from pipeline.views.tiles import MARGIN_NS, TILE_NS, refresh
-
-_UNLABELLED = "it"
 
 
 def refresh_phases(reading: Reading, tracks: Sequence[str]) -> None:
@@ -72,8 +70,8 @@ def _build(
     @cache
     def wording(kind: Kind, places: tuple[str, ...]) -> tuple[str, int]:
         text = caption(_subject(track, label), kind, places)
-        gist = caption(label or _UNLABELLED, kind, places)
-        return json.dumps(places), caption_id(db, track, kind, text, gist)
+        found = caption_id(db, track, SYNONYMS[kind], text, gist(label, kind, places))
+        return json.dumps(places), found
 
     motions = []
     for line in lines:

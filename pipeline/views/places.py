@@ -62,21 +62,21 @@ def find_visits(
 def last_visit(
     reading: Reading, track: str, frame: str, region: Region, until_ns: int, exact: bool
 ) -> Visit | None:
-    """Looks back in growing steps, so that a recent visit costs the same however long the past."""
-    line = reading.timeline(track, frame, until_ns, until_ns)
-    if not line:
+    """The last likely visit, or else the last near miss.
+
+    It looks back in growing steps, so a recent visit costs the same however long the past.
+    """
+    if not (line := reading.timeline(track, frame, until_ns, until_ns)):
         return None
-    to_ns, reach_ns = min(until_ns, int(line.last_ns.max())), TILE_NS
+    to_ns, reach_ns, near_miss = min(until_ns, int(line.last_ns.max())), TILE_NS, None
     while to_ns >= -limits.TIME_NS:
         from_ns = max(to_ns - reach_ns, -limits.TIME_NS)
-        found = find_visits(reading, [track], frame, region, from_ns, to_ns, exact)
-        # A visit that the step cuts may have its best part before the cut.
-        if found and (found[-1].certain or not from_ns == found[-1].earliest_ns > -limits.TIME_NS):
-            return found[-1]
-        if not found:
-            to_ns = from_ns - 1
-        reach_ns *= 8
-    return None
+        for visit in reversed(find_visits(reading, [track], frame, region, from_ns, to_ns, exact)):
+            if visit.likely:
+                return visit
+            near_miss = near_miss or visit
+        to_ns, reach_ns = from_ns - 1, reach_ns * 8
+    return near_miss
 
 
 def _near(

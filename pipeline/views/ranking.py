@@ -11,11 +11,15 @@ from numpy.typing import NDArray
 
 from pipeline.events.rows import Floats
 from pipeline.log.database import Database
+from pipeline.tracks.phases import SYNONYMS
+from pipeline.views.annotations import ANNOTATION
 
 Vector = NDArray[np.float32]
 
 _TERMS = 32
-_LEAST_COSINE = 0.25
+_LEAST_COSINE = 0.2
+# A query that names only a place is more often about a stop there than about passing by.
+_PASSING = 0.9
 _VECTORS_AT_ONCE = 256
 # Words joined by a hyphen or the like, as in rack-a1, stay one phrase.
 _TERM = re.compile(r"[^\W_]+(?:[-_/.][^\W_]+)*")
@@ -56,7 +60,7 @@ class Ranking:
                 found = (scores > 0) | (cosine >= _LEAST_COSINE)
                 scores = np.where(found, (scores + cosine.clip(0, 1)) / 2, 0)
             found = mine & (scores > 0)
-            ids, scores = self._ids[found], scores[found].round(4)
+            ids, scores = self._ids[found], (scores * self._prior)[found].round(4)
         order = np.argsort(-scores, kind="stable")
         starts = np.flatnonzero(np.diff(scores[order], prepend=2))
         listed, cuts = ids[order].tolist(), [*starts.tolist(), len(order)]
@@ -67,13 +71,15 @@ class Ranking:
         state = self.database.query("SELECT count(*), max(id) FROM captions")
         if state == self._state:
             return
-        rows = self.database.query("SELECT id, track, gist FROM captions ORDER BY id")
+        rows = self.database.query("SELECT id, track, gist, kind FROM captions ORDER BY id")
         self._tracks: dict[str, int] = {}
         self._gists: dict[str, int] = {}
         self._ids = np.array([row[0] for row in rows], np.int64)
         self._track = np.array([self._tracks.setdefault(r[1], len(self._tracks)) for r in rows])
         self._gist = np.array([self._gists.setdefault(r[2], len(self._gists)) for r in rows])
         self._words = np.array([row[2].count(" ") + 1 for row in rows])
+        stops = SYNONYMS["stationary"], ANNOTATION
+        self._prior = np.array([1.0 if row[3] in stops else _PASSING for row in rows])
         self._vectors = {gist: self._vectors[gist] for gist in self._gists.keys() & self._vectors}
         self._matrix: Vector | None = None
         self._state = state

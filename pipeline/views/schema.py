@@ -1,6 +1,6 @@
 """The tables of the track view. A change needs only a new VERSION: the view is then rebuilt."""
 
-VERSION = 2
+VERSION = 3
 
 PLACES = """CREATE VIRTUAL TABLE places USING rtree(
     id, t0, t1, x0, x1, y0, y1, +track, +frame, +from_ns, +to_ns)"""
@@ -45,6 +45,7 @@ SCHEMA = (
     "CREATE TABLE labels (track TEXT PRIMARY KEY, label TEXT, offset INTEGER)",
     # A caption is one wording for one track, however many periods it describes. Its `gist` is
     # what gets embedded, and leaves out the track's name so that tracks share their vectors.
+    # Its `kind` holds the words for a kind of phase.
     """CREATE TABLE captions (
         id INTEGER PRIMARY KEY AUTOINCREMENT, track TEXT, kind TEXT, text TEXT, gist TEXT,
         UNIQUE (track, kind, text, gist))""",

@@ -82,6 +82,8 @@ def test_search_finds_a_stop_with_geometry_and_receipts_from_the_segments(store)
     assert hit.position == store.where("r1", (hit.from_ns + hit.to_ns) // 2)
     assert hit.receipts == hit.position.receipts != ()
     assert store.search("volcano") == []
+    for query, kind in (("dock", "stationary"), ("drove past the dock", "moving")):
+        assert store.search(query)[0].kind == kind
 
 
 def test_search_filters_by_track_time_and_zone(store):

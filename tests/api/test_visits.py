@@ -83,6 +83,7 @@ def test_visits_bracket_the_dense_line_as_tightly_as_the_bound_allows(case, kind
         for visit in visits:
             assert start <= visit.earliest_ns <= visit.enter_ns <= visit.exit_ns
             assert visit.exit_ns <= visit.latest_ns <= end
+            assert visit.inside_s <= (visit.exit_ns - visit.enter_ns) / S
             assert visit.receipts or visit.provisional
             really = [v for v in exact if visit.earliest_ns <= v.enter_ns <= visit.latest_ns]
             assert really or not visit.certain
@@ -134,10 +135,20 @@ def test_a_graze_within_the_bound_is_doubtful_until_the_source_settles_it(tmp_pa
         store.write(legs((0, 0, 0), (5, 5, -0.09), (10, 10, 0)), track="away")
         store.flush()
         box = (4, 0.05, 6, 1)
-        assert [visit.certain for visit in store.visits(box=box)] == [False, False]
+        assert [(v.certain, v.inside_s) for v in store.visits(box=box)] == [(False, 0)] * 2
         assert [(v.track, v.certain) for v in store.visits(box=box, exact=True)] == [
             ("toward", True)
         ]
+
+
+def test_last_seen_in_a_zone_prefers_an_entry_to_a_later_near_miss(tmp_path):
+    with Store(tmp_path) as store:
+        store.write(legs((0, 0, 1), (10, 10, 1), (12, 10, 0), (22, 0, 0), noise_m=0.02), track="r")
+        store.flush()
+        store.zones.add("bay", box=(4, 0.045, 6, 2))
+        entry, graze = store.visits("bay")
+        assert (entry.inside_s, graze.inside_s) == (pytest.approx(2, abs=0.05), 0)
+        assert store.last_seen("r", zone="bay").t_ns == entry.exit_ns
 
 
 def test_a_zone_holds_only_in_its_own_frame(tmp_path):
