@@ -77,7 +77,7 @@ def wait_until(done: Callable[[], object], pause_s: float = 0.05) -> None:
     deadline = time.monotonic() + _PATIENCE_S
     while not done():
         if time.monotonic() > deadline:
-            raise StoreError(f"The benchmark made no progress for {_PATIENCE_S} s.")
+            raise StoreError(f"A step of the benchmark took over {_PATIENCE_S} s.")
         time.sleep(pause_s)
 
 
@@ -128,6 +128,7 @@ class Rig:
         wanted = confluent_kafka.admin.NewTopic(self.topic, DEFAULT_PARTITIONS, 1)
         self._admin.create_topics([wanted])[self.topic].result()
         self._producer = confluent_kafka.Producer({"bootstrap.servers": broker, "linger.ms": 20})
+        stack.callback(self._producer.flush, 10)
         self._own_broker = None if embedded else broker
         self.store = stack.enter_context(self.open_store())
         self._context = context_of(self.store)
@@ -159,6 +160,7 @@ class Rig:
                     break
                 except BufferError:
                     self._producer.poll(0.05)
+        self._producer.poll(0)
         if flush:
             self._producer.flush()
 
