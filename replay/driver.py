@@ -6,12 +6,11 @@ from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from pipeline.api.context import Context
 from pipeline.events.errors import InputError, NotFoundError
 from pipeline.events.policy import Policy, PolicyRules
 from pipeline.events.rows import Batch, Rows
+from pipeline.tracks.segment import warm_up
 from replay.capture import Capture, open_capture
 from replay.delivery import deliver
 from replay.history import history_of
@@ -32,16 +31,10 @@ def silently(_doing: str, _share: float) -> None:
 
 
 def load_kernel_meanwhile(paths: Sequence[Path]) -> None:
-    """Loading the simplifier takes half a second on one core, which a long read can hide."""
-
-    def load() -> None:
-        from pipeline.kernels.simplify import choose_anchors
-
-        choose_anchors(np.arange(3), np.zeros((3, 3)), np.zeros(1, np.int64), 1.0, 1)
-
+    """Loading the compiled kernels takes a while on one core, which a long read can hide."""
     with suppress(OSError):  # The reader says what is wrong with the file.
         if sum(path.stat().st_size for path in paths) > _LONG_READ_BYTES:
-            threading.Thread(target=load, name="load-kernel").start()
+            threading.Thread(target=warm_up, name="load-kernel").start()
 
 
 def read_files(
