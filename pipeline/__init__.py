@@ -1,5 +1,7 @@
 """Trackseal: the memory of a robot fleet. The names in `__all__` are the whole public API."""
 
+from typing import TYPE_CHECKING
+
 from pipeline.api.bundles import verify_bundle
 from pipeline.api.results import Answer, Receipt, Report
 from pipeline.api.store import Store
@@ -15,9 +17,13 @@ from pipeline.events.errors import (
 from pipeline.events.observation import Observation
 from pipeline.events.policy import Policy
 
+if TYPE_CHECKING:
+    from pipeline.api.memory.deciding import Choice, VerdictChoice
+
 __all__ = [
     "AccessError",
     "Answer",
+    "Choice",
     "InputError",
     "NotFoundError",
     "Observation",
@@ -28,6 +34,16 @@ __all__ = [
     "Store",
     "StoreError",
     "TracksealError",
+    "VerdictChoice",
     "VerificationError",
     "verify_bundle",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """Exploration memory loads on first use, so that a query about tracks needn't wait for it."""
+    if name not in ("Choice", "VerdictChoice"):
+        raise AttributeError(f"module 'pipeline' has no attribute {name!r}")
+    from pipeline.api.memory import deciding
+
+    return getattr(deciding, name)

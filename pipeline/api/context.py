@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from pipeline.agents.background import BackgroundRunner
 
 _Shared = TypeVar("_Shared")
+# Long enough for a worker to take up a rotated key, or a dead worker's partitions.
+_DOUBT_S = 20.0
 
 
 class Context:
@@ -132,17 +134,11 @@ class Context:
             barrier = encode_record(Barrier(time.time_ns() if timed else None))
             offsets = self.log.append([Entry(Topic.OBSERVATIONS, p, barrier) for p in behind])
 
-            def sealed() -> bool:
-                (view := self.tracks).sync(behind)
-                return all(view.head(p).end > at for p, at in zip(behind, offsets, strict=True))
-
-            try:
-                self.wait(sealed, "a checkpoint", progress=lambda: self.log.bounds(Topic.SEGMENTS))
-            except StoreError:
-                for partition in behind:
-                    if doubt := self.tracks.doubt(partition):
-                        raise VerificationError(f"The worker's output fails. {doubt}") from None
-                raise
+            self.wait(
+                _Checkpointed(self, dict(zip(behind, offsets, strict=True))),
+                "a checkpoint",
+                progress=lambda: self.log.bounds(Topic.SEGMENTS),
+            )
         return len(behind)
 
     def close(self) -> None:
@@ -172,6 +168,28 @@ class Context:
         if self.settings.broker:
             remedy = "Start `trackseal worker` with the same broker, namespace and key."
         return f"Waited {timeout_s:g} s for {what}. What was written is safe in the log. {remedy}"
+
+
+class _Checkpointed:
+    """Says whether checkpoints have passed the barriers at `offsets`, by partition."""
+
+    def __init__(self, context: Context, offsets: dict[int, int]) -> None:
+        self._context = context
+        self._offsets = offsets
+        self._doubted_at: float | None = None
+
+    def __call__(self) -> bool:
+        (view := self._context.tracks).sync(self._offsets)
+        waiting = [p for p, offset in self._offsets.items() if view.head(p).end <= offset]
+        if not (doubts := [doubt for p in waiting if (doubt := view.doubt(p))]):
+            self._doubted_at = None
+        elif self._doubted_at is None:
+            self._doubted_at = time.monotonic()
+        elif time.monotonic() > self._doubted_at + _DOUBT_S:
+            raise VerificationError(
+                f"The data is stored, but the worker's output fails. {doubts[0]}"
+            )
+        return not waiting
 
 
 def _open_log(settings: Settings, create: bool) -> Log:
