@@ -42,3 +42,8 @@ def inner(function: _F) -> _F:
 def inlined(function: _F) -> _F:
     """Like `inner`, for the parts of a hot loop."""
     return cast(_F, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+def pasted(function: _F) -> _F:
+    """Like `inner`, for a large function with one caller: each level of calls is optimised anew."""
+    return cast(_F, numba.njit(inline="always", **_OPTIONS)(function))

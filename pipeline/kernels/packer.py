@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from pipeline.kernels import coding
 from pipeline.kernels.bitcode import Words
-from pipeline.kernels.compiling import compiled, inner
+from pipeline.kernels.compiling import compiled, inner, pasted
 from pipeline.kernels.interpolate import Floats, Ints
 
 _Bytes = NDArray[np.uint8]
@@ -124,7 +124,7 @@ def _write_listed(values: Words, constant: bool, out: _Bytes, at: int) -> int:
     return at
 
 
-@inner
+@pasted
 def _write_block(values: Words, spare: Words, out: _Bytes, at: int) -> int:
     """Values or deltas, counted up from the least or both ways from the median: the shortest."""
     fewest, end, first = _UNBEATEN, at, _zigzag(values[0])
@@ -241,7 +241,7 @@ def _set_bits(field: _Word, out: _Bytes, bit: int) -> None:
         field >>= 8
 
 
-@inner
+@pasted
 def _write_floats(values: Words, spare: Words, out: _Bytes, at: int) -> int:
     if values[0] == _NAN and _is_constant(values):
         out[at] = coding.ALL_NAN
@@ -281,13 +281,14 @@ def _count_fitting(values: Words, stride: int, digits: int) -> int:
     return fitting
 
 
-@inner
+@pasted
 def _choose_digits(values: Words, telling: Words) -> int:
     """The cheapest number of decimal digits for a sample, if most of it fits them."""
     count = ordinary = 0
     for value in values:
         size = abs(_as_float(value))
-        ordinary += value == _ZERO or 0 < size < _MOST_UNITS
+        if value == _ZERO or 0 < size < _MOST_UNITS:
+            ordinary += 1
         if 0 < size < np.inf:
             telling[count] = value
             count += 1
@@ -307,7 +308,7 @@ def _choose_digits(values: Words, telling: Words) -> int:
     return best
 
 
-@inner
+@pasted
 def _write_decimals(values: Words, digits: int, spare: Words, out: _Bytes, at: int) -> int:
     odd = 0
     for row in range(len(values)):

@@ -12,7 +12,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pipeline.kernels import packer
 from pipeline.kernels.packing import (
+    pack_columns,
     pack_floats,
     pack_ints,
     pack_varint,
@@ -165,6 +167,26 @@ def test_a_strided_read_only_column_packs_like_its_copy():
     table.flags.writeable = False
     for column in (table[:, 1], np.sqrt(np.abs(table))[:, 1], table.view(np.int64)[:, 1]):
         assert round_trip(column) == round_trip(column.copy())
+    assert len(packer._write_columns.signatures) == 1
+
+
+def test_columns_packed_in_one_call_are_the_same_bytes_as_one_by_one():
+    columns = [column for n in (70, 0, 1, 5) for column in varied_columns(n)]
+    singly = [pack_ints(c) if c.dtype == np.int64 else pack_floats(c) for c in columns]
+    assert pack_columns(*columns) == b"".join(singly)
+
+
+@pytest.mark.parametrize("column", [np.zeros(2, np.int32), np.zeros((2, 3))])
+def test_a_column_of_another_width_or_shape_is_refused(column):
+    with pytest.raises(ValueError, match="64 bits"):
+        pack_columns(column)
+
+
+def test_one_outlier_in_a_very_long_column_comes_back():
+    column = (words(400_000) >> 1).view(np.int64)
+    column[:2] = -(2**63), 0
+    round_trip(column)
+    round_trip(np.insert(np.zeros(400_000, np.int64), 7, 2**62))
 
 
 @pytest.mark.parametrize(
@@ -253,6 +275,10 @@ def test_a_varint_out_of_range_is_refused(value):
         pack_varint(value)
 
 
-def test_packing_does_not_import_numba():
-    code = "import sys, pipeline.kernels.packing; sys.exit('numba' in sys.modules)"
+def test_reading_does_not_import_numba():
+    code = (
+        "import sys; from pipeline.kernels.packing import unpack_ints;"
+        "unpack_ints(bytes.fromhex('21 02 00 0a 55 c5 1a 0f'), 0, 10);"
+        "sys.exit('numba' in sys.modules)"
+    )
     subprocess.run([sys.executable, "-c", code], check=True)

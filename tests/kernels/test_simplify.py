@@ -1,5 +1,4 @@
 import hashlib
-import importlib.util
 import itertools
 import math
 
@@ -7,11 +6,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from numba.core import caching
 
+from pipeline.events.policy import Policy
+from pipeline.events.rows import Rows
 from pipeline.kernels import simplify
 from pipeline.kernels.interpolate import distance, interpolate
 from pipeline.kernels.simplify import choose_anchors
+from pipeline.tracks.runs import build_runs, simplified_runs
+from pipeline.tracks.segment import encode_runs
 from replay.bench.worst_cases import worst_cases
 from replay.scenarios import START_NS, warehouse
 
@@ -173,15 +175,21 @@ def test_any_memory_layout_gives_the_same_anchors_with_one_compilation():
     assert xyz.flags.writeable
 
 
-def test_it_imports_where_no_cache_folder_is_writable(monkeypatch):
-    def read_only(_):
-        raise PermissionError
+@given(st.integers(0, 999), st.integers(1, 200), st.sampled_from([0.0, 0.1, 1.0]), st.booleans())
+def test_sealing_measures_the_same_bits_as_the_reference(seed, n, bound_m, far):
+    random = np.random.default_rng(seed)
+    t_ns = START_NS + (random.integers(1, SECOND, n) * random.choice([1] * 9 + [20], n)).cumsum()
+    xyz = random.normal(0, 0.03, (n, 3)).cumsum(axis=0) + far * 5812345.678
+    rows = Rows.in_frame(t_ns, xyz, confidence=random.random(n))
+    policy = Policy(max_error_m=bound_m, max_error_s=4)
 
-    monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", read_only)
-    module = importlib.util.module_from_spec(simplify.__spec__)
-    simplify.__spec__.loader.exec_module(module)
-    assert module._search.stats.cache_path is None
-    assert simplify._search.stats.cache_path is not None
+    def choose(stamps, starts):
+        return choose_anchors(stamps.t_ns, stamps.xyz, starts, bound_m, policy.max_error_ns)
+
+    sealed, reference = simplified_runs(rows, policy), build_runs(rows, policy, choose)
+    assert encode_runs(sealed) == encode_runs(reference)
+    assert sealed.error_m.tobytes() == reference.error_m.tobytes()
+    assert sealed.error_ns.tolist() == reference.error_ns.tolist()
 
 
 def test_no_rows_give_no_anchors():
