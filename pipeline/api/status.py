@@ -16,6 +16,7 @@ from pipeline.views.tracks import TrackView
 __all__ = ["LoggedReject", "PartitionStatus", "Status", "rejects", "status"]
 
 _OVERDUE_S = 120
+_MEMORY_TOPICS = (Topic.DRAFTS, Topic.DECISIONS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,13 +108,20 @@ def status(scope: Scope) -> Status:
 
 
 def rejects(
-    scope: Scope, reason: str | None = None, track: str | None = None, limit: int = 100
+    scope: Scope,
+    reason: str | None = None,
+    track: str | None = None,
+    limit: int = 100,
+    *,
+    of_memory: bool = True,
 ) -> list[LoggedReject]:
-    """The newest first. `track` is a name or a pattern."""
+    """The newest first. `track` is a name or a pattern. Memory's may quote any robot's drafts."""
     if limit < 1:
         raise InputError("The limit must be 1 or more.")
 
     def wanted(reject: LoggedReject) -> bool:
+        if not of_memory and reject.source in _MEMORY_TOPICS:
+            return False
         name = reject.track or ""
         named = track in (None, name) or (bool(name) and fnmatchcase(name, track or ""))
         return named and reason in (None, reject.reason) and _shows(scope, reject.track)

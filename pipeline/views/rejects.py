@@ -59,7 +59,8 @@ class RejectCounts:
             return self._counts.copy()
 
     def _restart(self, start: int) -> None:
-        self._start = self._next = start
+        self._start: int = start
+        self._next: int = start
         self._seen: set[int] = set()
         self._counts: Counter[tuple[str, str | None]] = Counter()
 

@@ -5,7 +5,8 @@
 The robots are the warehouse scenario's at 1 Hz, checkpointed every 15 minutes as live data is.
 That gives the anchors and segments of 10 Hz in a tenth of the source, which the map never reads.
 The server is a new process, so nothing is cached at the first load. The peer is the same browser's
-frame rate on the same page while nothing moves.
+frame rate on the same page while nothing moves. `CPU` is all the browser's processes', a frame,
+with no GPU. `current` is the share of frames whose map showed the cursor's time.
 """
 
 import argparse
@@ -88,18 +89,17 @@ def open_map(browser: Browser, link: str) -> tuple[Page, float]:
     return page, time.perf_counter() - started
 
 
-def scrub(page: Page, what: str, start: float, end: float) -> None:
+def browser_cpu_s(browser: Browser) -> float:
+    processes = browser.new_browser_cdp_session().send("SystemInfo.getProcessInfo")["processInfo"]
+    return float(sum(process["cpuTime"] for process in processes))
+
+
+def scrub(browser: Browser, page: Page, what: str, start: float, end: float) -> None:
+    before_s = browser_cpu_s(browser)
     frame_ms, current = np.array(page.evaluate(_SCRUB, [start, end, _FRAMES])).T
-    median, p95 = np.percentile(frame_ms, [50, 95])
-    print(f"{what:<44}{median:>8.1f}{p95:>8.1f}{frame_ms.max():>8.1f}{current.mean():>9.0%}")
-
-
-def await_fetching(page: Page) -> None:
-    """Returns two seconds after the last scene has arrived."""
-    asked = [time.perf_counter()]
-    page.on("request", lambda r: asked.append(time.perf_counter()) if "/scene" in r.url else None)
-    while time.perf_counter() - asked[-1] < 2:
-        page.wait_for_timeout(100)
+    cpu_ms = (browser_cpu_s(browser) - before_s) * 1000 / _FRAMES
+    figures = (*np.percentile(frame_ms, [50, 95, 100]), cpu_ms)
+    print(f"{what:<40}{''.join(f'{ms:>8.1f}' for ms in figures)}{current.mean():>9.0%}")
 
 
 def measure(folder: Path) -> None:
@@ -110,12 +110,12 @@ def measure(folder: Path) -> None:
         page, first_s = open_map(browser, link)
         opened = time.perf_counter()
         print(f"Map drawn after {first_s:.2f} s, on a new server")
-        print(f"{'Frame time, ms':<44}{'median':>8}{'p95':>8}{'worst':>8}{'current':>9}")
-        scrub(page, "Scrub 2 hours at once, while it loads", 1, 1 - 2 / 24)
-        await_fetching(page)
-        loaded_s = time.perf_counter() - opened - 2
-        scrub(page, "Scrub the whole range in 4 s, loaded", 1, 0)
-        scrub(page, "Peer: the same page at rest", 0, 0)
+        print(f"{'Frames, ms':<40}  median     p95   worst     CPU  current")
+        scrub(browser, page, "Scrub 2 hours at once, while it loads", 1, 1 - 2 / 24)
+        page.wait_for_selector(".timeline[aria-busy=false]", timeout=600_000)
+        loaded_s = time.perf_counter() - opened
+        scrub(browser, page, "Scrub the whole range, loaded", 1, 0)
+        scrub(browser, page, "Peer: the same page at rest", 0, 0)
         page.close()
         print(f"The whole range was in the browser {loaded_s:.1f} s after the map appeared")
         print(f"Map drawn after {open_map(browser, link)[1]:.2f} s, on the same server again")

@@ -2,7 +2,11 @@ import re
 
 import pytest
 
+from pipeline.api.store import context_of
 from pipeline.api.tokens import Role
+from pipeline.events.topics import Topic
+from pipeline.log.interface import Entry
+from tests.support.kafka import eventually
 from tests.support.web import START_S, Site, walk
 
 PERIOD = f"from={START_S}&to={START_S + 100}"
@@ -138,3 +142,12 @@ def test_a_hidden_receipt_a_bundle_and_the_metrics_give_nothing_away(twins):
     bundle = holding.get("/v1/export?format=bundle&source=true").content
     assert b"ours/1" in bundle and HIDDEN.encode() not in bundle and b"vault" not in bundle
     assert holding.get("/metrics").status_code == 403
+
+
+def test_only_an_operator_of_every_robot_sees_refused_drafts(tmp_path):
+    with Site(tmp_path) as site:
+        context_of(site.store).log.append([Entry(Topic.DRAFTS, 0, b"not a draft")])
+        operator = site.client()
+        eventually(lambda: operator.get("/v1/rejects").json())
+        for client in (site.client(Role.READ), site.client(robots=["arm"])):
+            assert client.get("/v1/rejects").json() == []

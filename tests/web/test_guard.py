@@ -129,7 +129,7 @@ def test_held_bodies_are_capped_and_given_back(site, monkeypatch):
 def test_a_deeply_nested_body_is_refused(site, route, depth):
     reply = site.client().post(route, content=b"[" * depth + b"]" * depth, headers=JSON)
     assert failure(reply)[0] in (400, 413)
-    assert any(word in reply.json()["message"] for word in ("nest", "depth", "limit", "over"))
+    assert any(word in reply.json()["message"] for word in ("nest", "depth", "objects and arrays"))
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,8 @@ def list_rejects(
     limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
 ) -> list[health.LoggedReject]:
     """The rows and records that couldn't be used, newest first."""
-    return health.rejects(scope_of(caller.store), reason, track, limit)
+    of_memory = caller.token.has(Role.OPERATE) and "*" in caller.token.robots
+    return health.rejects(scope_of(caller.store), reason, track, limit, of_memory=of_memory)
 
 
 @probes.get("/healthz")

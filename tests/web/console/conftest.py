@@ -46,14 +46,14 @@ def profile(browser, site):
 
 @pytest.fixture
 def open_console(profile, site):
-    """Signs in with a new token, by default an operator's, and goes to `view`."""
+    """Opens `view`, and signs in with a new token: by default an operator's."""
 
     def opened(view="", *roles, **token):
         page = profile.new_page()
-        page.goto(f"{site.url}/#token={site.secret(*roles, **token)}")
+        page.goto(f"{site.url}/#/{view}")
+        page.get_by_label("Token").fill(site.secret(*roles, **token))
+        page.keyboard.press("Enter")
         expect(page.get_by_role("button", name="Sign out")).to_be_visible()
-        if view:
-            page.goto(f"{site.url}/#/{view}")
         return page
 
     return opened

@@ -54,9 +54,10 @@ def test_approving_editing_and_rejecting_by_keyboard_change_the_memory(site, ope
     expect(page.get_by_role("region", name="History")).to_contain_text("ada edited")
 
 
-def test_the_second_of_two_tabs_is_told_why_and_keeps_what_it_typed(site, open_console):
+def test_the_second_of_two_tabs_is_told_why_and_keeps_what_it_typed(site, open_console, profile):
     submit(site, "a")
-    first, second = open_console("inbox", name="ada"), open_console("inbox", name="ada2")
+    first, second = open_console("inbox", name="ada"), profile.new_page()
+    second.goto(f"{site.url}/#/inbox")
     second.get_by_role("button", name="Edit").click()
     editor = second.get_by_label("Edited draft")
     edited = editor.input_value().replace(BODY, "My careful wording.")

@@ -121,7 +121,7 @@ def test_in_a_gap_the_track_is_a_grey_ring_and_no_line_crosses_it(open_console, 
     go_to(page, "22:14:30")
     assert (paint_at(page, 70, 20.3), paint_at(page, 60, 0.3)) == ("colour", "grey")
     go_to(page, "22:14:50")
-    assert [paint_at(page, x, 0) for x in (55, 70, 85)] == ["colour", "nothing", "colour"]
+    assert [paint_at(page, x, 0) for x in (55, 70, 82)] == ["colour", "nothing", "colour"]
     go_to(page, "22:14:30")
     page.get_by_role("button", name="cart").click()
     panel = page.get_by_role("region", name="Position")
@@ -139,8 +139,13 @@ def test_the_link_restores_the_view_in_another_tab(open_console, profile, fleet)
     other = profile.new_page()
     other.goto(page.url)
     expect(other.get_by_role("region", name="Position")).to_contain_text("40.000, 20.000")
-    picture = 'document.querySelector("canvas + canvas").toDataURL()'
-    other.wait_for_function(f"(wanted) => {picture} === wanted", arg=page.evaluate(picture))
+    expect(other.get_by_label("Trail")).to_have_value("10000")
+    for tab in (page, other):
+        tab.get_by_role("button", name="Zoom out").click()
+        tab.get_by_label("Trail").select_option("5 min")
+        expect(tab).to_have_url(re.compile("trail=300"))
+    views = [re.search("view=([^&]*)", tab.url)[1].split(",") for tab in (page, other)]
+    assert [*map(float, views[1])] == pytest.approx([*map(float, views[0])], abs=0.01)
 
 
 def test_play_moves_the_cursor_to_the_end_and_stops(open_console, fleet):

@@ -7,7 +7,6 @@ export const DAY = 24 * HOUR;
 
 export const iso = (ms) => new Date(ms).toISOString();
 export const dateTime = (ms) => iso(ms).slice(0, 19).replace("T", " ");
-export const clock = (ms) => iso(ms).slice(11, 19);
 
 /** An RFC 3339 twin with all the digits that it needs. */
 export const exactTime = (twin) => `${twin.replace("T", " ").replace(/\.?0*Z$/, "")} UTC`;
@@ -31,7 +30,8 @@ export function duration(ms) {
 }
 
 export const ago = (ms) => `${duration(Math.max(ms, 1))} ago`;
-export const number = (value, digits = 0) => value.toLocaleString("en", { maximumFractionDigits: digits });
+const FORMATS = [0, 1, 2, 3].map((maximumFractionDigits) => new Intl.NumberFormat("en", { maximumFractionDigits }));
+export const number = (value, digits = 0) => FORMATS[digits].format(value);
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 
 export function metres(value) {

@@ -9,8 +9,19 @@ export function readLink() {
   return { page, query: new URLSearchParams(query) };
 }
 
+let shown = null;
+
+/** The link to show now. From here on `writeLink` may change it. */
+export function followLink() {
+  shown = location.hash;
+  return readLink();
+}
+
+/** A link that was just opened, and is not shown yet, must not be overwritten by the old view. */
 export function writeLink(page, query) {
-  if (readLink().page === page) history.replaceState(null, "", href(page, query));
+  if (location.hash !== shown || readLink().page !== page) return;
+  history.replaceState(null, "", href(page, query));
+  shown = location.hash;
 }
 
 /** The token of a sign-in link, which leaves the address bar and the history entry. */

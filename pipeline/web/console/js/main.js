@@ -2,7 +2,7 @@
 
 import { dropToken, get, hasToken, openSession } from "./api.js";
 import { fill, h } from "./dom.js";
-import { href, readLink, takeToken } from "./link.js";
+import { followLink, href, readLink, takeToken } from "./link.js";
 import { signIn } from "./signin.js";
 import { applyTheme, toggleTheme } from "./theme.js";
 import { poll } from "./timing.js";
@@ -36,7 +36,7 @@ async function start(reason) {
 
 async function show() {
   if (!Object.hasOwn(PAGES, readLink().page)) history.replaceState(null, "", href("tracks"));
-  const { page, query } = readLink();
+  const { page, query } = followLink();
   const [title, load] = PAGES[page];
   leaving.abort();
   const { signal } = (leaving = new AbortController());

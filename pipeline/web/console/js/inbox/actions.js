@@ -3,7 +3,7 @@
 import { fill, h, onShortcuts } from "../dom.js";
 import { count } from "../format.js";
 import { decide } from "./decide.js";
-import { isRun } from "./review.js";
+import { isRun } from "./queue.js";
 import { dropTyped, keepTyped, typed } from "./typed.js";
 
 // Name: label, key, and what it means.
@@ -56,7 +56,7 @@ export function actionBar(state, reload, signal) {
     const [label, key, meaning] = ACTIONS[action];
     const confidence = !state.ticked.size && action !== "reject" && state.review.actions[action];
     const title = confidence ? `${meaning}. The note becomes ${confidence}` : meaning;
-    const tone = action === "reject" ? ".danger" : index === 0 ? ".primary" : "";
+    const tone = action === "reject" ? ".danger" : ["approve", "solved"].includes(action) && index === 0 ? ".primary" : "";
     const text = state.ticked.size ? `${label} ${targets(action).length}` : label;
     return h(`button${tone}`, { title, disabled: state.busy, "aria-keyshortcuts": key, onclick: () => act(action) }, text, h("kbd", { "aria-hidden": true }, key.toUpperCase()));
   }

@@ -46,7 +46,7 @@ function smallMap(track, drawn, zones, signal) {
   const shapes = drawn.lines.map(({ points }) => ({ x: points.map(({ x }) => x), y: points.map(({ y }) => y) }));
   const { canvas } = layer((pen, width, height) => {
     const view = fitted(shapes, width, height);
-    const map = new Projection({ ...view, span: Math.max(view.span * 1.1, 1) }, width, height);
+    const map = new Projection({ ...view, span: Math.max(view.span * 1.1, 5) }, width, height);
     paintGrid(pen, map, { numbered: false });
     for (const zone of zones) if (zone.frame === drawn.frame) paintZone(pen, map, zone, false);
     for (const line of drawn.lines) paintLine(pen, map, line);

@@ -12,10 +12,13 @@ const STANDINGS = {
   revision: ["revision", "warn"],
   handwritten: ["conflict", "bad"],
   retracted: ["was retracted", "warn"],
-  awaits_verdict: ["needs verdict", "warn"],
+  awaits_verdict: ["verdict?", "warn"],
   unsolved: ["unsolved", "plain"],
   half_pair: ["half published", "warn"],
 };
+
+/** An audit with its recipe, as against a note. */
+export const isRun = ({ path }) => !path.endsWith(".md");
 
 export const standingBadge = ({ standing }) => badge(...(STANDINGS[standing] ?? [standing]));
 
@@ -44,7 +47,7 @@ export function queue(state) {
   }
 
   function row(draft) {
-    const button = h("button.item.grow", { onclick: () => state.set({ review: draft, notice: null }) }, h("span.grow.name", draft.cell), standingBadge(draft));
+    const button = h("button.item.grow", { title: draft.cell, onclick: () => state.set({ review: draft, notice: null }) }, h("span.grow.name", h("bdi", draft.cell)), standingBadge(draft));
     marks.push(() => (button.ariaCurrent = draft.id === state.review?.id));
     return h("li.draft", checkbox(`Select ${draft.title} from ${draft.cell}`, [draft]), button);
   }
@@ -52,7 +55,7 @@ export function queue(state) {
   function robot([name, groups]) {
     const drafts = groups.flatMap((group) => group.drafts);
     const heading = h("header.robot", checkbox(`Select all of ${name}`, drafts), h("h2.grow", name), h("small", count(drafts.length, "draft")));
-    return h("section", heading, groups.map((group) => [h("h3.note", group.title), h("ul.rows", group.drafts.map(row))]));
+    return h("section", heading, groups.map((group) => [h("h3.note", isRun(group) && "Run: ", group.title), h("ul.rows", group.drafts.map(row))]));
   }
 
   state.watch("groups", () => {

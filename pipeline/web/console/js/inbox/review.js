@@ -7,7 +7,7 @@ import { href } from "../link.js";
 import { badge, slot, table } from "../widgets.js";
 import { citedTracks } from "./cited.js";
 import { compare } from "./diff.js";
-import { standingBadge } from "./queue.js";
+import { isRun, standingBadge } from "./queue.js";
 import { keepTyped, typed } from "./typed.js";
 
 export function reviewOf(state, signal) {
@@ -28,8 +28,6 @@ export function reviewOf(state, signal) {
     !isRun(review) && h("details", h("summary", "The draft's whole file"), h("pre", review.text)),
   );
 }
-
-export const isRun = ({ path }) => !path.endsWith(".md");
 
 const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
 

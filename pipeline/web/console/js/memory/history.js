@@ -37,7 +37,7 @@ export async function recentDecisions(state) {
   const link = (path, effect) => h("div", h("button.link", { onclick: () => state.set({ note: path }) }, path), " ", badge(effect));
   const entries = decisions.map((each) => {
     const effects = new Map([...Object.keys(each.changed).map((path) => [path, "changed"]), ...each.results.map(({ path, effect }) => [path, effect])]);
-    const verdicts = each.verdicts.map(({ cell, solved }) => h("div", `${cell}: ${solved ? "solved" : "not solved"}`));
+    const verdicts = each.verdicts.map(({ cell, solved, source }) => h("div", `${cell}: ${source === "claim" ? "reported " : ""}${solved ? "solved" : "not solved"}`));
     const links = [...effects].slice(0, LINKS).map(([path, effect]) => link(path, effect));
     const rest = effects.size > LINKS && h("small", `and ${effects.size - LINKS} more`);
     return entry(each, each.refusal ? `was refused: ${each.message}` : "decided", verdicts, links, rest);

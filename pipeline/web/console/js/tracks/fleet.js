@@ -23,6 +23,9 @@ export function extent(tracks) {
   return [tracks.reduce((earliest, track) => Math.min(earliest, track.first), last - SECOND), last];
 }
 
+// A source's clock may run up to five minutes ahead.
+const isArriving = ({ last }) => last > now() - MINUTE && last < now() + 6 * MINUTE;
+
 /** Where to open: live if data is arriving, or else the last moment at which most tracks overlap. */
 export function opening(tracks, time = null) {
   const end = time ?? extent(tracks)[1];
@@ -32,7 +35,7 @@ export function opening(tracks, time = null) {
   if (time !== null) return { range: near.length ? range : [time - MINUTE, time + MINUTE], time };
   const closing = near.filter((track) => track.last >= end - (end - range[0]) / 100);
   const together = closing.reduce((earliest, track) => Math.min(earliest, track.last), end);
-  return { range, time: together, live: Math.abs(now() - end) < MINUTE };
+  return { range, time: together, live: tracks.length === 0 || tracks.some(isArriving) };
 }
 
 /** The most anchors a millisecond that the tracks make together. */

@@ -44,6 +44,10 @@ export class Scenes {
     return [...this.#chunks.values()].filter((scene) => scene.to >= from && scene.from <= to);
   }
 
+  get fetching() {
+    return this.#pending.size > 0;
+  }
+
   #reset(chunkMs) {
     this.#chunks = new Map();
     this.#pending = new Set();

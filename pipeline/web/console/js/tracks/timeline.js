@@ -25,6 +25,7 @@ export function timeline(state, scenes, signal) {
     paintPresence(pen, px, width, height - AXIS_PX, scenes.within(from, to));
     paintLanes(pen, px, state);
     paintAxis(pen, px, state.range, width, height);
+    canvas.parentElement.ariaBusy = scenes.fetching;
   }, signal);
   state.watch("range paths selected visits", repaint);
   state.watch("arrivals", throttled(150, signal, repaint));
