@@ -42,7 +42,6 @@ METHODS: Mapping[str, Callable[[Tracks, float], Stored]] = {
     "Parquet, zstd": peer_methods.parquet,
     "Quantised pcodec": peer_methods.quantised_pcodec,
 }
-_PEERS = list(METHODS)[2:]
 _FOLDERS = ("poses", "ros", "uwb-indoor", "uwb-outdoor", "gpx", "bus", "ais", "ruview")
 _OPTIONS = {"raw_uwbtags.csv": ReadOptions(unit="mm", timezone="Europe/Copenhagen")}
 _ROUNDING_M = 1e-6
@@ -85,8 +84,9 @@ def compare(name: str, tracks: Tracks, bound_m: float) -> Comparison:
 
 
 def measure(folder: Path, bound_m: float) -> tuple[list[Comparison], list[str]]:
-    """The comparisons, and why any file could not be read."""
+    """The comparisons, and why any file was left out."""
     found, unread = [], []
+    seen: dict[bytes, Path] = {}
     for path in (path for own in _FOLDERS for path in sorted((folder / own).glob("*"))):
         if path.name.startswith("LICENSE") or path.stem.endswith("_times"):
             continue
@@ -94,6 +94,10 @@ def measure(folder: Path, bound_m: float) -> tuple[list[Comparison], list[str]]:
             tracks = _common_rows(path)
         except TracksealError as error:
             unread.append(str(error))
+            continue
+        content = b"".join(rows.t_ns.tobytes() + rows.xyz.tobytes() for rows in tracks)
+        if (first := seen.setdefault(content, path)) != path:
+            unread.append(f"{path.name}: it has the same rows as {first.name}.")
             continue
         print(f"Measuring {path.name}", file=sys.stderr, flush=True)
         found.append(compare(path.name, tracks, bound_m))
@@ -112,7 +116,8 @@ def page(found: Sequence[Comparison], unread: Sequence[str], bound_m: float) -> 
     yield "### Trackseal against each peer\n\nRatios are geometric means of ours over the peer's."
     headings = ["Peer", "Keeps the bound", "Our bytes", "Our anchors' bytes", "Our speed"]
     headings += ["Our simplifier's speed", "Smaller than Trackseal, and within the bound, on"]
-    yield table(headings, [_against(found, peer) for peer in _PEERS])
+    peers = (method for method in METHODS if method not in (OURS, OUR_ANCHORS))
+    yield table(headings, [_against(found, peer) for peer in peers])
     if unread:
         yield "Not measured:\n\n" + "\n".join(f"- {plain(reason)}" for reason in unread)
 

@@ -35,7 +35,7 @@ class Tables:
 
     def where(self, key: Key, at_ns: int) -> tuple[float, ...] | None:
         line = self.lines.get(key)
-        return line and tuple(line.at(np.array([at_ns]))[0].tolist())
+        return tuple(line.at(np.array([at_ns]))[0].tolist()) if line else None
 
     def gaps(self, key: Key, from_ns: int, to_ns: int) -> list[Period]:
         return self.workload.lines[key].gaps(from_ns, to_ns)
@@ -43,6 +43,9 @@ class Tables:
     def visits(self, key: Key, zone: str, from_ns: int, to_ns: int) -> list[Period]:
         line = self.lines.get(key)
         return line.visits(self.workload.zones[zone].box, from_ns, to_ns) if line else []
+
+    def seconds_in(self, key: Key, zone: str, from_ns: int, to_ns: int) -> float:
+        return sum(leave - enter for enter, leave in self.visits(key, zone, from_ns, to_ns)) / 1e9
 
     def last_in(self, key: Key, zone: str, before_ns: int) -> int | None:
         line = self.lines.get(key)

@@ -46,9 +46,9 @@ class Question:
         if self.kind == "last_occurrence":
             last_ns = method.last_in(key, self.zone, self.to_ns)
             return None if last_ns is None else ((self.to_ns - last_ns) / 1e9,)
-        visits = method.visits(key, self.zone, *period)
         if self.kind == "time_in_zone":
-            return (sum(leave - enter for enter, leave in visits) / 1e9,)
+            return (method.seconds_in(key, self.zone, *period),)
+        visits = method.visits(key, self.zone, *period)
         return ((visits[0][0] - self.from_ns) / 1e9,) if visits else None
 
     def miss(self, reply: Reply) -> float:

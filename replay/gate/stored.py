@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pipeline.api.embedding import sentence_model
 from pipeline.api.indexing import index_steps
 from pipeline.api.keyfiles import private_pem, write_key_file
-from pipeline.api.results import Answer, Receipt
+from pipeline.api.results import Answer, Receipt, Visit
 from pipeline.api.settings import Settings
 from pipeline.api.store import Store, context_of, open_with
 from pipeline.events.rows import Ints, Rows
@@ -113,10 +113,11 @@ class Stored:
         return [(g.from_ns, g.to_ns) for g in gaps if g.from_ns is not None and g.to_ns is not None]
 
     def visits(self, key: Key, zone: str, from_ns: int, to_ns: int) -> list[Period]:
-        visits = self._store.visits(zone, track=key.track, start=from_ns, end=to_ns)
-        for visit in visits:
-            self._note(visit.receipts)
-        return [(visit.enter_ns, visit.exit_ns) for visit in visits]
+        visits = self._visits(key, zone, from_ns, to_ns)
+        return [(visit.enter_ns, visit.exit_ns) for visit in visits if visit.likely]
+
+    def seconds_in(self, key: Key, zone: str, from_ns: int, to_ns: int) -> float:
+        return sum(visit.inside_s for visit in self._visits(key, zone, from_ns, to_ns))
 
     def last_in(self, key: Key, zone: str, before_ns: int) -> int | None:
         answer = self._store.last_seen(key.track, before=before_ns, zone=zone)
@@ -168,6 +169,12 @@ class Stored:
             sum(cited) / len(cited) if cited else 1.0,
             covered / self._workload.observations,
         )
+
+    def _visits(self, key: Key, zone: str, from_ns: int, to_ns: int) -> list[Visit]:
+        visits = self._store.visits(zone, track=key.track, start=from_ns, end=to_ns)
+        for visit in visits:
+            self._note(visit.receipts)
+        return visits
 
     def _note(self, receipts: Sequence[Receipt]) -> None:
         self._cited.append(tuple(receipt.id for receipt in receipts))

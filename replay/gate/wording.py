@@ -1,7 +1,8 @@
 """The words of the semantic questions. They are model-written.
 
 A paraphrase shares no word with any caption: not a verb, a label, a zone's name or a preposition.
-They were written before any was tried, and are not to be edited to suit the search.
+None had been tried when the ranking was last changed. Whoever changes it after reading their
+misses has to write new ones.
 """
 
 from collections.abc import Mapping
@@ -11,92 +12,93 @@ LABELS = {"warehouse": "robot", "people": "person", "objects": "toolbox"}
 # Questions in a user's own words, but with the names that the user gave.
 NAMED_STOPS = (
     "{subject} stopped at {place}",
-    "when did {subject} wait at the {place}",
-    "{subject} standing still at {place}",
-    "{subject} stayed at the {place}",
+    "when was {subject} held up at {place}",
+    "{subject} spending time at the {place}",
+    "{subject} not moving at {place}",
+    "how long did {subject} remain at the {place}",
 )
-NAMED_GAPS = ("{subject} out of sight", "when was {subject} not seen", "lost sight of {subject}")
+NAMED_GAPS = ("{subject} out of sight", "when did {subject} go missing", "no signal from {subject}")
 
 # By a pattern of places. No paraphrase can tell rack-a1 from rack-a2, so any rack will do.
 STOP_PARAPHRASES: Mapping[str, Mapping[str, tuple[str, ...]]] = {
     "warehouse": {
         "dock": (
-            "the vehicle idles by the loading bay",
-            "an AGV parked where trucks unload",
-            "the machine pauses beside the shipping ramp",
-            "a carrier standing still near goods receiving",
+            "a forklift dwells where freight gets loaded",
+            "the bot drops off its load by the lorry gate",
+            "a transporter queues on the cargo platform",
+            "the unit sits by the outbound delivery area",
         ),
         "charger": (
-            "the vehicle tops up its battery",
-            "an AGV plugged into the power station",
-            "the machine rests while refilling with electricity",
-            "a carrier parked for more energy",
+            "a forklift draws power from the socket",
+            "the bot sleeps until its cells are full",
+            "a transporter hooked up to the mains",
+            "the unit sits on the electric supply point",
         ),
         "rack-*": (
-            "the vehicle idles by the storage shelving",
-            "an AGV halts to pick stock from the shelves",
-            "the machine pauses beside the pallet stands",
-            "a carrier standing still next to stored inventory",
+            "a forklift dwells by a shelf",
+            "the bot fetches an item from a storage slot",
+            "a transporter motionless between the aisles",
+            "the unit sits beside the stacked boxes",
         ),
     },
     "people": {
         "desk-*": (
-            "an employee sits by their workstation",
-            "somebody remains seated behind a computer table",
-            "a colleague stays put, typing on a keyboard",
+            "a worker busy behind their office table",
+            "someone hunched over a laptop on their own seat",
+            "a staff member spends an hour inside a cubicle",
         ),
         "kitchen": (
-            "somebody lingers by the coffee machine",
-            "an employee pauses to cook lunch",
-            "a colleague standing still near the fridge",
+            "a worker hangs around the pantry",
+            "someone makes tea by the kettle",
+            "a staff member takes a break to eat a snack",
         ),
         "meeting-room": (
-            "somebody sits for a conference",
-            "an employee attends a team discussion",
-            "a colleague stays put during the board presentation",
+            "a worker joins a briefing",
+            "someone listens to a seminar",
+            "a staff member spends an hour inside the boardroom",
         ),
         "printer": (
-            "somebody lingers by the photocopier",
-            "an employee pauses to collect paper copies",
-            "a colleague standing still near the scanner",
+            "a worker hangs around the copier",
+            "someone clears a paper jam",
+            "a staff member replaces the toner cartridge",
         ),
         "entrance": (
-            "somebody lingers by the front door",
-            "an employee pauses near the lobby",
-            "a colleague standing still beside the way into the building",
+            "a worker hangs around the foyer",
+            "someone greets a visitor by the main doorway",
+            "a staff member loiters near reception",
         ),
     },
     "objects": {
         "shelf": (
-            "the kit lies on the ledge",
-            "equipment left on a wall rack",
-            "the case rests on a bookcase",
+            "the gear sits up on the mantel",
+            "a box with spanners stored on a high board",
+            "the item put down among the books",
         ),
         "workbench": (
-            "the kit lies on the assembly table",
-            "equipment left where repairs are done",
-            "the case rests on the carpenter's counter",
+            "the gear sits on the joiner's table",
+            "a box with spanners kept beside the vice",
+            "the item put down on the worktop",
         ),
         "cart": (
-            "the kit lies on the trolley",
-            "equipment left on a wheeled wagon",
-            "the case rests on the hand truck",
+            "the gear sits on the barrow",
+            "a box with spanners loaded onto a dolly",
+            "the item put down on the pushcart",
         ),
         "sink": (
-            "the kit lies by the wash basin",
-            "equipment left next to the tap",
-            "the case rests where dishes get rinsed",
+            "the gear sits under the faucet",
+            "a box with spanners abandoned by the drain",
+            "the item put down where hands are washed",
         ),
         "cabinet": (
-            "the kit lies inside the cupboard",
-            "equipment left inside a locker",
-            "the case rests behind the closet doors",
+            "the gear sits inside a drawer",
+            "a box with spanners shut away inside the wardrobe",
+            "the item put down inside the storage chest",
         ),
     },
 }
 GAP_PARAPHRASES = (
-    "somebody vanished from view",
-    "the sensor could not detect an employee",
-    "a colleague disappears for a while",
-    "tracking dropped, nobody visible",
+    "a worker hidden from the cameras",
+    "someone could no longer be located",
+    "no readings from a staff member",
+    "a blackout without any position fix",
 )

@@ -34,7 +34,7 @@ def search(judge: Judge, say: Callable[[str], None]) -> Tuned:
     candidates = grid(judge.bounds)
     say(f"Replaying {judge.workload.observations:,} observations under {len(candidates)} policies.")
     sizes = {candidate: judge.footprint(candidate).stored_bytes for candidate in candidates}
-    refused = []
+    refused: list[Verdict] = []
     for candidate in _best_first(sizes):
         say(f"Judging {candidate.max_error_m:g} m and {candidate.max_error_s:g} s.")
         if not (verdict := judge.final_verdict(candidate)).regressions:
@@ -68,8 +68,10 @@ def _best_first(sizes: Mapping[Candidate, int]) -> Iterator[Candidate]:
 
 def _tuned(judge: Judge, winner: Verdict | None, count: int, refused: list[Verdict]) -> Tuned:
     start = judge.verdict(judge.bounds.start, fresh=winner is not None)
-    toml = winner and (
-        f"[policy]\nmax_error_m = {winner.max_error_m!r}\nmax_error_s = {winner.max_error_s!r}\n"
-        "compress = true\n"
-    )
+    toml = _toml(winner) if winner else None
     return Tuned(winner is not None, winner, toml, start, judge.bounds, count, tuple(refused))
+
+
+def _toml(winner: Verdict) -> str:
+    bounds = f"max_error_m = {winner.max_error_m!r}\nmax_error_s = {winner.max_error_s!r}"
+    return f"[policy]\n{bounds}\ncompress = true\n"
