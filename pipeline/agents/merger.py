@@ -1,6 +1,6 @@
 """The merger: each record of `decisions` in, one signed record of `memory` out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
@@ -60,6 +60,12 @@ class Merger:
         return []
 
 
+def head_start(log: Log, trust: Trust, folded: Callable[[], tuple[int, "Ledger"]]) -> None:
+    """Let a merger in this process resume from a view's fold of `memory`, up to an offset."""
+    if log not in _followed:
+        _followed[log] = trust, *folded()
+
+
 def _resume(log: Log, partition: int, signer: Signer, trust: Trust) -> Merger:
     if not (end := log.bounds(Topic.MEMORY)[0].end):
         return Merger(log.namespace, signer, trust)
@@ -73,7 +79,7 @@ def _resume(log: Log, partition: int, signer: Signer, trust: Trust) -> Merger:
             if found := next_in_chain(value, offset, ledger.head, log.namespace, trust):
                 ledger.apply(*found)
     merger = Merger(log.namespace, signer, trust, ledger.copy())
-    _followed[log] = trust, end, ledger
+    _followed[log] = trust, max(start, end), ledger
     return merger
 
 

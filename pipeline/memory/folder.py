@@ -140,6 +140,13 @@ class Folder:
                     walk(self.root, layer, listing)
         return listing
 
+    def strays(self) -> list[str]:
+        """What lies at the root and is neither memory nor RPent's workings."""
+        with explained(self.given):
+            names = sorted(file.name for file in self.root.glob("[!.]*"))
+        known = *paths.LAYERS, "_internal"
+        return [name for name in names if name not in known and not name.endswith(".md")]
+
     def holds(self, path: str) -> bool:
         return os.path.lexists(self.root / path)
 

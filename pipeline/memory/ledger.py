@@ -93,12 +93,18 @@ class Ledger:
             self.revisions[merge.robot, change.path] = change.revision
         for verdict in merge.verdicts:
             if verdict.source != "claim":
-                key = merge.robot, paths.verdict_key(verdict.cell)
-                self.revisions[key] = self.revisions.get(key, 0) + 1
-                self.solved[merge.robot, verdict.cell] = verdict.solved
+                self.add_verdict(merge.robot, verdict.cell, verdict.solved)
         for result in merge.results:
-            if result.effect != "held":
-                self.decided[result.draft] = f"{result.effect} by {merge.actor}"
+            self.add_fate(result.draft, result.effect, merge.actor)
+
+    def add_verdict(self, robot: str, cell: str, solved: bool) -> None:
+        key = robot, paths.verdict_key(cell)
+        self.revisions[key] = self.revisions.get(key, 0) + 1
+        self.solved[robot, cell] = solved
+
+    def add_fate(self, draft: str, effect: str, actor: str) -> None:
+        if effect != "held":
+            self.decided[draft] = f"{effect} by {actor}"
 
 
 def _sized(merge: Merge) -> Merge:

@@ -79,7 +79,7 @@ def standing_of(checked: Checked, corpus: Corpus) -> Standing:
     if (published := mergeable(content)) is None:
         return "handwritten"
     cells = notes.cells_of(published.fields)
-    same = published.body.split() == checked.page.body.split()
+    same = _lesson(published) == _lesson(checked.page)
     if checked.draft.cell not in cells:
         return "supports" if same else "conflict"
     # Other cells' headings are dropped on merging, so only a sole author can revise them.
@@ -218,6 +218,11 @@ def _cited(checked: Checked) -> list[dict[str, str]]:
         {"track": each.track, "from": format_time(each.from_ns), "to": format_time(each.to_ns)}
         for each in checked.citations
     ]
+
+
+def _lesson(page: Page) -> list[str]:
+    """The words of the body. With no body, the heading is all that a note says."""
+    return page.body.split() or _heading(page)
 
 
 def _heading(page: Page) -> list[str]:

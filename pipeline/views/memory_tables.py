@@ -16,7 +16,7 @@ from pipeline.memory.checks import check
 from pipeline.memory.frontmatter import to_display
 from pipeline.memory.inboxes import open_routed
 from pipeline.memory.index import summarise
-from pipeline.memory.ledger import next_in_chain
+from pipeline.memory.ledger import Ledger, next_in_chain
 
 # A decision's number is its offset plus one. A version holds from `since` up to `until`.
 _SCHEMA = (
@@ -84,6 +84,18 @@ class MemoryTables:
             rows = [(str(name), value) for name, value in marks.items()]
             connection.executemany("REPLACE INTO marks VALUES (?, ?)", rows)
 
+    def ledger(self, trust: Trust) -> tuple[int, Ledger]:
+        """The merger's state as of an offset of `memory`, without reading the log again."""
+        ledger = Ledger(self._log.namespace)
+        with self.database.connection() as connection:
+            connection.execute("BEGIN")
+            marks = dict(connection.execute("SELECT name, value FROM marks"))
+            if marks.get("trust") != _fingerprint(trust):
+                return 0, ledger
+            _restore(connection, ledger)
+        ledger.head = marks["head"]
+        return marks[Topic.MEMORY], ledger
+
     def _take(
         self,
         connection: sqlite3.Connection,
@@ -108,6 +120,26 @@ class MemoryTables:
 def _fingerprint(trust: Trust) -> bytes:
     retired = sorted((key, sorted(each.ends.items())) for key, each in trust.retired.items())
     return hashlib.sha256(repr((sorted(trust.keys), retired)).encode()).digest()
+
+
+def _restore(connection: sqlite3.Connection, ledger: Ledger) -> None:
+    for robot, path, revision, content in connection.execute(
+        "SELECT robot, path, revision, content FROM versions LEFT JOIN contents USING (id) "
+        "WHERE until IS NULL"
+    ):
+        ledger.contents[robot, path], ledger.revisions[robot, path] = content, revision
+    for robot, cell, solved in connection.execute(
+        "SELECT robot, cell, solved FROM verdicts WHERE source != 'claim' ORDER BY rowid"
+    ):
+        ledger.add_verdict(robot, cell, bool(solved))
+    for draft, effect, actor in connection.execute(
+        "SELECT draft, effect, actor FROM results JOIN decisions USING (number) "
+        "ORDER BY results.rowid"
+    ):
+        ledger.add_fate(draft, effect, actor)
+    for number, decision_id in connection.execute("SELECT number, id FROM decisions ORDER BY 1"):
+        ledger.next_offset = number
+        ledger.decisions.add(decision_id)
 
 
 def _add_draft(connection: sqlite3.Connection, routed: Routed, appended_ms: int) -> None:

@@ -17,7 +17,12 @@ from pathlib import Path
 import yaml
 
 from pipeline.api.memory.operating import Memory
-from pipeline.api.store import Store
+from pipeline.api.store import Store, context_of
+from pipeline.events.decisions import Decision, Item
+from pipeline.events.drafts import Draft
+from pipeline.events.envelope import Domain
+from pipeline.events.topics import Topic
+from pipeline.log.interface import Entry
 
 LIMIT_MS = 200
 PENDING = 30
@@ -39,7 +44,7 @@ def measure(notes: int, repeats: int, scratch: Path) -> dict[str, dict[str, floa
         (folder / f"lesson-{number}.md").write_text(note_text(number, "pick_t0_s0"))
     with Store(scratch / "store") as store:
         memory = store.memory("arm")
-        timings = {"import": _timed([partial(memory.import_folder, folder.parent)])}
+        timings = {"fold_all_decisions": _timed([partial(_publish_one_by_one, store, folder)])}
         drafts = _submit(memory, repeats + PENDING, notes)
         timings["decision"] = _timed([partial(memory.approve, each) for each in drafts[:repeats]])
         timings["list_notes"] = _timed([memory.notes] * repeats)
@@ -52,6 +57,25 @@ def measure(notes: int, repeats: int, scratch: Path) -> dict[str, dict[str, floa
         )
     timings["peer_read_folder"] = _timed([partial(_read_folder, folder)] * 3)
     return timings
+
+
+def _publish_one_by_one(store: Store, folder: Path) -> None:
+    """A decision for each note, so that the log is as long as that of a memory that grew."""
+    context, entries = context_of(store), []
+    for file in sorted(folder.iterdir()):
+        draft = Draft(robot="arm", cell="pick_t0_s0", name=file.name, note=file.read_text())
+        decision = Decision(
+            namespace=context.log.namespace,
+            robot="arm",
+            actor="bench",
+            t_ns=0,
+            seen={f"global/{file.name}": 0},
+            items=(Item(action="approve", draft=draft),),
+        )
+        signed = context.keys.signer.sign(Domain.DECISION, decision.encode())
+        entries.append(Entry(Topic.DECISIONS, 0, signed.encode()))
+    context.log.append(entries)
+    store.memory("arm").notes(limit=1)
 
 
 def _submit(memory: Memory, count: int, notes: int) -> list[str]:

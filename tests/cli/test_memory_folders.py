@@ -70,6 +70,13 @@ def test_a_corpus_comes_out_byte_for_byte_as_it_went_in(work):
     assert run("memory", "read", "open-wide", "--json").lines[0]["confidence"] == "verified"
 
 
+def test_importing_the_parent_of_a_corpus_says_what_was_left(work):
+    assert (
+        "arm: it is not in a layer"
+        in memory(write_files(work / "arm", CORPUS).parent, "import").err
+    )
+
+
 def test_two_folders_of_one_name_stay_apart(work):
     first, second = work / "a" / "memory", work / "b" / "memory"
     merge(first, "a_s0")

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from pipeline.agents.merger import head_start
 from pipeline.agents.router import routed_offset
 from pipeline.api.context import Context
 from pipeline.events.decisions import DECISION_BYTES, Decision
@@ -126,8 +127,12 @@ class Desk:
     def _await(self, reached: Callable[[], int], goal: int, what: str) -> None:
         if reached() >= goal:
             return
+        if not self.context.settings.broker:
+            # Otherwise each command would check the signature of every merge there has been.
+            trust = self.context.keys.trust()
+            head_start(self.context.log, trust, lambda: self._tables.ledger(trust))
         try:
-            self.context.wait(lambda: reached() >= goal, what)
+            self.context.wait(lambda: reached() >= goal, what, progress=reached)
         except StoreError:
             self.fresh()
             if distrust := self._tables.distrust:

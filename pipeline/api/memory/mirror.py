@@ -44,6 +44,7 @@ def import_folder(desk: Desk, folder: Folder, robot: str | None, actor: str | No
     else:
         folder.check_layout()
         listing = folder.scan()
+        listing.unread |= dict.fromkeys(folder.strays(), paths.NOT_MEMORY)
     mirror = Mirror(desk, bindings_of(desk).bind(folder, robot), str(folder.root), listing)
     mirror.pull(actor, f"imported from the folder {folder.root.name}", restoring=True)
     return mirror.report

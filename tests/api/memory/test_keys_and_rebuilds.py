@@ -12,11 +12,13 @@ from pipeline.api.rotation import rotate_key
 from pipeline.api.store import Store, context_of
 from pipeline.events.decisions import Change, Item, Merge, Verdict, Write
 from pipeline.events.drafts import INBOXES, Draft, Routed
-from pipeline.events.envelope import Domain, Envelope
+from pipeline.events.envelope import Domain, Envelope, Trust
 from pipeline.events.rejects import decode_rejects
 from pipeline.events.topics import Topic
 from pipeline.log.embedded import EmbeddedLog
 from pipeline.log.interface import Entry
+from pipeline.memory.ledger import Ledger, next_in_chain
+from pipeline.views.memory_tables import MemoryTables
 from tests.support.memory import (
     AUDIT,
     CELL,
@@ -144,6 +146,25 @@ def test_any_batching_restart_or_new_view_gives_the_same_memory(context, arm, tm
     with Store(tmp_path / "copy") as copy:
         again = copy.memory("arm")
         assert (again.notes(text=True), again.drafts()) == (arm.notes(text=True), arm.drafts())
+
+
+def test_a_view_gives_the_merger_the_same_state_as_the_log(context, arm, tmp_path):
+    publish(arm, "kept")
+    publish(arm, "gone")
+    arm.retract("gone", reason="No.")
+    append(context, Topic.DECISIONS, b"junk")
+    pair = arm.exploration(CELL).submit_run(AUDIT, RECIPE).id
+    arm.end_cell(CELL, solved=True)
+    arm.verdict(CELL, solved=True)
+    arm.verdict(CELL, solved=False)
+    arm.approve(pair)
+    log, trust, folded = context.log, context.keys.trust(), Ledger("trackseal")
+    for offset, _, value in log.scan(Topic.MEMORY, 0):
+        folded.apply(*next_in_chain(value, offset, folded.head, log.namespace, trust))
+    (tables := MemoryTables(tmp_path / "view.db", log)).refresh(trust)
+    assert tables.ledger(trust) == (8, folded)
+    assert tables.ledger(Trust({})) == (0, Ledger("trackseal"))
+    tables.database.close()
 
 
 @pytest.mark.parametrize("lost", list(INBOXES.values()))

@@ -110,7 +110,8 @@ def test_a_killed_merger_and_a_rebuild_from_the_start_give_the_same_memory(
         assert len(merges(log)) < count
         worker = start()
         eventually(lambda: sum(each.cells for each in arm.notes()) == count)
-        worker.end()
+        worker.terminate()
+        worker.wait()
         survived, notes = merges(log), arm.notes(text=True)
         assert len(survived) == count and rebuild(context).same
 

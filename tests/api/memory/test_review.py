@@ -102,6 +102,11 @@ def test_a_conflict_counts_for_nothing_until_it_is_settled(
     assert arm.read(PATH).confidence == confidence == review.actions[meaning]
 
 
+def test_notes_without_a_body_are_compared_by_their_headings(arm):
+    arm.approve(send(arm, "a_s0", body=""))
+    assert effects(arm.approve(send(arm, "b_s0", body="", title="Never open wide"))) == ["held"]
+
+
 def test_a_cell_that_contradicts_itself_no_longer_supports_the_note(arm):
     publish(arm, "a_s0", "a_s1")
     arm.settle("contradicts", send(arm, "a_s1", body=OPPOSITE))
