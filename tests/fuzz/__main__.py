@@ -32,7 +32,10 @@ def fuzz(name, seconds, out):
     import atheris
 
     # numba can't compile instrumented code.
-    with atheris.instrument_imports(["pipeline", "replay"], ["pipeline.kernels.simplify"]):
+    kernels = (Path(__file__).parents[2] / "pipeline/kernels").glob("*.py")
+    uses_numba = re.compile(r"import numba|from numba|kernels\.compiling").search
+    compiled = [f"pipeline.kernels.{k.stem}" for k in kernels if uses_numba(k.read_text())]
+    with atheris.instrument_imports(["pipeline", "replay"], compiled):
         from pipeline.events.errors import TracksealError
 
         run, seeds = targets()[name]
