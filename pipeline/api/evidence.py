@@ -53,7 +53,7 @@ class Digest:
 def check_log(log: Log, trust: Trust) -> Findings:
     """Read the log itself, never a view of it."""
     findings = Findings(trust)
-    for partition in range(log.partitions):
+    for partition, bounds in enumerate(log.bounds(Topic.SEGMENTS)):
         verify_partition(
             findings,
             log.namespace,
@@ -61,6 +61,7 @@ def check_log(log: Log, trust: Trust) -> Findings:
             _followed(log, partition),
             partial(_source, log, partition),
             partial(_source_start, log, partition),
+            bounds.end,
         )
     return findings
 

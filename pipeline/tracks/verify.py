@@ -174,11 +174,16 @@ def verify_partition(
     records: Iterable[Stored],
     source: Callable[[int, int], Iterable[tuple[int, Slices]]],
     source_start: Callable[[], int],
+    end: int = 0,
 ) -> None:
-    """Check a partition of `segments` against the log. Offsets below `source_start()` expired."""
+    """Check a partition of `segments`, written up to `end`, against the log.
+
+    Source offsets below `source_start()` have expired.
+    """
     chain = Chain(namespace, partition, findings.trust, Head())
     unsealed: list[Checkpoint] = []
     erased: set[bytes] = set()
+    offset = -1
     for offset, _, value in records:
         taken = chain.take(value, offset)
         if isinstance(taken, Erasure):
@@ -194,6 +199,11 @@ def verify_partition(
             if others and len(segments) == len(checkpoint.segments):
                 unsealed.append(checkpoint)
     findings.refuse(partition, chain.refused)
+    # On Kafka, an erasure leaves tombstones at the end.
+    if offset + 1 < end and not erased:
+        findings.problems.append(
+            f"Partition {partition} lacks its last {end - offset - 1} records."
+        )
     for id_ in erased & findings.verdicts.keys():
         findings.give(id_, None, "erased")
     for checkpoint in unsealed:

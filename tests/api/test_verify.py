@@ -114,6 +114,9 @@ def test_a_history_cut_at_its_end_fails_against_a_known_head(folder):
     heads = [Envelope.decode(value(folder, offset)).id.hex() for offset in (3, 5)]
     with raw_log(folder) as db:
         db.executemany(f"DELETE FROM records WHERE {SEGMENTS}", [(4,), (5,)])
+    assert "lacks its last 2 records" in failure(folder)
+    with raw_log(folder) as db:
+        db.execute("UPDATE partitions SET end = 4 WHERE topic = 'trackseal.segments'")
     assert "is not here" in failure(folder, expect_heads=heads[1:])
     with Store(folder) as store:
         assert store.verify(expect_heads=heads[:1]).passed
