@@ -60,8 +60,6 @@ def _latency(outcomes: Sequence[Outcome]) -> Check:
         (latency.p95_ms, f"{where}, {kind}")
         for _, where, measures in _ours(outcomes)
         for kind, latency in measures.latency_by_kind.items()
-        # A parsed description is many queries, which stand in for the search that isn't there.
-        if kind in KINDS or measures.reads_text
     )
     rule = "ms at the 95th percentile, on each kind of question"
     return Check("latency", p95_ms, LATENCY_MS, p95_ms < LATENCY_MS, rule, where)

@@ -47,8 +47,7 @@ def _success(kind: str, title: str) -> _Panel:
 
 
 def _slowest_ms(own: Measures) -> float:
-    kinds = own.latency_by_kind.items()
-    return max(latency.p95_ms for kind, latency in kinds if kind in KINDS or own.reads_text)
+    return max(latency.p95_ms for latency in own.latency_by_kind.values())
 
 
 _PLOTS: Mapping[str, tuple[str, Sequence[_Panel]]] = {

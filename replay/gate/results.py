@@ -7,6 +7,7 @@ from statistics import median
 import numpy as np
 
 from pipeline.events.policy import Policy
+from replay.gate.questions import KINDS
 from replay.gate.trial import Fidelity, Trial
 from replay.gate.workload import Workload, dense_bytes
 
@@ -113,7 +114,10 @@ def outcome_of(workload: Workload, trials: Mapping[str, Sequence[Trial]]) -> Out
 def _measures(workload: Workload, method: str, trials: Sequence[Trial]) -> Measures:
     footprint = max((trial.footprint for trial in trials), key=lambda own: own.stored_bytes)
     marks = [trial.marks for trial in trials]
-    samples = {k: [ms for own in marks for ms in own.latency_ms[k]] for k in marks[0].latency_ms}
+    kinds, reads_text = sorted(marks[0].right), method == "hybrid"
+    # A parsed description is many queries, so its time compares with no search.
+    timed = (kind for kind in kinds if reads_text or kind in KINDS)
+    samples = {kind: [ms for own in marks for ms in own.latency_ms[kind]] for kind in timed}
     misses_s = sorted(miss for own in marks for miss in own.last_occurrence_misses_s)
     digests = tuple(trial.footprint.digest for trial in trials)
     answer_digests = tuple(own.digest for own in marks)
@@ -122,15 +126,15 @@ def _measures(workload: Workload, method: str, trials: Sequence[Trial]) -> Measu
         ratio=workload.dense_bytes / max(footprint.stored_bytes, 1),
         index_bytes=footprint.index_bytes,
         source_bytes=footprint.source_bytes,
-        success={kind: min(own.success[kind] for own in marks) for kind in sorted(samples)},
-        reads_text=method == "hybrid",
+        success={kind: min(own.success[kind] for own in marks) for kind in kinds},
+        reads_text=reads_text,
         fidelity=max(
             (trial.fidelity for trial in trials),
             key=lambda own: (own.confidence_raised, own.max_error_m),
         ),
         last_occurrence_p95_s=misses_s[int(0.95 * (len(misses_s) - 1))],
         latency=Latency.of([ms for own in samples.values() for ms in own]),
-        latency_by_kind={kind: Latency.of(samples[kind]) for kind in sorted(samples)},
+        latency_by_kind={kind: Latency.of(own) for kind, own in samples.items()},
         write_s=median(trial.write_s for trial in trials),
         index_s=median(trial.index_s for trial in trials),
         peak_memory_bytes=round(median(trial.peak_memory_bytes for trial in trials)),

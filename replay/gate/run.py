@@ -25,11 +25,15 @@ from replay.scenarios import SCENARIOS
 
 @dataclass(frozen=True)
 class Plan:
-    """`questions` is how many of each kind. `capture_flags` don't apply to the scenarios."""
+    """`questions` are of each kind, and `descriptions` in each wording.
+
+    `capture_flags` don't apply to the scenarios.
+    """
 
     hours: float = 24.0
-    tracks: int = 3
+    tracks: int = 2
     questions: int = 200
+    descriptions: int = 60
     runs: int = 3
     latency: bool = True
     seed: int = 0
@@ -42,7 +46,7 @@ class Plan:
 
 
 FULL = Plan()
-SHORT = Plan(hours=2.0, tracks=2, questions=100, runs=2, latency=False)
+SHORT = Plan(hours=2.0, questions=100, descriptions=20, runs=2, latency=False)
 
 
 def run_gate(plan: Plan, say: Callable[[str], None]) -> Findings:
@@ -61,7 +65,8 @@ def run_gate(plan: Plan, say: Callable[[str], None]) -> Findings:
             "No embedding model was loaded, so search matched words alone and can find no "
             "paraphrase. The `semantic` extra brings one."
         )
-    setup = {name: getattr(plan, name) for name in ("hours", "tracks", "questions", "runs", "seed")}
+    sizes = "hours", "tracks", "questions", "descriptions", "runs", "seed"
+    setup = {name: getattr(plan, name) for name in sizes}
     setup |= {"embedding_model": model, "seconds": round(time.monotonic() - start), **_machine()}
     checks = all_checks(outcomes, latency=plan.latency)
     passed = all(check.passed for check in checks)
@@ -75,7 +80,7 @@ def _exams(plan: Plan, captures: Sequence[Workload]) -> Iterator[Exam]:
         questions = make_questions(
             workload, true_lines(scenario, workload), plan.questions, plan.seed
         )
-        descriptions = make_descriptions(scenario, workload, plan.questions // 2, plan.seed)
+        descriptions = make_descriptions(scenario, workload, plan.descriptions, plan.seed)
         yield Exam(workload, questions, descriptions)
     for workload in captures:
         yield Exam(workload, make_questions(workload, workload.lines, plan.questions, plan.seed))

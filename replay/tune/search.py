@@ -1,5 +1,6 @@
 """Replay a grid of policies, and judge them from the smallest up until one holds."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -35,7 +36,7 @@ def search(judge: Judge, say: Callable[[str], None]) -> Tuned:
     say(f"Replaying {judge.workload.observations:,} observations under {len(candidates)} policies.")
     sizes = {candidate: judge.footprint(candidate).stored_bytes for candidate in candidates}
     refused: list[Verdict] = []
-    for candidate in _best_first(sizes):
+    for candidate in _best_first(sizes, judge.bounds.start):
         say(f"Judging {candidate.max_error_m:g} m and {candidate.max_error_s:g} s.")
         if not (verdict := judge.final_verdict(candidate)).regressions:
             return _tuned(judge, verdict, len(candidates), refused)
@@ -58,16 +59,19 @@ def grid(bounds: Bounds) -> list[Candidate]:
     return sorted(Candidate(m, s) for m in errors | {top.max_error_m} for s in times)
 
 
-def _best_first(sizes: Mapping[Candidate, int]) -> Iterator[Candidate]:
+def _best_first(sizes: Mapping[Candidate, int], start: Candidate) -> Iterator[Candidate]:
+    def preference(candidate: Candidate) -> tuple[float, float]:
+        return candidate.max_error_m, abs(math.log(candidate.max_error_s / start.max_error_s))
+
     left = dict(sizes)
     while left:
         enough = min(left.values()) * (1 + _WORTH)
-        yield (best := min(candidate for candidate, size in left.items() if size <= enough))
+        yield (best := min((own for own, size in left.items() if size <= enough), key=preference))
         del left[best]
 
 
 def _tuned(judge: Judge, winner: Verdict | None, count: int, refused: list[Verdict]) -> Tuned:
-    start = judge.verdict(judge.bounds.start, fresh=winner is not None)
+    start = judge.final_verdict(judge.bounds.start)
     toml = _toml(winner) if winner else None
     return Tuned(winner is not None, winner, toml, start, judge.bounds, count, tuple(refused))
 

@@ -17,7 +17,7 @@ from replay.scenarios import warehouse
 from tests.support import gate as faults
 from tests.support.cli import run
 
-SMALL = gate.Plan(hours=0.5, tracks=1, questions=20, runs=2, latency=False, scenarios=["people"])
+SMALL = replace(gate.SHORT, hours=0.5, tracks=1, questions=20, descriptions=8, scenarios=["people"])
 
 
 @pytest.fixture(autouse=True)
