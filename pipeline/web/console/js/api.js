@@ -39,7 +39,9 @@ export async function download(route, query, name) {
 
 /** A list repeats its key. Null, false and "" are left out. */
 export function queryString(query = {}) {
-  const pairs = Object.entries(query).flatMap(([key, value]) => [value].flat().map((one) => [key, one]));
+  const pairs = Object.entries(query).flatMap(([key, value]) =>
+    [value].flat().map((one) => [key, one]),
+  );
   const given = pairs.filter(([, value]) => value != null && value !== false && value !== "");
   return new URLSearchParams(given).toString().replaceAll("%3A", ":").replaceAll("%2C", ",");
 }
@@ -49,9 +51,16 @@ async function send(method, route, { query, body, secret }) {
   if (body) headers["content-type"] = "application/json";
   let reply;
   try {
-    reply = await fetch(`v1/${route}?${queryString(query)}`, { method, headers, body: JSON.stringify(body) });
+    reply = await fetch(`v1/${route}?${queryString(query)}`, {
+      method,
+      headers,
+      body: JSON.stringify(body),
+    });
   } catch {
-    throw new ApiError("unreachable", "The server doesn't answer. Check that “trackseal serve” is running.");
+    throw new ApiError(
+      "unreachable",
+      "The server doesn't answer. Check that “trackseal serve” is running.",
+    );
   }
   if (reply.ok) return reply;
   const fallback = { error: "error", message: `The server answered with status ${reply.status}.` };

@@ -10,7 +10,8 @@ export function h(selector, ...children) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (name === "style") Object.assign(element.style, value);
     else if (name.startsWith("aria-")) element.setAttribute(name, value);
-    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+    else if (value !== false && value != null)
+      element.setAttribute(name, value === true ? "" : value);
   }
   return fill(element, children);
 }
@@ -26,8 +27,10 @@ export function fill(element, ...children) {
 }
 
 // A reviewer must see all that a planner will read, in the order that it is stored.
-const HIDDEN = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069\u{e0000}-\u{e007f}]/gu;
-export const visible = (text) => text.replace(HIDDEN, (char) => `\\u{${char.codePointAt(0).toString(16)}}`);
+const HIDDEN =
+  /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069\u{e0000}-\u{e007f}]/gu;
+export const visible = (text) =>
+  text.replace(HIDDEN, (char) => `\\u{${char.codePointAt(0).toString(16)}}`);
 
 export function setText(element, text) {
   if (element.textContent !== visible(text)) element.textContent = visible(text);

@@ -16,7 +16,10 @@ export const atOrAfter = (twin) => Date.parse(twin) + (/\.\d{3}0*Z$/.test(twin) 
 
 /** What the operator typed, as milliseconds; NaN if it is no time. A bare clock time is on `day`. */
 export function parseTime(text, day) {
-  const typed = text.trim().replace(/\s*UTC$/i, "").replace(" ", "T");
+  const typed = text
+    .trim()
+    .replace(/\s*UTC$/i, "")
+    .replace(" ", "T");
   if (/^\d{9,10}(\.\d+)?$/.test(typed)) return Math.round(typed * SECOND);
   const dated = /^\d\d:/.test(typed) ? `${iso(day).slice(0, 11)}${typed}` : typed;
   if (!/^\d{4}-\d\d-\d\d/.test(dated)) return NaN;
@@ -24,13 +27,20 @@ export function parseTime(text, day) {
 }
 
 export function duration(ms) {
-  const units = [[365 * DAY, "y"], [DAY, "d"], [HOUR, "h"], [MINUTE, "min"]];
+  const units = [
+    [365 * DAY, "y"],
+    [DAY, "d"],
+    [HOUR, "h"],
+    [MINUTE, "min"],
+  ];
   const [size, unit] = units.find(([size]) => ms >= 2 * size) ?? [SECOND, "s"];
   return ms > 0 && ms < SECOND ? "<1 s" : `${Math.floor(ms / size)} ${unit}`;
 }
 
 export const ago = (ms) => `${duration(Math.max(ms, 1))} ago`;
-const FORMATS = [0, 1, 2, 3].map((maximumFractionDigits) => new Intl.NumberFormat("en", { maximumFractionDigits }));
+const FORMATS = [0, 1, 2, 3].map(
+  (maximumFractionDigits) => new Intl.NumberFormat("en", { maximumFractionDigits }),
+);
 export const number = (value, digits = 0) => FORMATS[digits].format(value);
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 

@@ -28,7 +28,8 @@ async function start(reason) {
   const secret = takeToken();
   const before = session;
   session = null;
-  if (!secret && hasToken()) session = await openSession().catch((error) => void (reason ??= error.message));
+  if (!secret && hasToken())
+    session = await openSession().catch((error) => void (reason ??= error.message));
   session ??= await signIn(secret, reason);
   if (secret || String(before?.roles) !== String(session.roles)) await show();
   else drawBar();
@@ -44,25 +45,40 @@ async function show() {
   document.title = `${title} · Trackseal`;
   drawBar();
   fill(main, element);
-  if (session.can("operate") && page !== "inbox") setTimeout(() => poll(15_000, signal, countPending), 1000);
+  if (session.can("operate") && page !== "inbox")
+    setTimeout(() => poll(15_000, signal, countPending), 1000);
   try {
     const draw = await load();
     if (!signal.aborted) await draw(element, { session, query, signal, showPending });
   } catch (error) {
-    fill(element, failure(error, () => location.reload()));
+    fill(
+      element,
+      failure(error, () => location.reload()),
+    );
   }
 }
 
 function drawBar() {
   const current = readLink().page;
-  const usable = Object.entries(PAGES).filter(([page]) => page !== "inbox" || session.can("operate"));
+  const usable = Object.entries(PAGES).filter(
+    ([page]) => page !== "inbox" || session.can("operate"),
+  );
   const tabs = usable.map(([page, [title]]) => {
     const link = page === current ? href(page) : (lastLinks[page] ?? href(page));
-    return h("a", { href: link, "aria-current": page === current && "page" }, title, page === "inbox" && pending);
+    return h(
+      "a",
+      { href: link, "aria-current": page === current && "page" },
+      title,
+      page === "inbox" && pending,
+    );
   });
   fill(
     bar,
-    h("span.brand", h("img", { src: "console/icon.svg", alt: "", width: 24, height: 24 }), "Trackseal"),
+    h(
+      "span.brand",
+      h("img", { src: "console/icon.svg", alt: "", width: 24, height: 24 }),
+      "Trackseal",
+    ),
     h("nav", { "aria-label": "Pages" }, tabs),
     h("span.who", session.name, !session.can("operate") && " · read-only"),
     iconButton("theme", "Switch between light and dark", toggleTheme),
@@ -92,7 +108,10 @@ addEventListener("hashchange", ({ oldURL }) => {
   document.querySelector("dialog.signin")?.remove();
   return start();
 });
-addEventListener("signedout", () => session && start("Your token has expired or was revoked. Sign in again."));
+addEventListener(
+  "signedout",
+  () => session && start("Your token has expired or was revoked. Sign in again."),
+);
 
 applyTheme();
 fill(document.body, bar, main, h("div.toasts", { role: "status" }));

@@ -8,7 +8,8 @@ const FENCE = /^\s{0,8}(```|~~~)/;
 const HEADING = /^(#{1,6})\s(.*)/;
 const ITEM = /^(\s{0,16})([-*+]|\d{1,9}[.)])\s(.*)/;
 const TABLE_RULE = /^(?=.*\|)(?=.*-)[\s|:-]+$/;
-const SPAN = /(`[^`\n]{1,400}`|\*\*[^*\n]{1,400}\*\*|(?<![\w*])\*(?!\s)[^*\n]{1,400}(?<!\s)\*(?![\w*]))/;
+const SPAN =
+  /(`[^`\n]{1,400}`|\*\*[^*\n]{1,400}\*\*|(?<![\w*])\*(?!\s)[^*\n]{1,400}(?<!\s)\*(?![\w*]))/;
 
 export function markdown(text) {
   const lines = text.split(/\r?\n/);
@@ -24,22 +25,45 @@ export function markdown(text) {
     const line = lines[at];
     if (!line.trim()) at++;
     else if (FENCE.test(line)) {
-      blocks.push(h("pre", take((next) => !FENCE.test(next)).slice(1).join("\n")));
+      blocks.push(
+        h(
+          "pre",
+          take((next) => !FENCE.test(next))
+            .slice(1)
+            .join("\n"),
+        ),
+      );
       at++;
     } else if (HEADING.test(line)) {
       const [, marks, title] = lines[at++].match(HEADING);
       blocks.push(h(marks.length < 3 ? "h3" : "h4", spans(title)));
     } else if (ITEM.test(line)) blocks.push(list(take(continues)));
-    else if (line.startsWith(">")) blocks.push(h("blockquote", spans(take((next) => next.startsWith(">")).join("\n").replace(/^> ?/gm, ""))));
+    else if (line.startsWith(">"))
+      blocks.push(
+        h(
+          "blockquote",
+          spans(
+            take((next) => next.startsWith(">"))
+              .join("\n")
+              .replace(/^> ?/gm, ""),
+          ),
+        ),
+      );
     else if (line.includes("|") && lines[at + 1]?.length < 2000 && TABLE_RULE.test(lines[at + 1])) {
       const [headings, , ...rows] = take((next) => next.includes("|")).map(cells);
       blocks.push(table(headings, rows));
-    } else blocks.push(h("p", spans(take((next) => continues(next) && !ITEM.test(next)).join("\n"))));
+    } else
+      blocks.push(h("p", spans(take((next) => continues(next) && !ITEM.test(next)).join("\n"))));
   }
   return h("div.prose", blocks);
 }
 
-const cells = (line) => line.trim().replace(/^\||\|$/g, "").split("|").map((cell) => spans(cell.trim()));
+const cells = (line) =>
+  line
+    .trim()
+    .replace(/^\||\|$/g, "")
+    .split("|")
+    .map((cell) => spans(cell.trim()));
 
 function spans(text) {
   return text.split(SPAN).map((part, index) => {

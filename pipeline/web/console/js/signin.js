@@ -18,14 +18,20 @@ async function accept(text) {
   const secret = text.match(/tsk_\w+/)?.[0];
   if (!secret) throw new Error("That is not a token. A token starts with tsk_.");
   const session = await openSession(secret);
-  if (!session.can("read")) throw new Error("This token can't read. Make one with --role read or --role operate.");
+  if (!session.can("read"))
+    throw new Error("This token can't read. Make one with --role read or --role operate.");
   keepToken(secret);
   return session;
 }
 
 function ask(reason) {
   return new Promise((resolve) => {
-    const input = h("input", { type: "password", required: true, autofocus: true, autocomplete: "off" });
+    const input = h("input", {
+      type: "password",
+      required: true,
+      autofocus: true,
+      autocomplete: "off",
+    });
     const problem = h("p.problem", { role: "alert" }, reason);
     async function onsubmit(event) {
       event.preventDefault();
@@ -41,7 +47,12 @@ function ask(reason) {
       { "aria-label": "Sign in", onclose: () => dialog.isConnected && dialog.showModal() },
       h("img", { src: "console/icon.svg", alt: "", width: 40, height: 40 }),
       h("h1", "Sign in to Trackseal"),
-      h("p", "Open the link that ", h("code", "trackseal serve"), " printed, or paste a token. To make one:"),
+      h(
+        "p",
+        "Open the link that ",
+        h("code", "trackseal serve"),
+        " printed, or paste a token. To make one:",
+      ),
       h("pre", "trackseal token create NAME --role operate"),
       h("form.stack", { onsubmit }, field("Token", input), problem, h("button.primary", "Sign in")),
     );

@@ -10,7 +10,8 @@ export class State {
   set(changes) {
     const changed = Object.keys(changes).filter((key) => this[key] !== changes[key]);
     Object.assign(this, changes);
-    for (const [keys, listener] of this.#listeners) if (keys.some((key) => changed.includes(key))) listener();
+    for (const [keys, listener] of this.#listeners)
+      if (keys.some((key) => changed.includes(key))) listener();
   }
 
   /** Calls `listener` now, and whenever one of the space-separated `keys` changes. */

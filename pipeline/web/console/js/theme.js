@@ -5,7 +5,8 @@ const system = matchMedia("(prefers-color-scheme: dark)");
 const colours = new Map();
 
 export function applyTheme() {
-  document.documentElement.dataset.theme = localStorage.getItem(KEY) ?? (system.matches ? "dark" : "light");
+  document.documentElement.dataset.theme =
+    localStorage.getItem(KEY) ?? (system.matches ? "dark" : "light");
   colours.clear();
   dispatchEvent(new Event("themechange"));
 }
@@ -15,7 +16,7 @@ export function toggleTheme() {
   applyTheme();
 }
 
-/** A colour of base.css, for a canvas. */
+/** A colour of theme.css, for a canvas. */
 export function colour(name) {
   if (!colours.has(name)) {
     colours.set(name, getComputedStyle(document.documentElement).getPropertyValue(`--${name}`));

@@ -22,14 +22,22 @@ export function poll(ms, signal, work) {
   return run;
 }
 
-/** `work`, run once `ms` after the first of any number of calls. */
+/** `work`, run `ms` after the first of any number of calls, and never while it is still running. */
 export function throttled(ms, signal, work) {
-  let timer = null;
-  return () => {
-    timer ??= setTimeout(() => {
-      timer = null;
-      if (!signal.aborted) work();
-    }, ms);
+  let [wanted, busy] = [false, false];
+  return async () => {
+    wanted = true;
+    if (busy) return;
+    busy = true;
+    try {
+      while (wanted) {
+        await new Promise((resolve) => setTimeout(resolve, ms));
+        wanted = false;
+        if (!signal.aborted) await work();
+      }
+    } finally {
+      busy = false;
+    }
   };
 }
 

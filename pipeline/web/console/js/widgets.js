@@ -13,7 +13,10 @@ export const field = (label, control) => h("label.field", h("span", label), cont
 /** A <select> of [value, text] pairs. */
 export function choice(label, options, value, onchange) {
   const select = h("select", { "aria-label": label, onchange: () => onchange(select.value) });
-  fill(select, options.map(([key, text]) => h("option", { value: key }, text)));
+  fill(
+    select,
+    options.map(([key, text]) => h("option", { value: key }, text)),
+  );
   select.value = value;
   return select;
 }
@@ -21,12 +24,29 @@ export function choice(label, options, value, onchange) {
 /** [name, value] pairs. Those with no value are left out. */
 export function facts(...pairs) {
   const known = pairs.filter((pair) => pair && (pair[1] || pair[1] === 0));
-  return h("dl.facts", known.map(([name, value]) => [h("dt", name), h("dd", value)]));
+  return h(
+    "dl.facts",
+    known.map(([name, value]) => [h("dt", name), h("dd", value)]),
+  );
 }
 
 export function table(headings, rows) {
-  const head = h("thead", h("tr", headings.map((text) => h("th", { scope: "col" }, text))));
-  const body = h("tbody", rows.map((row) => h("tr", row.map((cell) => h("td", cell)))));
+  const head = h(
+    "thead",
+    h(
+      "tr",
+      headings.map((text) => h("th", { scope: "col" }, text)),
+    ),
+  );
+  const body = h(
+    "tbody",
+    rows.map((row) =>
+      h(
+        "tr",
+        row.map((cell) => h("td", cell)),
+      ),
+    ),
+  );
   return h("div.scrolls", { tabindex: 0 }, h("table", head, body));
 }
 
@@ -77,7 +97,11 @@ export function confirmed(question, detail, verb) {
     { "aria-label": question },
     h("h2", question),
     h("p", detail),
-    h("div.row.end", h("button", { onclick: answer("") }, "Cancel"), h("button.danger", { onclick: answer("yes") }, verb)),
+    h(
+      "div.row.end",
+      h("button", { onclick: answer("") }, "Cancel"),
+      h("button.danger", { onclick: answer("yes") }, verb),
+    ),
   );
   document.body.append(dialog);
   dialog.showModal();

@@ -9,13 +9,24 @@ import { rateChart } from "./rate.js";
 import { rejectsCard } from "./rejects.js";
 
 export function healthPage(element, { session, query, signal }) {
-  const [summary, problems, tiles, partitions] = [h("div.row.grow"), h("div.stack", { role: "alert" }), h("div.tiles", loading("Loading…")), h("section.card", { hidden: true })];
+  const [summary, problems, tiles, partitions] = [
+    h("div.row.grow"),
+    h("div.stack", { role: "alert" }),
+    h("div.tiles", loading("Loading…")),
+    h("section.card", { hidden: true }),
+  ];
   const [rate, rejects] = [rateChart(signal), rejectsCard(query)];
   const refresh = poll(2 * SECOND, signal, async () => {
     try {
       const status = await get("status");
-      fill(summary, status.problems.length ? badge("Needs attention", "bad") : badge("Healthy", "good"), h("small", `${status.log} log · namespace ${status.namespace}`));
-      say(problems, status.problems.join(), () => status.problems.map((text) => h("p.callout", text)));
+      fill(
+        summary,
+        status.problems.length ? badge("Needs attention", "bad") : badge("Healthy", "good"),
+        h("small", `${status.log} log · namespace ${status.namespace}`),
+      );
+      say(problems, status.problems.join(), () =>
+        status.problems.map((text) => h("p.callout", text)),
+      );
       fill(tiles, tilesOf(status, rate.add(status.observations)));
       rejects.update(status.rejects);
       partitions.hidden = !status.partitions.length;
@@ -36,10 +47,27 @@ export function healthPage(element, { session, query, signal }) {
     "header.row.wraps",
     h("h1", "Health"),
     summary,
-    h("button", { onclick: () => show(verify, "Checking every segment against its source…") }, "Verify"),
-    session.can("operate") && h("button", { onclick: reporting(flush), title: "Seal every open window" }, "Checkpoint now"),
+    h(
+      "button",
+      { onclick: () => show(verify, "Checking every segment against its source…") },
+      "Verify",
+    ),
+    session.can("operate") &&
+      h("button", { onclick: reporting(flush), title: "Seal every open window" }, "Checkpoint now"),
   );
-  fill(element, h("div.stack.sheet", header, problems, checked, tiles, rate.element, rejects.element, partitions));
+  fill(
+    element,
+    h(
+      "div.stack.sheet",
+      header,
+      problems,
+      checked,
+      tiles,
+      rate.element,
+      rejects.element,
+      partitions,
+    ),
+  );
 }
 
 /** An alert is read aloud whenever it is drawn, so draw it only when it changes. */
@@ -49,16 +77,49 @@ function say(element, key, draw) {
 }
 
 function tilesOf(status, perSecond) {
-  const tile = (name, value, detail) => h("section.card.tile", { "aria-label": name }, h("h2", name), h("strong", value), h("small", detail));
+  const tile = (name, value, detail) =>
+    h(
+      "section.card.tile",
+      { "aria-label": name },
+      h("h2", name),
+      h("strong", value),
+      h("small", detail),
+    );
   const sealed = status.last_checkpoint && Date.parse(status.last_checkpoint);
-  const ratio = status.segments ? `${bytes(status.dense_bytes)} kept in ${bytes(status.compact_bytes)}, ${number(status.dense_bytes / status.compact_bytes, 1)} to 1` : "Nothing is checkpointed yet";
+  const ratio = status.segments
+    ? `${bytes(status.dense_bytes)} kept in ${bytes(status.compact_bytes)}, ${number(status.dense_bytes / status.compact_bytes, 1)} to 1`
+    : "Nothing is checkpointed yet";
   return [
-    tile("Rate", perSecond === null ? "…" : `${number(perSecond, perSecond < 10 ? 1 : 0)} /s`, `${count(status.observations, "observation")} of ${count(status.tracks, "track")}`),
-    status.lag !== null && tile("Lag", count(status.lag, "record"), status.lag ? `The oldest has awaited a checkpoint for ${duration(status.lag_s * SECOND)}` : "Everything is checkpointed"),
-    tile("Open windows", number(status.open_windows), count(status.provisional, "provisional observation")),
-    status.lag !== null && tile("Last checkpoint", sealed ? ago(now() - sealed) : "None yet", sealed ? `${dateTime(sealed)} UTC` : "One follows the first data"),
+    tile(
+      "Rate",
+      perSecond === null ? "…" : `${number(perSecond, perSecond < 10 ? 1 : 0)} /s`,
+      `${count(status.observations, "observation")} of ${count(status.tracks, "track")}`,
+    ),
+    status.lag !== null &&
+      tile(
+        "Lag",
+        count(status.lag, "record"),
+        status.lag
+          ? `The oldest has awaited a checkpoint for ${duration(status.lag_s * SECOND)}`
+          : "Everything is checkpointed",
+      ),
+    tile(
+      "Open windows",
+      number(status.open_windows),
+      count(status.provisional, "provisional observation"),
+    ),
+    status.lag !== null &&
+      tile(
+        "Last checkpoint",
+        sealed ? ago(now() - sealed) : "None yet",
+        sealed ? `${dateTime(sealed)} UTC` : "One follows the first data",
+      ),
     tile("Bytes saved", bytes(status.saved_bytes), ratio),
-    tile("Receipt coverage", percent(status.coverage), `${count(status.segments, "signed segment")}${status.erased ? `, ${number(status.erased)} erased` : ""}`),
+    tile(
+      "Receipt coverage",
+      percent(status.coverage),
+      `${count(status.segments, "signed segment")}${status.erased ? `, ${number(status.erased)} erased` : ""}`,
+    ),
   ];
 }
 
@@ -75,8 +136,17 @@ function partitionTable(partitions) {
 
 async function verify() {
   const report = await get("verify");
-  const counts = ["verified", "signed", "erased", "failed"].map((verdict) => `${number(report[verdict])} ${verdict}`).join(", ");
-  const faults = [...report.problems, ...report.verdicts.slice(0, 20).map(({ id, reason }) => `${id.slice(0, 12)}: ${reason}`)];
+  const counts = ["verified", "signed", "erased", "failed"]
+    .map((verdict) => `${number(report[verdict])} ${verdict}`)
+    .join(", ");
+  const faults = [
+    ...report.problems,
+    ...report.verdicts.slice(0, 20).map(({ id, reason }) => `${id.slice(0, 12)}: ${reason}`),
+  ];
   const outcome = report.passed ? badge("Passed", "good") : badge("Failed", "bad");
-  return h("div.card.stack", h("div.row", outcome, `${count(report.segments, "segment")}: ${counts}.`), faults.map((text) => h("p.problem", text)));
+  return h(
+    "div.card.stack",
+    h("div.row", outcome, `${count(report.segments, "segment")}: ${counts}.`),
+    faults.map((text) => h("p.problem", text)),
+  );
 }

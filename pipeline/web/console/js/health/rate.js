@@ -11,7 +11,10 @@ const counts = [];
 
 export function rateChart(signal) {
   const { canvas, repaint } = layer(paint, signal);
-  Object.assign(canvas, { role: "img", ariaLabel: "Observations a second over the last three minutes" });
+  Object.assign(canvas, {
+    role: "img",
+    ariaLabel: "Observations a second over the last three minutes",
+  });
   /** Notes the store's count. Gives the latest rate, or null while there is none. */
   function add(total) {
     const at = performance.now();
@@ -19,12 +22,20 @@ export function rateChart(signal) {
     const before = counts.at(-1);
     if (!before || at - before.at > SECOND) {
       // An erasure lowers the count, which is no negative rate.
-      counts.push({ at, total, rate: before ? (Math.max(0, total - before.total) / (at - before.at)) * SECOND : null });
+      counts.push({
+        at,
+        total,
+        rate: before ? (Math.max(0, total - before.total) / (at - before.at)) * SECOND : null,
+      });
     }
     repaint();
     return counts.at(-1).rate;
   }
-  const heading = h("header.row", h("h2.grow", "Observations a second"), h("small", "While this page is open, up to 3 min"));
+  const heading = h(
+    "header.row",
+    h("h2.grow", "Observations a second"),
+    h("small", "While this page is open, up to 3 min"),
+  );
   return { add, element: h("section.card.rate", heading, canvas) };
 }
 
@@ -42,6 +53,11 @@ function paint(pen, width, height) {
   }
   pen.fillStyle = colour("accent");
   counts.slice(1).forEach(({ at, rate }, i) => {
-    pen.fillRect(px(counts[i].at) + 1, py(0) + 1, px(at) - px(counts[i].at) - 1, py(rate) - py(0) - 2);
+    pen.fillRect(
+      px(counts[i].at) + 1,
+      py(0) + 1,
+      px(at) - px(counts[i].at) - 1,
+      py(rate) - py(0) - 2,
+    );
   });
 }

@@ -20,7 +20,12 @@ export function rejectsCard(query) {
       track,
       [message, text && h("details", h("summary", "What was sent"), h("pre", text))],
     ]);
-    return rows.length ? table(["Logged (UTC)", "Reason", "Source", "Track", "Message"], rows) : h("p.hint", "Nothing was rejected. A row that can't be used is listed here, with the reason.");
+    return rows.length
+      ? table(["Logged (UTC)", "Reason", "Source", "Track", "Message"], rows)
+      : h(
+          "p.hint",
+          "Nothing was rejected. A row that can't be used is listed here, with the reason.",
+        );
   }
 
   function choose(reason) {
@@ -32,10 +37,25 @@ export function rejectsCard(query) {
 
   function update(counts) {
     if (counted === (counted = JSON.stringify(counts))) return;
-    const chip = ([reason, total]) => h("button", { value: reason, "aria-pressed": reason === chosen, onclick: () => choose(reason) }, reason, h("strong", number(total)));
+    const chip = ([reason, total]) =>
+      h(
+        "button",
+        { value: reason, "aria-pressed": reason === chosen, onclick: () => choose(reason) },
+        reason,
+        h("strong", number(total)),
+      );
     fill(reasons, Object.entries(counts).map(chip));
     // The list stays as it is while the operator is reading what was sent.
     if (!latest.querySelector("details[open]")) show(list);
   }
-  return { update, element: h("section.card.stack.rejects", { "aria-label": "Rejects" }, h("h2", "Rejects"), reasons, latest) };
+  return {
+    update,
+    element: h(
+      "section.card.stack.rejects",
+      { "aria-label": "Rejects" },
+      h("h2", "Rejects"),
+      reasons,
+      latest,
+    ),
+  };
 }

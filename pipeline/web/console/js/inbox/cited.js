@@ -21,15 +21,30 @@ export async function citedTracks(citations, signal) {
     const [from, to] = [Date.parse(cited.from), atOrAfter(cited.to)];
     const drawn = index < MAPS ? await linesOf(cited, from, to).catch(() => null) : null;
     const verdicts = Map.groupBy(cited.receipts, ({ verdict }) => verdict);
-    const link = href("tracks", { frame: drawn?.frame, track: cited.track, pick: cited.track, t: iso(to), from: iso(from - SECOND), to: iso(to + SECOND) });
+    const link = href("tracks", {
+      frame: drawn?.frame,
+      track: cited.track,
+      pick: cited.track,
+      t: iso(to),
+      from: iso(from - SECOND),
+      to: iso(to + SECOND),
+    });
     const known = drawn?.lines.length > 0 || cited.receipts.length > 0;
     return h(
       "figure.cited",
       drawn?.lines.length > 0 && smallMap(cited.track, drawn, zones, signal),
       h(
         "figcaption",
-        h("div.row", h("strong.grow", known ? h("a", { href: link }, cited.track) : cited.track), [...verdicts.keys()].map(verdictBadge), !verdicts.size && badge(known ? "provisional" : "no data", "warn")),
-        h("small", `${dateTime(from)} · ${duration(to - from)} · ${count(cited.receipts.length, "receipt")}`),
+        h(
+          "div.row",
+          h("strong.grow", known ? h("a", { href: link }, cited.track) : cited.track),
+          [...verdicts.keys()].map(verdictBadge),
+          !verdicts.size && badge(known ? "provisional" : "no data", "warn"),
+        ),
+        h(
+          "small",
+          `${dateTime(from)} · ${duration(to - from)} · ${count(cited.receipts.length, "receipt")}`,
+        ),
         !known && h("p.hint", "The store holds nothing for this period that your token covers."),
       ),
     );
@@ -43,7 +58,10 @@ async function linesOf({ track, receipts }, from, to) {
 }
 
 function smallMap(track, drawn, zones, signal) {
-  const shapes = drawn.lines.map(({ points }) => ({ x: points.map(({ x }) => x), y: points.map(({ y }) => y) }));
+  const shapes = drawn.lines.map(({ points }) => ({
+    x: points.map(({ x }) => x),
+    y: points.map(({ y }) => y),
+  }));
   const { canvas } = layer((pen, width, height) => {
     const view = fitted(shapes, width, height);
     const map = new Projection({ ...view, span: Math.max(view.span * 1.1, 5) }, width, height);

@@ -19,7 +19,8 @@ export function compare(before, after) {
 function common(a, b) {
   const kept = [a, b].map((tokens) => new Uint8Array(tokens.length));
   let [start, n, m] = [0, a.length, b.length];
-  for (; start < n && start < m && a[start] === b[start]; start++) kept[0][start] = kept[1][start] = 1;
+  for (; start < n && start < m && a[start] === b[start]; start++)
+    kept[0][start] = kept[1][start] = 1;
   while (n > start && m > start && a[n - 1] === b[m - 1]) kept[0][--n] = kept[1][--m] = 1;
   const width = m - start + 1;
   if ((n - start + 1) * width > CELLS) return null;
@@ -28,10 +29,12 @@ function common(a, b) {
   const same = (i, j) => a[i] === b[j] && a[i].trim();
   for (let i = n - 1; i >= start; i--) {
     for (let j = m - 1; j >= start; j--) {
-      longest[cell(i, j)] = same(i, j) ? longest[cell(i + 1, j + 1)] + 1 : Math.max(longest[cell(i + 1, j)], longest[cell(i, j + 1)]);
+      longest[cell(i, j)] = same(i, j)
+        ? longest[cell(i + 1, j + 1)] + 1
+        : Math.max(longest[cell(i + 1, j)], longest[cell(i, j + 1)]);
     }
   }
-  for (let [i, j] = [start, start]; i < n && j < m; ) {
+  for (let [i, j] = [start, start]; i < n && j < m;) {
     if (same(i, j)) kept[0][i++] = kept[1][j++] = 1;
     else if (longest[cell(i + 1, j)] >= longest[cell(i, j + 1)]) i++;
     else j++;

@@ -38,24 +38,48 @@ export function queue(state) {
   let marks = [];
 
   function checkbox(label, drafts) {
-    const box = h("input", { type: "checkbox", "aria-label": label, onchange: () => tick(state, drafts) });
+    const box = h("input", {
+      type: "checkbox",
+      "aria-label": label,
+      onchange: () => tick(state, drafts),
+    });
     marks.push(() => {
       const ticked = drafts.filter(({ id }) => state.ticked.has(id)).length;
-      Object.assign(box, { checked: ticked === drafts.length, indeterminate: ticked > 0 && ticked < drafts.length });
+      Object.assign(box, {
+        checked: ticked === drafts.length,
+        indeterminate: ticked > 0 && ticked < drafts.length,
+      });
     });
     return h("label.tick", box);
   }
 
   function row(draft) {
-    const button = h("button.item.grow", { title: draft.cell, onclick: () => state.set({ review: draft, notice: null }) }, h("span.grow.name", h("bdi", draft.cell)), standingBadge(draft));
+    const button = h(
+      "button.item.grow",
+      { title: draft.cell, onclick: () => state.set({ review: draft, notice: null }) },
+      h("span.grow.name", h("bdi", draft.cell)),
+      standingBadge(draft),
+    );
     marks.push(() => (button.ariaCurrent = draft.id === state.review?.id));
     return h("li.draft", checkbox(`Select ${draft.title} from ${draft.cell}`, [draft]), button);
   }
 
   function robot([name, groups]) {
     const drafts = groups.flatMap((group) => group.drafts);
-    const heading = h("header.robot", checkbox(`Select all of ${name}`, drafts), h("h2.grow", name), h("small", count(drafts.length, "draft")));
-    return h("section", heading, groups.map((group) => [h("h3.note", isRun(group) && "Run: ", group.title), h("ul.rows", group.drafts.map(row))]));
+    const heading = h(
+      "header.robot",
+      checkbox(`Select all of ${name}`, drafts),
+      h("h2.grow", name),
+      h("small", count(drafts.length, "draft")),
+    );
+    return h(
+      "section",
+      heading,
+      groups.map((group) => [
+        h("h3.note", isRun(group) && "Run: ", group.title),
+        h("ul.rows", group.drafts.map(row)),
+      ]),
+    );
   }
 
   state.watch("groups", () => {
@@ -63,8 +87,18 @@ export function queue(state) {
     fill(list, [...Map.groupBy(state.groups, (group) => group.robot)].map(robot));
   });
   state.watch("groups review ticked", () => marks.forEach((mark) => mark()));
-  state.watch("review", () => list.querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" }));
-  const keys = h("p.hint.keys", h("kbd", "J"), " ", h("kbd", "K"), " next, previous ", h("kbd", "X"), " select");
+  state.watch("review", () =>
+    list.querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" }),
+  );
+  const keys = h(
+    "p.hint.keys",
+    h("kbd", "J"),
+    " ",
+    h("kbd", "K"),
+    " next, previous ",
+    h("kbd", "X"),
+    " select",
+  );
   const element = h("aside.side", { "aria-label": "Drafts" }, list, keys);
   state.watch("drafts", () => (element.hidden = !state.drafts.length));
   return element;

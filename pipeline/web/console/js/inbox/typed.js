@@ -3,5 +3,6 @@
 const key = (id) => `trackseal.typed.${id}`;
 
 export const typed = (id) => JSON.parse(sessionStorage.getItem(key(id))) ?? {};
-export const keepTyped = (id, values) => sessionStorage.setItem(key(id), JSON.stringify({ ...typed(id), ...values }));
+export const keepTyped = (id, values) =>
+  sessionStorage.setItem(key(id), JSON.stringify({ ...typed(id), ...values }));
 export const dropTyped = (id) => sessionStorage.removeItem(key(id));

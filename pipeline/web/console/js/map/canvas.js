@@ -12,7 +12,8 @@ export function layer(paint, signal) {
     const { clientWidth: width, clientHeight: height } = canvas;
     if (!width || !height) return;
     const [across, down] = [width, height].map((size) => Math.round(size * devicePixelRatio));
-    if (canvas.width !== across || canvas.height !== down) Object.assign(canvas, { width: across, height: down });
+    if (canvas.width !== across || canvas.height !== down)
+      Object.assign(canvas, { width: across, height: down });
     const pen = canvas.getContext("2d");
     pen.save();
     pen.scale(across / width, down / height);

@@ -1,7 +1,12 @@
 // Mouse, touch and keys on the map, turned into pans, zooms, taps and boxes.
 
 const TAP_PX = 5;
-const PAN_KEYS = { ArrowLeft: [60, 0], ArrowRight: [-60, 0], ArrowUp: [0, 60], ArrowDown: [0, -60] };
+const PAN_KEYS = {
+  ArrowLeft: [60, 0],
+  ArrowRight: [-60, 0],
+  ArrowUp: [0, 60],
+  ArrowDown: [0, -60],
+};
 const ZOOM_KEYS = { "+": 1.5, "=": 1.5, "-": 1 / 1.5 };
 
 /** `on` has pan(dx, dy), zoom(factor, px, py), tap(point), hover(point), boxing() and box(from, to, done). */
@@ -18,7 +23,11 @@ export function listenForGestures(element, on) {
     if (event.button !== 0) return;
     element.setPointerCapture(event.pointerId);
     pointers.set(event.pointerId, place(event));
-    press = { at: place(event), moved: pointers.size > 1, boxing: pointers.size === 1 && (event.shiftKey || on.boxing()) };
+    press = {
+      at: place(event),
+      moved: pointers.size > 1,
+      boxing: pointers.size === 1 && (event.shiftKey || on.boxing()),
+    };
   });
 
   element.addEventListener("pointermove", (event) => {

@@ -20,7 +20,8 @@ export function paintGrid(pen, map, { numbered = true } = {}) {
     const py = Math.round(map.py(i * step)) + 0.5;
     pen.moveTo(0, py);
     pen.lineTo(map.width, py);
-    if (numbered && py > 70 && py < map.height - 60) pen.fillText(number(i * step + 0, 3), 5, py - 4);
+    if (numbered && py > 70 && py < map.height - 60)
+      pen.fillText(number(i * step + 0, 3), 5, py - 4);
   }
   pen.stroke();
 }
@@ -29,9 +30,20 @@ export function paintScale(pen, map, inset = 14) {
   const length = roundStep(Math.min(140, map.width / 3) / map.scale);
   const [right, y] = [map.width - inset, map.height - inset - 12];
   const left = right - length * map.scale;
-  Object.assign(pen, { strokeStyle: colour("muted"), fillStyle: colour("muted"), lineWidth: 1.5, textAlign: "center" });
+  Object.assign(pen, {
+    strokeStyle: colour("muted"),
+    fillStyle: colour("muted"),
+    lineWidth: 1.5,
+    textAlign: "center",
+  });
   pen.beginPath();
-  for (const point of [[left, y - 5], [left, y], [right, y], [right, y - 5]]) pen.lineTo(...point);
+  for (const point of [
+    [left, y - 5],
+    [left, y],
+    [right, y],
+    [right, y - 5],
+  ])
+    pen.lineTo(...point);
   pen.stroke();
   pen.fillText(metres(length), (left + right) / 2, y - 6);
   pen.textAlign = "left";
@@ -63,4 +75,6 @@ export function paintZone(pen, map, zone, chosen) {
   pen.fillText(zone.name, (left + right - width) / 2, map.py(Math.max(...y)) - 4);
 }
 
-export const boxZone = ([x0, y0, x1, y1]) => ({ rings: [{ x: [x0, x1, x1, x0], y: [y0, y0, y1, y1] }] });
+export const boxZone = ([x0, y0, x1, y1]) => ({
+  rings: [{ x: [x0, x1, x1, x0], y: [y0, y0, y1, y1] }],
+});

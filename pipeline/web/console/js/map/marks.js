@@ -6,7 +6,7 @@ import { FONT } from "./canvas.js";
 const HUES = 10;
 const hues = new Map();
 
-/** The name of the track's colour in base.css. Colours go round in order of first use. */
+/** The name of the track's colour in theme.css. Colours go round in order of first use. */
 export function hue(track) {
   if (!hues.has(track)) hues.set(track, `track-${hues.size % HUES}`);
   return hues.get(track);
@@ -23,7 +23,12 @@ function stroke(pen, lineWidth, globalAlpha) {
 }
 
 /** A line comes from lines(). `detail` adds the band and the anchors. */
-export function paintLine(pen, map, { stretch, points }, { alpha = 1, detail = true, width = 1.5 } = {}) {
+export function paintLine(
+  pen,
+  map,
+  { stretch, points },
+  { alpha = 1, detail = true, width = 1.5 } = {},
+) {
   pen.strokeStyle = pen.fillStyle = colour(hue(stretch.track));
   pen.beginPath();
   for (const { x, y } of points) pen.lineTo(map.px(x), map.py(y));
@@ -34,7 +39,8 @@ export function paintLine(pen, map, { stretch, points }, { alpha = 1, detail = t
   stroke(pen, detail ? width : 1, alpha);
   if (detail) {
     pen.beginPath();
-    for (const { x, y, index } of points) if (index !== undefined) disc(pen, map.px(x), map.py(y), width + 0.7);
+    for (const { x, y, index } of points)
+      if (index !== undefined) disc(pen, map.px(x), map.py(y), width + 0.7);
     pen.fill();
   }
   pen.globalAlpha = 1;
@@ -87,8 +93,11 @@ export function paintLabels(pen, map, labels) {
     pen.font = `${present ? "600" : "italic"} 12px ${FONT}`;
     const width = pen.measureText(text).width;
     const [px, top] = [map.px(x), map.py(y) + 4];
-    const free = (left) => !taken.some((t) => Math.abs(t.top - top) < 14 && left < t.right && t.left < left + width);
-    const left = [px + 14, px - 14 - width].find((left) => left > 0 && left + width < map.width && free(left));
+    const free = (left) =>
+      !taken.some((t) => Math.abs(t.top - top) < 14 && left < t.right && t.left < left + width);
+    const left = [px + 14, px - 14 - width].find(
+      (left) => left > 0 && left + width < map.width && free(left),
+    );
     if (left === undefined) continue;
     taken.push({ left, top, right: left + width + 6 });
     pen.fillStyle = colour(present ? "text" : "muted");

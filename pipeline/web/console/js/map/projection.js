@@ -14,11 +14,17 @@ export class Projection {
   }
 
   metres(px, py) {
-    return [this.view.x + (px - this.width / 2) / this.scale, this.view.y - (py - this.height / 2) / this.scale];
+    return [
+      this.view.x + (px - this.width / 2) / this.scale,
+      this.view.y - (py - this.height / 2) / this.scale,
+    ];
   }
 
   shows(x, y) {
-    return Math.abs(x - this.view.x) * this.scale < this.width / 2 && Math.abs(y - this.view.y) * this.scale < this.height / 2;
+    return (
+      Math.abs(x - this.view.x) * this.scale < this.width / 2 &&
+      Math.abs(y - this.view.y) * this.scale < this.height / 2
+    );
   }
 
   panned(dx, dy) {

@@ -16,7 +16,14 @@ export async function fetchScene(frame, from, to, filter = {}) {
     exactTime: (index) => epochSeconds(from, t_s[index]),
   }));
   const points = stretches.reduce((sum, { t }) => sum + t.length, 0);
-  return { from, to, stretches, points, tracks: Map.groupBy(stretches, ({ track }) => track), fetched: Date.now() };
+  return {
+    from,
+    to,
+    stretches,
+    points,
+    tracks: Map.groupBy(stretches, ({ track }) => track),
+    fetched: Date.now(),
+  };
 }
 
 // A double can't hold nanoseconds since 1970, but it holds those since the scene's start.
@@ -62,7 +69,9 @@ function clip(stretch, from, to) {
 /** The scene's stretches, cut to [from, to]. */
 export function lines(scene, from = scene.from, to = scene.to) {
   const [start, end] = [Math.max(from, scene.from), Math.min(to, scene.to)];
-  return scene.stretches.map((stretch) => ({ stretch, points: clip(stretch, start, end), start, end })).filter(({ points }) => points.length);
+  return scene.stretches
+    .map((stretch) => ({ stretch, points: clip(stretch, start, end), start, end }))
+    .filter(({ points }) => points.length);
 }
 
 /** Where one track's stretches put it: `present` at `time`, or else as last seen. Null before. */
@@ -71,7 +80,12 @@ export function whereabouts(stretches, time) {
   for (const stretch of stretches) {
     const end = stretch.t.at(-1);
     if (stretch.t[0] > time || (found && end < found.t)) continue;
-    found = { ...pointAt(stretch, Math.min(end, time)), stretch, track: stretch.track, present: end >= time };
+    found = {
+      ...pointAt(stretch, Math.min(end, time)),
+      stretch,
+      track: stretch.track,
+      present: end >= time,
+    };
   }
   return found;
 }

@@ -4,5 +4,9 @@ import { get } from "../api.js";
 
 export async function fetchZones() {
   const ring = (points) => ({ x: points.map(([x]) => x), y: points.map(([, y]) => y) });
-  return (await get("zones")).map(({ name, frame, polygons }) => ({ name, frame, rings: polygons.flat().map(ring) }));
+  return (await get("zones")).map(({ name, frame, polygons }) => ({
+    name,
+    frame,
+    rings: polygons.flat().map(ring),
+  }));
 }

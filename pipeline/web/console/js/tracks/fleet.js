@@ -5,15 +5,25 @@ import { DAY, MINUTE, SECOND, atOrAfter } from "../format.js";
 
 export async function fetchTracks() {
   const tracks = await get("tracks");
-  return tracks.map((track) => ({ ...track, name: track.track, first: atOrAfter(track.first), last: Date.parse(track.last) }));
+  return tracks.map((track) => ({
+    ...track,
+    name: track.track,
+    first: atOrAfter(track.first),
+    last: Date.parse(track.last),
+  }));
 }
 
 export const inFrame = (tracks, frame) => tracks.filter(({ frames }) => frames.includes(frame));
 
 /** The frames, the one with the most tracks first. */
 export function framesOf(tracks) {
-  const uses = Map.groupBy(tracks.flatMap(({ frames }) => frames), (frame) => frame);
-  return [...uses.keys()].sort((a, b) => uses.get(b).length - uses.get(a).length || a.localeCompare(b));
+  const uses = Map.groupBy(
+    tracks.flatMap(({ frames }) => frames),
+    (frame) => frame,
+  );
+  return [...uses.keys()].sort(
+    (a, b) => uses.get(b).length - uses.get(a).length || a.localeCompare(b),
+  );
 }
 
 /** The first and last time of any of the tracks, at least a second apart. */
@@ -31,7 +41,10 @@ export function opening(tracks, time = null) {
   const end = time ?? extent(tracks)[1];
   const near = tracks.filter(({ first, last }) => last > end - DAY && first < end + DAY);
   const [first, last] = extent(near);
-  const range = [Math.min(Math.max(first, end - DAY), end - SECOND), Math.max(Math.min(last, end + DAY), end)];
+  const range = [
+    Math.min(Math.max(first, end - DAY), end - SECOND),
+    Math.max(Math.min(last, end + DAY), end),
+  ];
   if (time !== null) return { range: near.length ? range : [time - MINUTE, time + MINUTE], time };
   const closing = near.filter((track) => track.last >= end - (end - range[0]) / 100);
   const together = closing.reduce((earliest, track) => Math.min(earliest, track.last), end);
@@ -43,10 +56,14 @@ export function peakDensity(tracks) {
   const steps = tracks.flatMap(({ first, last, anchors }) => {
     const span = Math.max(last - first, MINUTE);
     const density = Math.max(anchors / span, 1 / (30 * SECOND));
-    return [[first, density], [first + span, -density]];
+    return [
+      [first, density],
+      [first + span, -density],
+    ];
   });
   let [density, peak] = [0, 0];
-  for (const [, change] of steps.sort((a, b) => a[0] - b[0])) peak = Math.max(peak, (density += change));
+  for (const [, change] of steps.sort((a, b) => a[0] - b[0]))
+    peak = Math.max(peak, (density += change));
   return peak;
 }
 

@@ -16,18 +16,38 @@ const STATUS = {
 
 export function inspector(state, signal) {
   const [title, position, proof] = [h("h2.grow"), h("div.stack"), h("div.stack")];
-  const source = h("button", { onclick: () => state.set({ source: !state.source }) }, "Exact source");
-  const bundle = h("button", { onclick: reporting(() => saveProof(state.answer)), title: "A bundle that verifies on any machine" }, "Download proof");
-  const close = iconButton("close", "Close the position", () => state.set({ pick: null, pickTime: null }));
+  const source = h(
+    "button",
+    { onclick: () => state.set({ source: !state.source }) },
+    "Exact source",
+  );
+  const bundle = h(
+    "button",
+    {
+      onclick: reporting(() => saveProof(state.answer)),
+      title: "A bundle that verifies on any machine",
+    },
+    "Download proof",
+  );
+  const close = iconButton("close", "Close the position", () =>
+    state.set({ pick: null, pickTime: null }),
+  );
   const actions = h("div.row.wraps", source, bundle);
-  const element = h("section.panel.stack", { "aria-label": "Position" }, h("header.row", title, close), position, actions, proof);
+  const element = h(
+    "section.panel.stack",
+    { "aria-label": "Position" },
+    h("header.row", title, close),
+    position,
+    actions,
+    proof,
+  );
   let [asked, cited] = [null, null];
 
   async function refresh() {
     const { pick: track, frame, pickTime, time, tracks } = state;
     const query = { track, frame, at: pickTime ?? iso(time) };
-    const observations = tracks.find(({ name }) => name === track)?.observations;
-    const question = JSON.stringify([query, observations, state.answer?.provisional && tracks.find(({ name }) => name === track)?.anchors]);
+    // New data or a checkpoint may change the answer to the same question.
+    const question = JSON.stringify([query, tracks.find(({ name }) => name === track)]);
     if (!track || question === asked) return;
     asked = question;
     try {
@@ -44,7 +64,10 @@ export function inspector(state, signal) {
     } catch (error) {
       cited = null;
       state.set({ answer: null });
-      fill(position, failure(error, () => (asked = null)));
+      fill(
+        position,
+        failure(error, () => (asked = null)),
+      );
       fill(proof);
     }
   }
@@ -69,17 +92,30 @@ export function inspector(state, signal) {
 
 function describe(answer) {
   const { status, x, y, z, lat, lon, confidence, variance_m2, provisional } = answer;
-  const badges = h("div.row.wraps", badge(...STATUS[status]), provisional && badge("Provisional", "warn"));
-  if (status === "unknown") return [badges, h("p.hint", `This track begins after ${exactTime(answer.at)}.`)];
+  const badges = h(
+    "div.row.wraps",
+    badge(...STATUS[status]),
+    provisional && badge("Provisional", "warn"),
+  );
+  if (status === "unknown")
+    return [badges, h("p.hint", `This track begins after ${exactTime(answer.at)}.`)];
   const absence = duration(Date.parse(answer.at) - Date.parse(answer.t));
   return [
     badges,
-    status === "last_seen" && h("p.callout", `Not observed at this time. This is where it was ${absence} earlier.`),
+    status === "last_seen" &&
+      h("p.callout", `Not observed at this time. This is where it was ${absence} earlier.`),
     facts(
       [status === "last_seen" ? "Seen at" : "Time", exactTime(answer.t)],
       ["Position", `${[x, y, z].map((value) => value.toFixed(3)).join(", ")} m`],
       lat !== null && ["Lat, lon", `${lat.toFixed(7)}, ${lon.toFixed(7)}`],
-      ["Bound", answer.error_m ? `within ${bound(answer.error_m)}` : "exact, as observed"],
+      [
+        "Bound",
+        answer.error_m
+          ? `within ${bound(answer.error_m)}`
+          : status === "interpolated"
+            ? "0 m: no observation was dropped"
+            : "exact, as observed",
+      ],
       variance_m2 !== null && ["Sensor σ", metres(Math.sqrt(variance_m2))],
       confidence !== null && ["Confidence", number(confidence, 2)],
     ),
@@ -91,5 +127,9 @@ async function saveProof({ track, t, receipts }) {
   const query = { format: "bundle", track, from: t, to: t };
   const name = `${receipts[0].id.slice(0, 12)}.bundle`;
   const checked = await Promise.all(receipts.map(({ id }) => get(`receipts/${id}`)));
-  await download("export", { ...query, source: checked.every(({ verdict }) => verdict === "verified") }, name);
+  await download(
+    "export",
+    { ...query, source: checked.every(({ verdict }) => verdict === "verified") },
+    name,
+  );
 }

@@ -2,7 +2,8 @@
 
 import { MINUTE, iso } from "../format.js";
 
-export const LINKED = "frame time live range view trail selected pick pickTime source box zone words";
+export const LINKED =
+  "frame time live range view trail selected pick pickTime source box zone words";
 export const TRAILS = [MINUTE / 6, MINUTE, 5 * MINUTE, 15 * MINUTE];
 
 export function numbers(text, length) {

@@ -16,34 +16,77 @@ export function trackList(state, signal) {
 
   function draw() {
     const words = state.words.trim().toLowerCase();
-    const matching = state.tracks.filter(({ name, label }) => [name, label].some((text) => text?.toLowerCase().includes(words)));
+    const matching = state.tracks.filter(({ name, label }) =>
+      [name, label].some((text) => text?.toLowerCase().includes(words)),
+    );
     const here = ({ frames }) => frames.includes(state.frame);
-    const shown = [...matching.filter(here), ...matching.filter((track) => !here(track))].slice(0, SHOWN);
+    const shown = [...matching.filter(here), ...matching.filter((track) => !here(track))].slice(
+      0,
+      SHOWN,
+    );
     rows = new Map(shown.map(({ name }) => [name, rows.get(name) ?? row(state, name)]));
     for (const track of shown) rows.get(track.name).update(track);
     const elements = [...rows.values()].map(({ element }) => element);
     // Rebuilding an unchanged list would take the focus away.
-    if (elements.length !== list.children.length || elements.some((element, i) => element !== list.children[i])) fill(list, elements);
-    setText(heading, words ? `${number(matching.length)} of ${count(state.tracks.length, "track")}` : count(state.tracks.length, "track"));
-    setText(note, matching.length > SHOWN ? `${number(matching.length - SHOWN)} more. Type to narrow the list.` : "");
+    if (
+      elements.length !== list.children.length ||
+      elements.some((element, i) => element !== list.children[i])
+    )
+      fill(list, elements);
+    setText(
+      heading,
+      words
+        ? `${number(matching.length)} of ${count(state.tracks.length, "track")}`
+        : count(state.tracks.length, "track"),
+    );
+    setText(
+      note,
+      matching.length > SHOWN
+        ? `${number(matching.length - SHOWN)} more. Type to narrow the list.`
+        : "",
+    );
   }
   state.watch("tracks words selected frame", draw);
   state.watch("picture", throttled(250, signal, draw));
-  return h("section", h("header.row.caption", heading, h("span.grow"), h("span", "Last seen")), list, note);
+  return h(
+    "section",
+    h("header.row.caption", heading, h("span.grow"), h("span", "Last seen")),
+    list,
+    note,
+  );
 }
 
 function row(state, name) {
-  const [mark, detail, age] = [h("span.mark", { style: { color: `var(--${hue(name)})` } }), h("small"), h("span.age")];
+  const [mark, detail, age] = [
+    h("span.mark", { style: { color: `var(--${hue(name)})` } }),
+    h("small"),
+    h("span.age"),
+  ];
   let current;
-  const onclick = (event) => choose(state, current, event.ctrlKey || event.metaKey || event.shiftKey);
-  const button = h("button.item", { onclick, title: name }, mark, h("span.grow", h("bdi.name", name), detail), age);
+  const onclick = (event) =>
+    choose(state, current, event.ctrlKey || event.metaKey || event.shiftKey);
+  const button = h(
+    "button.item",
+    { onclick, title: name },
+    mark,
+    h("span.grow", h("bdi.name", name), detail),
+    age,
+  );
   function update(track) {
     current = track;
     const position = state.picture?.positions.find((position) => position.track === name);
     if (state.picture) mark.classList.toggle("absent", !position?.present);
     button.ariaPressed = state.selected.includes(name);
-    const elsewhere = !track.frames.includes(state.frame) && track.frames.length > 0 && `in ${track.frames.join(", ")}`;
-    setText(detail, [track.label, elsewhere || count(track.observations, "observation")].filter(Boolean).join(" · "));
+    const elsewhere =
+      !track.frames.includes(state.frame) &&
+      track.frames.length > 0 &&
+      `in ${track.frames.join(", ")}`;
+    setText(
+      detail,
+      [track.label, elsewhere || count(track.observations, "observation")]
+        .filter(Boolean)
+        .join(" · "),
+    );
     const since = now() - track.last;
     setText(age, since < -FRESH_MS ? dateTime(track.last).slice(0, 10) : ago(since));
     age.classList.toggle("fresh", Math.abs(since) < FRESH_MS);

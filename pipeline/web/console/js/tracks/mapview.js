@@ -11,11 +11,23 @@ import { compose, paintGround, paintPicture, under, zonesHere } from "./picture.
 
 export function mapView(state, scenes, signal) {
   let [picture, hovered] = [null, null];
-  const surface = h("div.surface", { tabindex: 0, role: "application", "aria-label": "Map. Arrow keys pan; plus and minus zoom." });
-  const projection = () => new Projection(state.view ?? { x: 0, y: 0, span: 20 }, surface.clientWidth, surface.clientHeight);
+  const surface = h("div.surface", {
+    tabindex: 0,
+    role: "application",
+    "aria-label": "Map. Arrow keys pan; plus and minus zoom.",
+  });
+  const projection = () =>
+    new Projection(
+      state.view ?? { x: 0, y: 0, span: 20 },
+      surface.clientWidth,
+      surface.clientHeight,
+    );
   const zoom = (...how) => state.set({ view: projection().zoomed(...how) });
   const fit = () => {
-    const shapes = state.paths?.stretches ?? [...(scenes.at(state.time)?.stretches ?? []), ...zonesHere(state).flatMap(({ rings }) => rings)];
+    const shapes = state.paths?.stretches ?? [
+      ...(scenes.at(state.time)?.stretches ?? []),
+      ...zonesHere(state).flatMap(({ rings }) => rings),
+    ];
     state.set({ view: fitted(shapes, surface.clientWidth, surface.clientHeight) ?? state.view });
   };
   const ground = layer((pen) => paintGround(pen, projection(), state), signal);
@@ -30,21 +42,43 @@ export function mapView(state, scenes, signal) {
   }, signal);
   state.watch("frame", () => (picture = null));
   state.watch("view zones zone frame paths", ground.repaint);
-  state.watch("view time trail live arrivals selected pickTime answer exact box reveal tracks", moving.repaint);
+  state.watch(
+    "view time trail live arrivals selected pickTime answer exact box reveal tracks",
+    moving.repaint,
+  );
   state.watch("boxing", () => surface.classList.toggle("boxing", state.boxing));
 
   listenForGestures(surface, {
     zoom,
     pan: (dx, dy) => state.set({ view: projection().panned(dx, dy) }),
     boxing: () => state.boxing,
-    box: (from, to, done) => state.set({ box: boxBetween(projection(), from, to), zone: null, drawing: !done, boxing: !done }),
+    box: (from, to, done) =>
+      state.set({
+        box: boxBetween(projection(), from, to),
+        zone: null,
+        drawing: !done,
+        boxing: !done,
+      }),
     tap(point) {
-      const hit = picture && under(projection(), point, picture.positions, [...picture.trails, ...(state.paths ? lines(state.paths) : [])]);
+      const hit =
+        picture &&
+        under(projection(), point, picture.positions, [
+          ...picture.trails,
+          ...(state.paths ? lines(state.paths) : []),
+        ]);
       const selected = hit && state.selected.includes(hit.track) ? state.selected : [hit?.track];
-      state.set(hit ? { pick: hit.track, pickTime: hit.time, selected } : { pick: null, pickTime: null });
+      state.set(
+        hit
+          ? { pick: hit.track, pickTime: hit.time, selected, reveal: hit.time ? null : {} }
+          : { pick: null, pickTime: null },
+      );
     },
     hover(point) {
-      const track = (point && picture && under(projection(), point, picture.positions, picture.trails)?.track) ?? null;
+      const track =
+        (point &&
+          picture &&
+          under(projection(), point, picture.positions, picture.trails)?.track) ??
+        null;
       surface.classList.toggle("pointing", track !== null);
       if (track !== hovered) moving.repaint();
       hovered = track;
@@ -57,18 +91,31 @@ export function mapView(state, scenes, signal) {
     iconButton("minus", "Zoom out", () => zoom(1 / 1.6)),
     iconButton("fit", "Fit the map (F)", fit),
   );
-  return h("section.map", { "aria-label": "Map" }, fill(surface, ground.canvas, moving.canvas), toolbar(state, signal), tools, legend(), notice(state));
+  return h(
+    "section.map",
+    { "aria-label": "Map" },
+    fill(surface, ground.canvas, moving.canvas),
+    toolbar(state, signal),
+    tools,
+    legend(),
+    notice(state),
+  );
 }
 
 function reveal(state, map, { positions }) {
   const position = positions.find(({ track }) => track === state.pick);
   const hidden = position && !map.shows(position.x, position.y);
-  state.set({ reveal: null, ...(hidden && { view: { ...map.view, x: position.x, y: position.y } }) });
+  state.set({
+    reveal: null,
+    ...(hidden && { view: { ...map.view, x: position.x, y: position.y } }),
+  });
 }
 
 function boxBetween(map, from, to) {
   const digits = Math.max(0, -Math.floor(Math.log10(roundStep(2 / map.scale))));
-  const [[x0, y0], [x1, y1]] = [from, to].map((point) => map.metres(...point).map((value) => +value.toFixed(digits)));
+  const [[x0, y0], [x1, y1]] = [from, to].map((point) =>
+    map.metres(...point).map((value) => +value.toFixed(digits)),
+  );
   return [Math.min(x0, x1), Math.min(y0, y1), Math.max(x0, x1), Math.max(y0, y1)];
 }
 
@@ -78,19 +125,55 @@ function toolbar(state, signal) {
   state.watch("tracks frame", () => {
     const names = framesOf(state.tracks);
     if (listed === (listed = JSON.stringify([names, state.frame]))) return;
-    const change = (frame) => state.set({ frame, view: null, box: null, zone: null, pick: null, selected: [], playing: false, ...opening(inFrame(state.tracks, frame)) });
-    fill(frames, names.length > 0 && field("Frame", choice("Frame", names.map((name) => [name, name]), state.frame, change)));
+    const change = (frame) =>
+      state.set({
+        frame,
+        view: null,
+        box: null,
+        zone: null,
+        pick: null,
+        selected: [],
+        playing: false,
+        ...opening(inFrame(state.tracks, frame)),
+      });
+    fill(
+      frames,
+      names.length > 0 &&
+        field(
+          "Frame",
+          choice(
+            "Frame",
+            names.map((name) => [name, name]),
+            state.frame,
+            change,
+          ),
+        ),
+    );
   });
   const toggle = () => state.set({ boxing: !state.boxing });
-  const box = h("button", { onclick: toggle, title: "Draw a box to see who was in it (B, or Shift and drag)" }, "Visits");
+  const box = h(
+    "button",
+    { onclick: toggle, title: "Draw a box to see who was in it (B, or Shift and drag)" },
+    "Visits",
+  );
   state.watch("boxing", () => (box.ariaPressed = state.boxing));
   onShortcuts({ b: toggle }, signal);
   return h("div.row.tools", frames, box);
 }
 
 function legend() {
-  const keys = { present: "Position", seen: "Last seen", anchor: "Anchor", band: "Error band", gap: "Gap" };
-  return h("ul.legend", { "aria-label": "Legend" }, Object.entries(keys).map(([key, text]) => h("li", h(`span.key.${key}`), text)));
+  const keys = {
+    present: "Position",
+    seen: "Last seen",
+    anchor: "Anchor",
+    band: "Error band",
+    gap: "Gap",
+  };
+  return h(
+    "ul.legend",
+    { "aria-label": "Legend" },
+    Object.entries(keys).map(([key, text]) => h("li", h(`span.key.${key}`), text)),
+  );
 }
 
 function notice(state) {
@@ -99,14 +182,25 @@ function notice(state) {
   const nothing = h("div.state.slim");
   const start = empty(
     "No tracks yet",
-    "Replay a capture with ", h("code", "trackseal replay FILE"), ", or send positions to ", h("code", "POST /v1/observations"), ". They appear here as they arrive.",
+    "Replay a capture with ",
+    h("code", "trackseal replay FILE"),
+    ", or send positions to ",
+    h("code", "POST /v1/observations"),
+    ". They appear here as they arrive.",
   );
   let shown;
   state.watch("tracks picture sceneError listError", () => {
     const { tracks, picture, live } = state;
     const error = state.listError ?? state.sceneError;
-    setText(nothing, live ? "Waiting for live positions." : "No track had been seen by this time. Move the timeline to the right.");
-    const next = error?.message ?? (!tracks.length ? start : !picture ? waiting : !picture.positions.length && nothing);
+    setText(
+      nothing,
+      live
+        ? "Waiting for live positions."
+        : "No track had been seen by this time. Move the timeline to the right.",
+    );
+    const next =
+      error?.message ??
+      (!tracks.length ? start : !picture ? waiting : !picture.positions.length && nothing);
     if (next !== shown) fill(element, error ? failure(error) : next);
     shown = next;
   });

@@ -5,7 +5,10 @@ import { extent, opening } from "./fleet.js";
 /** Stops, and puts the cursor at `time`. The range moves only if it doesn't hold that time. */
 export function seek(state, time, also = {}) {
   const [from, to] = state.range;
-  const range = time < from || time > to ? [time - (to - from) / 2, time + (to - from) / 2].map(Math.round) : state.range;
+  const range =
+    time < from || time > to
+      ? [time - (to - from) / 2, time + (to - from) / 2].map(Math.round)
+      : state.range;
   state.set({ time, range, live: false, playing: false, pickTime: null, ...also });
 }
 
@@ -15,7 +18,11 @@ export function jump(state, name, time, also = {}) {
   const frame = also.frame ?? (frames.includes(state.frame) ? state.frame : frames[0]);
   const outside = time < state.range[0] || time > state.range[1];
   seek(state, time, {
-    ...(outside && opening(state.tracks.filter((track) => track.name === name), time)),
+    ...(outside &&
+      opening(
+        state.tracks.filter((track) => track.name === name),
+        time,
+      )),
     ...(frame !== state.frame && { view: null, box: null, zone: null }),
     selected: state.selected.includes(name) ? state.selected : [name],
     pick: name,
@@ -29,12 +36,24 @@ export function jump(state, name, time, also = {}) {
 export function choose(state, track, adding) {
   const { selected, range, frame } = state;
   if (selected.includes(track.name) && (adding || selected.length === 1)) {
-    return state.set({ selected: selected.filter((name) => name !== track.name), pick: null, pickTime: null });
+    return state.set({
+      selected: selected.filter((name) => name !== track.name),
+      pick: null,
+      pickTime: null,
+    });
   }
-  const chosen = { selected: [...(adding ? selected : []), track.name], pick: track.name, pickTime: null, reveal: {} };
+  const chosen = {
+    selected: [...(adding ? selected : []), track.name],
+    pick: track.name,
+    pickTime: null,
+    reveal: {},
+  };
   const [first, last] = extent([track]);
-  if (!track.frames.includes(frame) || last < range[0] || first > range[1]) return jump(state, track.name, last, chosen);
-  return state.live || state.time >= track.first ? state.set(chosen) : seek(state, track.first, chosen);
+  if (!track.frames.includes(frame) || last < range[0] || first > range[1])
+    return jump(state, track.name, last, chosen);
+  return state.live || state.time >= track.first
+    ? state.set(chosen)
+    : seek(state, track.first, chosen);
 }
 
 export function zoomRange(state, factor, around = state.time) {

@@ -25,20 +25,47 @@ export async function tracksPage(element, { session, query, signal }) {
   if (signal.aborted) return;
   const state = new State({
     ...settled(fromLink(query), tracks),
-    ...{ tracks, zones, arrivals: 0, visits: [], paths: null, exact: null, answer: null, picture: null },
+    ...{
+      tracks,
+      zones,
+      arrivals: 0,
+      visits: [],
+      paths: null,
+      exact: null,
+      answer: null,
+      picture: null,
+    },
     ...{ playing: false, speed: 10, boxing: false, drawing: false, reveal: null },
   });
   const scenes = new Scenes(state, signal);
   keepPaths(state, signal);
   setTimeout(() => poll(2 * SECOND, signal, () => refresh(state)), SECOND);
-  state.watch(LINKED, throttled(350, signal, () => writeLink("tracks", toLink(state))));
+  state.watch(
+    LINKED,
+    throttled(350, signal, () => writeLink("tracks", toLink(state))),
+  );
   onShortcuts({ Escape: () => back(state) }, signal);
   fill(
     element,
-    h("aside.side", { "aria-label": "Tracks and search" }, searchBox(state, signal), h("div.scrolls", trackList(state, signal), searchHits(state, signal))),
+    h(
+      "aside.side",
+      { "aria-label": "Tracks and search" },
+      searchBox(state, signal),
+      h("div.scrolls", trackList(state, signal), searchHits(state, signal)),
+    ),
     mapView(state, scenes, signal),
-    h("aside.panels", { "aria-label": "Details" }, inspector(state, signal), visitsPanel(state, session, signal)),
-    h("section.time", { "aria-label": "Time" }, player(state, scenes, signal), timeline(state, scenes, signal)),
+    h(
+      "aside.panels",
+      { "aria-label": "Details" },
+      inspector(state, signal),
+      visitsPanel(state, session, signal),
+    ),
+    h(
+      "section.time",
+      { "aria-label": "Time" },
+      player(state, scenes, signal),
+      timeline(state, scenes, signal),
+    ),
   );
 }
 
@@ -46,7 +73,10 @@ export async function tracksPage(element, { session, query, signal }) {
 function settled(linked, tracks) {
   const named = tracks.filter(({ name }) => linked.selected.includes(name));
   const frame = linked.frame ?? framesOf(named)[0] ?? framesOf(tracks)[0] ?? null;
-  const { range, time, live } = opening(linked.live ? [] : inFrame(named.length ? named : tracks, frame), linked.time);
+  const { range, time, live } = opening(
+    linked.live ? [] : inFrame(named.length ? named : tracks, frame),
+    linked.time,
+  );
   if (!linked.range) return { ...linked, frame, range, time, live: linked.live || Boolean(live) };
   return { ...linked, frame, time: Math.min(Math.max(time, linked.range[0]), linked.range[1]) };
 }
@@ -55,7 +85,12 @@ async function refresh(state) {
   try {
     const tracks = await fetchTracks();
     const frame = state.frame ?? framesOf(tracks)[0] ?? null;
-    state.set({ tracks, frame, listError: null, ...(frame !== state.frame && opening(inFrame(tracks, frame))) });
+    state.set({
+      tracks,
+      frame,
+      listError: null,
+      ...(frame !== state.frame && opening(inFrame(tracks, frame))),
+    });
   } catch (listError) {
     state.set({ listError });
   }
@@ -64,6 +99,7 @@ async function refresh(state) {
 function back(state) {
   if (document.activeElement.matches("input")) document.activeElement.blur();
   else if (state.pick) state.set({ pick: null, pickTime: null });
-  else if (state.box || state.zone || state.boxing) state.set({ box: null, zone: null, boxing: false });
+  else if (state.box || state.zone || state.boxing)
+    state.set({ box: null, zone: null, boxing: false });
   else state.set({ selected: [] });
 }

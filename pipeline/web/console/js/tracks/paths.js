@@ -11,7 +11,10 @@ export function keepPaths(state, signal) {
   keep(state, signal, "paths", "frame selected range live", () => {
     const { frame, selected, range, live } = state;
     const known = selected.filter((name) => state.tracks.some((track) => track.name === name));
-    return known.length > 0 && !live && [frame, Math.floor(range[0]), Math.ceil(range[1]), { track: known }];
+    return (
+      known.length > 0 &&
+      !live && [frame, Math.floor(range[0]), Math.ceil(range[1]), { track: known }]
+    );
   });
   keep(state, signal, "exact", "frame source answer", () => {
     const { frame, source, answer } = state;
@@ -29,8 +32,9 @@ function keep(state, signal, name, keys, wanted) {
     const key = JSON.stringify(request);
     if (key === current) return;
     current = key;
-    const scene = request && (await fetchScene(...request).catch((error) => toast(error.message, "bad")));
-    if (key === current) state.set({ [name]: scene || null });
+    const scene =
+      request && (await fetchScene(...request).catch((error) => toast(error.message, "bad")));
+    state.set({ [name]: scene || null });
   }
   state.watch(keys, throttled(120, signal, refresh));
 }

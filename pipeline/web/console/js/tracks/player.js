@@ -24,9 +24,17 @@ export function player(state, scenes, signal) {
   const toggleLive = () => {
     const end = Math.round(now());
     if (state.live) state.set({ live: false });
-    else state.set({ live: true, playing: false, pickTime: null, time: end - LIVE_DELAY_MS, range: [end - 5 * MINUTE, end] });
+    else
+      state.set({
+        live: true,
+        playing: false,
+        pickTime: null,
+        time: end - LIVE_DELAY_MS,
+        range: [end - 5 * MINUTE, end],
+      });
   };
-  const step = (sign) => (event) => seek(state, state.time + sign * (event.shiftKey ? MINUTE : SECOND));
+  const step = (sign) => (event) =>
+    seek(state, state.time + sign * (event.shiftKey ? MINUTE : SECOND));
   onShortcuts({ " ": togglePlay, l: toggleLive, ArrowLeft: step(-1), ArrowRight: step(1) }, signal);
 
   const play = h("button.icon.primary", { onclick: togglePlay });
@@ -44,11 +52,24 @@ export function player(state, scenes, signal) {
   return h(
     "div.row.player",
     play,
-    choice("Speed", SPEEDS.map((speed) => [speed, `${speed}×`]), state.speed, (speed) => state.set({ speed: +speed })),
+    choice(
+      "Speed",
+      SPEEDS.map((speed) => [speed, `${speed}×`]),
+      state.speed,
+      (speed) => state.set({ speed: +speed }),
+    ),
     timeInput(state),
     live,
     h("span.grow"),
-    field("Trail", choice("Trail", TRAILS.map((ms) => [ms, duration(ms)]), state.trail, (ms) => state.set({ trail: +ms }))),
+    field(
+      "Trail",
+      choice(
+        "Trail",
+        TRAILS.map((ms) => [ms, duration(ms)]),
+        state.trail,
+        (ms) => state.set({ trail: +ms }),
+      ),
+    ),
     h(
       "div.joined",
       iconButton("minus", "Show more time", () => zoomRange(state, 1 / 3)),
@@ -84,7 +105,8 @@ function run(state, scenes, signal) {
     const [from, to] = state.range;
     if (state.live) {
       const time = Math.round(now() - LIVE_DELAY_MS);
-      if (Math.abs(time - state.time) >= LIVE_STEP_MS) state.set({ time, range: [time + LIVE_DELAY_MS - (to - from), time + LIVE_DELAY_MS] });
+      if (Math.abs(time - state.time) >= LIVE_STEP_MS)
+        state.set({ time, range: [time + LIVE_DELAY_MS - (to - from), time + LIVE_DELAY_MS] });
     } else if (scenes.at(state.time)) {
       const time = Math.min(state.time + elapsed * state.speed, to);
       state.set({ time, playing: time < to });

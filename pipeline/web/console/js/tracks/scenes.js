@@ -65,17 +65,34 @@ export class Scenes {
 
   #fetchNext() {
     const { live, time, trail, range } = this.state;
-    if (live || !this.#tracks.length || this.signal.aborted || Date.now() < this.#failedAt + RETRY_MS) return;
-    this.#chunkMs ??= SECOND * 2 ** Math.max(2, Math.min(16, Math.round(Math.log2(CHUNK_POINTS / peakDensity(this.#tracks) / SECOND))));
-    const [here, behind, first, last] = [time, time - trail, ...range].map((ms) => Math.floor(ms / this.#chunkMs));
+    if (
+      live ||
+      !this.#tracks.length ||
+      this.signal.aborted ||
+      Date.now() < this.#failedAt + RETRY_MS
+    )
+      return;
+    this.#chunkMs ??=
+      SECOND *
+      2 **
+        Math.max(
+          2,
+          Math.min(16, Math.round(Math.log2(CHUNK_POINTS / peakDensity(this.#tracks) / SECOND))),
+        );
+    const [here, behind, first, last] = [time, time - trail, ...range].map((ms) =>
+      Math.floor(ms / this.#chunkMs),
+    );
     const lacks = (index) => !this.#pending.has(index) && (this.#chunks.get(index)?.stale ?? true);
     if (lacks(here) && this.#pending.size < 2) return this.#fetch(here);
     if (this.#pending.size) return;
-    for (let index = here - 1; index >= behind; index--) if (lacks(index)) return this.#fetch(index);
+    for (let index = here - 1; index >= behind; index--)
+      if (lacks(index)) return this.#fetch(index);
     const reach = this.#trim(here);
     for (let step = 1; step < reach; step++) {
       // Ahead of need, a stale chunk will do: it is fetched again when the cursor gets there.
-      const index = [here + step, here - step].find((i) => i >= first && i <= last && !this.#chunks.has(i));
+      const index = [here + step, here - step].find(
+        (i) => i >= first && i <= last && !this.#chunks.has(i),
+      );
       if (index !== undefined) return this.#fetch(index);
     }
   }

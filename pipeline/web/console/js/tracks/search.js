@@ -8,7 +8,12 @@ import { slot } from "../widgets.js";
 import { jump } from "./moves.js";
 
 export function searchBox(state, signal) {
-  const input = h("input", { type: "search", "aria-label": "Search tracks and captions", placeholder: "Search tracks and captions", maxlength: 200 });
+  const input = h("input", {
+    type: "search",
+    "aria-label": "Search tracks and captions",
+    placeholder: "Search tracks and captions",
+    maxlength: 200,
+  });
   input.value = state.words;
   input.addEventListener("input", () => state.set({ words: input.value }));
   onShortcuts({ "/": () => input.focus() }, signal);
@@ -22,10 +27,24 @@ export function searchHits(state, signal) {
     const text = state.words.trim();
     if (text.length < 2) return null;
     const found = await get("search", { text, limit: 30 });
-    const none = h("p.hint", "No caption matches. Try a zone's name, or words such as “stationary” or “moving”.");
-    return [h("header.caption", h("h2", "Captions")), found.length ? h("ul.rows", found.map((hit) => hitRow(state, hit))) : none];
+    const none = h(
+      "p.hint",
+      "No caption matches. Try a zone's name, or words such as “waited” or “moved”.",
+    );
+    return [
+      h("header.caption", h("h2", "Captions")),
+      found.length
+        ? h(
+            "ul.rows",
+            found.map((hit) => hitRow(state, hit)),
+          )
+        : none,
+    ];
   }
-  state.watch("words", throttled(300, signal, () => show(hits, element.children.length ? "" : "Searching…")));
+  state.watch(
+    "words",
+    throttled(300, signal, () => show(hits, element.children.length ? "" : "Searching…")),
+  );
   return element;
 }
 
@@ -33,5 +52,12 @@ function hitRow(state, hit) {
   const from = atOrAfter(hit.from);
   const onclick = () => jump(state, hit.track, from, { frame: hit.position.frame });
   const when = `${dateTime(from)} · ${duration(Date.parse(hit.to) - Date.parse(hit.from))}`;
-  return h("li", h("button.item", { onclick }, h("span.grow", h("span.text", hit.text), h("small", h("bdi", hit.track), ` · ${when}`))));
+  return h(
+    "li",
+    h(
+      "button.item",
+      { onclick },
+      h("span.grow", h("span.text", hit.text), h("small", h("bdi", hit.track), ` · ${when}`)),
+    ),
+  );
 }

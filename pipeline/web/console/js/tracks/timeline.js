@@ -26,8 +26,9 @@ export function timeline(state, scenes, signal) {
     paintLanes(pen, px, state);
     paintAxis(pen, px, state.range, width, height);
     canvas.parentElement.ariaBusy = scenes.fetching;
+    canvas.parentElement.classList.toggle("following", state.live && state.tracks.length > 0);
   }, signal);
-  state.watch("range paths selected visits", repaint);
+  state.watch("range paths selected visits live", repaint);
   state.watch("arrivals", throttled(150, signal, repaint));
 
   // A real slider brings touch and assistive technology with it. The cursor is its thumb.
@@ -53,22 +54,31 @@ function paintPresence(pen, px, width, height, scenes) {
   for (const { from, to, stretches } of scenes) {
     pen.fillRect(Math.floor(px(from)), 0, Math.ceil(px(to)) - Math.floor(px(from)), height);
     for (const { t } of stretches) {
-      const [left, right] = [Math.max(px(Math.max(t[0], from)), 0), Math.min(px(Math.min(t.at(-1), to)), width)];
-      for (let x = Math.floor(left); x < right; x++) counts[x] += Math.min(right, x + 1) - Math.max(left, x);
+      const [left, right] = [
+        Math.max(px(Math.max(t[0], from)), 0),
+        Math.min(px(Math.min(t.at(-1), to)), width),
+      ];
+      for (let x = Math.floor(left); x < right; x++)
+        counts[x] += Math.min(right, x + 1) - Math.max(left, x);
     }
   }
   const most = Math.max(1, ...counts);
   pen.fillStyle = colour("presence");
-  counts.forEach((count, x) => count > 0 && pen.fillRect(x, height, 1, -Math.max(2, (count / most) * height * 0.45)));
+  counts.forEach(
+    (count, x) =>
+      count > 0 && pen.fillRect(x, height, 1, -Math.max(2, (count / most) * height * 0.45)),
+  );
 }
 
 function paintLanes(pen, px, { paths, selected, visits }) {
-  const bar = (from, to, top, size) => pen.fillRect(px(from), top, Math.max(px(to) - px(from), 1.5), size);
+  const bar = (from, to, top, size) =>
+    pen.fillRect(px(from), top, Math.max(px(to) - px(from), 1.5), size);
   const lanes = selected.slice(0, LANES);
   const pitch = Math.min(9, 20 / lanes.length);
   lanes.forEach((track, lane) => {
     pen.fillStyle = colour(hue(track));
-    for (const { t } of paths?.tracks.get(track) ?? []) bar(t[0], t.at(-1), 7 + lane * pitch, pitch - 2);
+    for (const { t } of paths?.tracks.get(track) ?? [])
+      bar(t[0], t.at(-1), 7 + lane * pitch, pitch - 2);
   });
   pen.fillStyle = colour("accent");
   for (const { enter, exit } of visits) bar(Date.parse(enter), Date.parse(exit), 0, 4);
