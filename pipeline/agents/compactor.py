@@ -174,6 +174,8 @@ def resume(
 ) -> Compactor:
     """A compactor that carries on from the partition's last checkpoint."""
     end = log.bounds(Topic.SEGMENTS)[partition].end
+    # Source expires only behind a checkpoint, so a head before its start is not the last.
+    expired = log.bounds(Topic.OBSERVATIONS)[partition].start
     reach = 256
     while True:
         chain = Chain(log.namespace, partition, trust, Head())
@@ -184,7 +186,7 @@ def resume(
                 written.add(record.value)
             elif isinstance(chain.take(record.value, record.offset), Epoch):
                 linked, written = linked + 1, set()
-        if linked >= _CHECKPOINTS_TO_CONFIRM or reach >= end:
+        if (linked >= _CHECKPOINTS_TO_CONFIRM and chain.head.end >= expired) or reach >= end:
             break
         reach *= 4
     return Compactor(

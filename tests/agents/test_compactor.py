@@ -158,6 +158,15 @@ def test_after_a_crash_at_any_output_the_log_ends_up_the_same(tmp_path, survived
     log.close()
 
 
+def test_old_checkpoints_that_a_paused_worker_repeats_do_not_rewind_into_expired_source(tmp_path):
+    entries = fold([BARRIER] * 300)
+    log = EmbeddedLog(tmp_path / "log.db", "ns", 1)
+    log.append([*[Entry(Topic.OBSERVATIONS, 0, BARRIER)] * 300, *entries, *entries[:260]])
+    log.expire(Topic.OBSERVATIONS, 0, 300)
+    assert COMPACTOR.resume(log, 0, SIGNER, TRUST).next_offset == 300
+    log.close()
+
+
 def noise(count):
     rng = np.random.default_rng(0)
     t_ns, xyz = np.sort(rng.integers(-(2**61), 2**61, count)), rng.normal(0, 1e6, (count, 3))
