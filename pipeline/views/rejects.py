@@ -45,24 +45,22 @@ class RejectCounts:
     def __init__(self, log: Log) -> None:
         self._log = log
         self._lock = threading.Lock()
-        self._restart(0)
+        self._start = self._next = 0
+        self._seen: set[int] = set()
+        self._counts: Counter[tuple[str, str | None]] = Counter()
 
     def count(self) -> Counter[tuple[str, str | None]]:
         with self._lock:
             start, end = self._log.bounds(Topic.REJECTS)[0]
             if start != self._start or end < self._next:
-                self._restart(start)
+                self._start = self._next = start
+                self._seen.clear()
+                self._counts.clear()
             for record in self._log.scan(Topic.REJECTS, 0, self._next, end):
                 fresh = _unseen(_rejects_in(record), self._seen)
                 self._counts.update((reject.reason, reject.track) for reject in fresh)
                 self._next = record.offset + 1
             return self._counts.copy()
-
-    def _restart(self, start: int) -> None:
-        self._start: int = start
-        self._next: int = start
-        self._seen: set[int] = set()
-        self._counts: Counter[tuple[str, str | None]] = Counter()
 
 
 def _rejects_in(record: Record) -> list[Reject]:

@@ -13,6 +13,8 @@ from starlette.exceptions import HTTPException
 from pipeline.events.output import to_json
 
 NESTING = 32
+VALUES = 110_000
+FIELDS = 10_000
 
 
 def new_router(tag: str) -> APIRouter:
@@ -62,16 +64,22 @@ class _StrictRequest(Request):
         except orjson.JSONDecodeError as error:
             place = f"line {error.lineno}, column {error.colno}"
             raise HTTPException(400, f"The body is not JSON: {error.msg} at {place}.") from None
-        if _too_deep(value):
-            raise HTTPException(413, f"The body is nested more than {NESTING} levels deep.")
+        if excess := _excess(value):
+            raise HTTPException(413, f"The body {excess}.")
         return value
 
 
-def _too_deep(value: object) -> bool:
+def _excess(value: object) -> str | None:
+    """Models are checked on the event loop, and a fault is built for each wrong value."""
     level: list[Any] = [value]
+    values = 0
     for _ in range(NESTING + 1):
         boxes = [box for box in level if type(box) in (dict, list)]
         if not boxes:
-            return False
+            return None
+        if (values := values + sum(map(len, boxes))) > VALUES:
+            return f"holds more than {VALUES:,} values. Send it in parts"
+        if sum(len(box) for box in boxes if type(box) is dict) > FIELDS:
+            return f"holds more than {FIELDS:,} fields. Send it in parts"
         level = [item for box in boxes for item in (box.values() if type(box) is dict else box)]
-    return True
+    return f"is nested more than {NESTING} levels deep"

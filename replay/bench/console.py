@@ -29,8 +29,14 @@ from pipeline.events.rows import Batch, Rows
 from replay.bench.browser import chromium
 from replay.scenarios import warehouse
 
-_DRAWN = "[role=application][aria-busy=false]"
 _FRAMES = 240
+
+# The page's own clock, from the start of navigation to the frame after the map was painted.
+_NOTE_DRAWN = """window.drawn = new Promise((resolve) => {
+  const painted = () => document.querySelector("[role=application][aria-busy=false]");
+  const look = () => (painted() ? resolve(performance.now()) : requestAnimationFrame(look));
+  look();
+})"""
 
 # Moves the timeline once a frame, and notes each frame's length and whether the map was current.
 _SCRUB = """async ([from, to, frames]) => {
@@ -83,10 +89,9 @@ def serving(folder: Path) -> Iterator[str]:
 def open_map(browser: Browser, link: str) -> tuple[Page, float]:
     """A page with an empty cache, and the seconds from its link to the map with all its tracks."""
     page = browser.new_page(viewport={"width": 1440, "height": 900})
-    started = time.perf_counter()
+    page.add_init_script(_NOTE_DRAWN)
     page.goto(link, wait_until="commit")
-    page.wait_for_selector(_DRAWN, timeout=120_000)
-    return page, time.perf_counter() - started
+    return page, float(page.evaluate("drawn")) / 1000
 
 
 def browser_cpu_s(browser: Browser) -> float:

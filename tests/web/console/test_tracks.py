@@ -223,6 +223,7 @@ def test_a_page_of_another_origin_is_refused_even_with_a_token(site, browser):
     )
     page.close()
     assert outcome == "refused"
+    assert 'route="other",status="403"} 1.0' in site.client().get("/metrics").text
 
 
 def test_health_shows_lag_and_rejects_and_can_checkpoint(site, open_console, fleet):

@@ -3,7 +3,7 @@
 const KEY = "trackseal.token";
 let skewMs = 0;
 
-export class ApiError extends Error {
+class ApiError extends Error {
   constructor(code, message) {
     super(message);
     this.code = code;

@@ -29,7 +29,7 @@ export function fill(element, ...children) {
 // A reviewer must see all that a planner will read, in the order that it is stored.
 const HIDDEN =
   /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069\u{e0000}-\u{e007f}]/gu;
-export const visible = (text) =>
+const visible = (text) =>
   text.replace(HIDDEN, (char) => `\\u{${char.codePointAt(0).toString(16)}}`);
 
 export function setText(element, text) {

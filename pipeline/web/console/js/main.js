@@ -18,6 +18,11 @@ const PAGES = {
 };
 
 const bar = h("header.bar");
+const brand = h(
+  "span.brand",
+  h("img", { src: "console/icon.svg", alt: "", width: 24, height: 24 }),
+  "Trackseal",
+);
 const main = h("main");
 const pending = h("span.badge.accent", { hidden: true });
 const lastLinks = {};
@@ -74,11 +79,7 @@ function drawBar() {
   });
   fill(
     bar,
-    h(
-      "span.brand",
-      h("img", { src: "console/icon.svg", alt: "", width: 24, height: 24 }),
-      "Trackseal",
-    ),
+    brand,
     h("nav", { "aria-label": "Pages" }, tabs),
     h("span.who", session.name, !session.can("operate") && " · read-only"),
     iconButton("theme", "Switch between light and dark", toggleTheme),

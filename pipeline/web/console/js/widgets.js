@@ -1,6 +1,6 @@
 // The small parts that every page shares.
 
-import { fill, h } from "./dom.js";
+import { fill, h, onShortcuts } from "./dom.js";
 import { icon } from "./icons.js";
 
 export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, text);
@@ -19,6 +19,20 @@ export function choice(label, options, value, onchange) {
   );
   select.value = value;
   return select;
+}
+
+/** Edits `state.words`. The key "/" focuses it. */
+export function searchInput(label, state, signal) {
+  const input = h("input", {
+    type: "search",
+    "aria-label": label,
+    placeholder: label,
+    maxlength: 200,
+  });
+  input.value = state.words;
+  input.addEventListener("input", () => state.set({ words: input.value }));
+  onShortcuts({ "/": () => input.focus() }, signal);
+  return input;
 }
 
 /** [name, value] pairs. Those with no value are left out. */

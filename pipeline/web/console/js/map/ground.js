@@ -50,7 +50,7 @@ export function paintScale(pen, map, inset = 14) {
 }
 
 /** A zone is {name, rings}, and each ring {x: [...], y: [...]}. */
-export function zoneOutline(map, { rings }) {
+function zoneOutline(map, { rings }) {
   const outline = new Path2D();
   for (const { x, y } of rings) {
     x.forEach((_, i) => outline[i ? "lineTo" : "moveTo"](map.px(x[i]), map.py(y[i])));

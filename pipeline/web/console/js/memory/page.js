@@ -1,12 +1,12 @@
 // The Memory page: one robot's published notes by layer, and the chosen note.
 
 import { get } from "../api.js";
-import { fill, h, onShortcuts } from "../dom.js";
+import { fill, h } from "../dom.js";
 import { number } from "../format.js";
 import { writeLink } from "../link.js";
 import { State } from "../state.js";
 import { throttled } from "../timing.js";
-import { choice, empty, field, loading, slot } from "../widgets.js";
+import { choice, empty, field, loading, searchInput, slot } from "../widgets.js";
 import { recentDecisions } from "./history.js";
 import { LAYERS, confidenceBadge, noteView, robotRoute } from "./note.js";
 
@@ -56,15 +56,7 @@ export async function memoryPage(element, { session, query, signal }) {
 }
 
 function index(state, robots, signal) {
-  const search = h("input", {
-    type: "search",
-    "aria-label": "Search notes",
-    placeholder: "Search notes",
-    maxlength: 200,
-  });
-  search.value = state.words;
-  search.addEventListener("input", () => state.set({ words: search.value }));
-  onShortcuts({ "/": () => search.focus() }, signal);
+  const search = searchInput("Search notes", state, signal);
   const robot = choice(
     "Robot",
     robots.map((name) => [name, name]),

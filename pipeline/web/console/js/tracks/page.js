@@ -6,7 +6,7 @@ import { writeLink } from "../link.js";
 import { fetchZones } from "../map/zones.js";
 import { State } from "../state.js";
 import { poll, throttled } from "../timing.js";
-import { loading } from "../widgets.js";
+import { loading, searchInput } from "../widgets.js";
 import { fetchTracks, framesOf, inFrame, opening } from "./fleet.js";
 import { inspector } from "./inspector.js";
 import { LINKED, fromLink, toLink } from "./linked.js";
@@ -15,7 +15,7 @@ import { mapView } from "./mapview.js";
 import { keepPaths } from "./paths.js";
 import { player } from "./player.js";
 import { Scenes } from "./scenes.js";
-import { searchBox, searchHits } from "./search.js";
+import { searchHits } from "./search.js";
 import { timeline } from "./timeline.js";
 import { visitsPanel } from "./visits.js";
 
@@ -50,7 +50,7 @@ export async function tracksPage(element, { session, query, signal }) {
     h(
       "aside.side",
       { "aria-label": "Tracks and search" },
-      searchBox(state, signal),
+      h("div.search", searchInput("Search tracks and captions", state, signal)),
       h("div.scrolls", trackList(state, signal), searchHits(state, signal)),
     ),
     mapView(state, scenes, signal),

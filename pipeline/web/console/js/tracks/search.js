@@ -1,24 +1,11 @@
 // Searches captions for what the operator typed, and jumps to a hit.
 
 import { get } from "../api.js";
-import { h, onShortcuts } from "../dom.js";
+import { h } from "../dom.js";
 import { atOrAfter, dateTime, duration } from "../format.js";
 import { throttled } from "../timing.js";
 import { slot } from "../widgets.js";
 import { jump } from "./moves.js";
-
-export function searchBox(state, signal) {
-  const input = h("input", {
-    type: "search",
-    "aria-label": "Search tracks and captions",
-    placeholder: "Search tracks and captions",
-    maxlength: 200,
-  });
-  input.value = state.words;
-  input.addEventListener("input", () => state.set({ words: input.value }));
-  onShortcuts({ "/": () => input.focus() }, signal);
-  return h("div.search", input);
-}
 
 export function searchHits(state, signal) {
   const element = h("section", { "aria-label": "Captions" });

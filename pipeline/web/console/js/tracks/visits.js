@@ -154,11 +154,13 @@ function listed(state, visits, [from, to]) {
   ];
 }
 
-function visitRow(state, { track, enter, exit, earliest, latest, certain }) {
+function visitRow(state, { track, enter, exit, earliest, latest, certain, inside_s }) {
   const title = `No earlier than ${earliest}, no later than ${latest}`;
   const when = `${dateTime(Date.parse(enter))} · ${duration(Date.parse(exit) - Date.parse(enter))}`;
   const onclick = () => jump(state, track, atOrAfter(enter));
-  const sureness = certain ? badge("certain", "good") : badge("possible", "warn");
+  const sureness = certain
+    ? badge("certain", "good")
+    : badge(inside_s > 0 ? "likely" : "near miss", "warn");
   return h(
     "li",
     h(
