@@ -21,7 +21,8 @@ from pipeline.events.topics import partition_of
 
 CAPTURE_ID_BYTES = 8
 # A fleet sends the same names in every record, so the last few lists of them are remembered.
-_NAME_LISTS = 32
+_REMEMBERED_LISTS = 32
+_REMEMBERED_NAMES = 2048
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,27 +88,21 @@ def decode_record(data: bytes, partition: int = 0, partitions: int = 1) -> Slice
             raise FormatError("The barrier's t_ns is not a time in nanoseconds.")
         return Barrier(t_ns)
     try:
-        slices = _slices(fields)
+        slices = _slices(fields, partition, partitions)
     except (KeyError, IndexError, TypeError, ValueError):
         raise FormatError("A field of the record is missing or has the wrong form.") from None
     for _, message, _ in row_faults(slices.rows):
         raise FormatError(f"A row of the record can't be used. {message}")
-    if not _belong(tuple(slices.tracks), partition, partitions):
-        raise FormatError("The record holds a track of another partition. Partition by murmur2.")
     return slices
-
-
-@lru_cache(maxsize=_NAME_LISTS)
-def _belong(tracks: tuple[str, ...], partition: int, partitions: int) -> bool:
-    return all(partition_of(track, partitions) == partition for track in tracks)
 
 
 def _raw(values: np.ndarray[Any, Any], dtype: str) -> memoryview:
     return np.ascontiguousarray(values, dtype).reshape(-1).view(np.uint8).data
 
 
-def _slices(fields: dict[str, Any]) -> Slices:
-    tracks, counts, capture = _names(fields["tracks"]), fields["counts"], fields["capture"]
+def _slices(fields: dict[str, Any], partition: int, partitions: int) -> Slices:
+    tracks = _names(fields["tracks"], partition, partitions)
+    counts, capture = fields["counts"], fields["capture"]
     policies = [_policy(values) for values in fields["policies"]]
     policy = fields["policy"]
     if not (type(counts) is type(policy) is list and len(tracks) == len(counts) == len(policy)):
@@ -130,22 +125,29 @@ def _policy(values: Any) -> Policy:
     return shared_policy(*values)
 
 
-def _names(names: Any) -> tuple[str, ...]:
+def _names(names: Any, partition: int = 0, partitions: int = 1) -> tuple[str, ...]:
     if type(names) is not list:
         raise FormatError("The record's tracks and frames must be lists.")
-    return _checked_names(tuple(names))
+    check = _remembered_names if len(names) <= _REMEMBERED_NAMES else _checked_names
+    return check(tuple(names), partition, partitions)
 
 
-@lru_cache(maxsize=_NAME_LISTS)
-def _checked_names(names: tuple[str, ...]) -> tuple[str, ...]:
+def _checked_names(names: tuple[str, ...], partition: int, partitions: int) -> tuple[str, ...]:
     if len(set(names)) != len(names):
         raise FormatError("The record names a track or frame twice.")
-    if any(map(_known_name_fault, names)):
-        raise FormatError("A track or frame of the record has an unusable name.")
+    if not all(_home(name, partitions) == partition for name in names):
+        raise FormatError("The record holds a track of another partition. Partition by murmur2.")
     return names
 
 
-_known_name_fault = lru_cache(maxsize=16_384)(name_fault)
+_remembered_names = lru_cache(maxsize=_REMEMBERED_LISTS)(_checked_names)
+
+
+@lru_cache(maxsize=16_384)
+def _home(name: str, partitions: int) -> int:
+    if name_fault(name):
+        raise FormatError("A track or frame of the record has an unusable name.")
+    return partition_of(name, partitions)
 
 
 def _rows(columns: Any, frames: tuple[str, ...], count: int) -> Rows:
