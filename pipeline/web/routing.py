@@ -14,7 +14,8 @@ from pipeline.events.output import to_json
 
 NESTING = 32
 VALUES = 110_000
-FIELDS = 10_000
+FIELDS = 20_000
+BRACKETS = 500_000
 
 
 def new_router(tag: str) -> APIRouter:
@@ -59,8 +60,11 @@ def _replying(endpoint: Callable[..., Any], status: int) -> Callable[..., Any]:
 class _StrictRequest(Request):
     async def json(self) -> Any:
         # FastAPI replaces the message of any other exception that is raised here.
+        body = (await self.body()).removeprefix(b"\xef\xbb\xbf")
+        if body.count(b"[") + body.count(b"{") > BRACKETS:  # too slow even to parse
+            raise HTTPException(413, f"The body opens over {BRACKETS:,} objects and arrays.")
         try:
-            value = orjson.loads((await self.body()).removeprefix(b"\xef\xbb\xbf"))
+            value = orjson.loads(body)
         except orjson.JSONDecodeError as error:
             place = f"line {error.lineno}, column {error.colno}"
             raise HTTPException(400, f"The body is not JSON: {error.msg} at {place}.") from None

@@ -116,7 +116,8 @@ def measure(folder: Path) -> None:
         opened = time.perf_counter()
         print(f"Map drawn after {first_s:.2f} s, on a new server")
         print(f"{'Frames, ms':<40}  median     p95   worst     CPU  current")
-        scrub(browser, page, "Scrub 2 hours at once, while it loads", 1, 1 - 2 / 24)
+        scrub(browser, page, "Scrub a twelfth of it, while it loads", 1, 11 / 12)
+        scrub(browser, page, "Scrub the whole range, while it loads", 1, 0)
         page.wait_for_selector(".timeline[aria-busy=false]", timeout=600_000)
         loaded_s = time.perf_counter() - opened
         scrub(browser, page, "Scrub the whole range, loaded", 1, 0)

@@ -133,7 +133,7 @@ def test_a_deeply_nested_body_is_refused(site, route, depth):
 
 
 @pytest.mark.parametrize(
-    "body", [[[]] * 110_001, dict.fromkeys(map(str, range(10_001)))], ids=["values", "fields"]
+    "body", [[[]] * 110_001, dict.fromkeys(map(str, range(20_001)))], ids=["values", "fields"]
 )
 def test_a_wide_body_is_refused_before_it_is_validated(site, body):
     assert failure(site.client().post("/v1/where", json=body)) == (413, "limit_exceeded")

@@ -1,5 +1,7 @@
 import re
+import threading
 import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from playwright.sync_api import expect
@@ -214,8 +216,10 @@ def test_the_policy_stops_markup_that_a_fault_would_let_through(site, browser):
 
 def test_a_page_of_another_origin_is_refused_even_with_a_token(site, browser):
     page = browser.new_page()
-    page.route("http://localhost:*/other", lambda route: route.fulfill(body="another site"))
-    page.goto(f"{site.url.replace('127.0.0.1', 'localhost')}/other")
+    with ThreadingHTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as other:
+        threading.Thread(target=other.serve_forever, daemon=True).start()
+        page.goto(f"http://localhost:{other.server_port}/")  # its error page will do
+        other.shutdown()
     outcome = page.evaluate(
         """([url, secret]) => fetch(url, {headers: {authorization: `Bearer ${secret}`}})
           .then(() => "answered", () => "refused")""",
