@@ -6,16 +6,14 @@ import resource
 from contextlib import suppress
 from itertools import count
 
-import numpy as np
-
 from pipeline import Observation, Store, StoreError
 from pipeline.agents import specs  # noqa: F401  (loaded once, in the fork server)
-from pipeline.kernels.simplify import choose_anchors
+from pipeline.tracks.segment import warm_up
 
 ROWS = 60
 TRACKS = 3
 
-choose_anchors(np.arange(3), np.zeros((3, 3)), np.zeros(1, np.int64), 0.1, 10)
+warm_up()
 
 
 def start(target, *arguments):
