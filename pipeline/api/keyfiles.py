@@ -15,6 +15,7 @@ from pydantic import BaseModel, StringConstraints, TypeAdapter, ValidationError
 
 from pipeline.events.envelope import Retirement, Trust, key_id
 from pipeline.events.errors import InputError, StoreError
+from pipeline.events.text import decode_text
 
 _FILE_BYTES = 4 * 2**20
 _PUBLIC = re.compile(
@@ -129,5 +130,4 @@ def _read(path: Path) -> str:
             f"Can't read the key {path}: {error.strerror}. Check the path; "
             "`trackseal key new FILE` makes a signing key."
         ) from None
-    wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-    return data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    return decode_text(data, "replace")

@@ -18,6 +18,7 @@ from pydantic_settings import (
 from pipeline.events import limits
 from pipeline.events.errors import InputError, LimitError, explain
 from pipeline.events.policy import Policy, PolicyRules
+from pipeline.events.text import decode_text
 from pipeline.ingest.privacy import Privacy
 from pipeline.log.security import BrokerSecurity
 from pipeline.memory.profiles import Profile
@@ -101,9 +102,7 @@ def _read_file(store: Path) -> dict[str, Any]:
                 continue
             if path.stat().st_size > _FILE_BYTES:
                 raise LimitError(f"{path} is over {_FILE_BYTES} bytes. Is it the right file?")
-            data = path.read_bytes()
-            wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-            return tomllib.loads(data.decode("utf-16" if wide else "utf-8-sig"))
+            return tomllib.loads(decode_text(path.read_bytes()))
         except (OSError, ValueError, RecursionError) as error:
             raise InputError(f"{path} can't be read as TOML in UTF-8: {error}.") from None
     return {}

@@ -62,7 +62,9 @@ def main() -> None:
 
 def run(arguments: Sequence[str]) -> int:
     """Run a command line, and return its exit code."""
+    # The common flags may also come before the command, or between a group and its command.
     arguments = _flags_last(list(arguments))
+    arguments[1:] = _flags_last(arguments[1:])
     try:
         with warnings.catch_warnings():
             _show_warnings_plainly()
@@ -128,7 +130,6 @@ def _root(
 
 
 def _flags_last(arguments: list[str]) -> list[str]:
-    """Let the common flags come before the command too."""
     count = 0
     while count < len(arguments):
         if arguments[count] in _VALUE_FLAGS:

@@ -21,6 +21,7 @@ from pipeline.cli.shell import (
     rough_time,
 )
 from pipeline.events.errors import InputError, LimitError
+from pipeline.events.text import decode_text
 
 EmbeddingOption = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Your own model's vector, as a JSON list.")
@@ -100,4 +101,4 @@ def _vector(path: Path | None) -> list[float] | None:
         return None
     if path.stat().st_size > _EMBEDDING_BYTES:
         raise LimitError(f"{path} is over {_EMBEDDING_BYTES} bytes. It should hold one vector.")
-    return numbers(path.read_text("utf-8-sig", "replace").strip(), f"{path}, the embedding,")
+    return numbers(decode_text(path.read_bytes(), "replace").strip(), f"{path}, the embedding,")

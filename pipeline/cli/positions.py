@@ -26,6 +26,7 @@ from pipeline.cli.shell import (
     short_time,
 )
 from pipeline.events.errors import InputError, LimitError
+from pipeline.events.text import decode_text
 from pipeline.events.times import to_ns
 
 _TIMES_BYTES = 64 * 2**20
@@ -148,11 +149,8 @@ def _read_times(path: Path) -> list[int]:
         data = file.read(_TIMES_BYTES + 1)
     if len(data) > _TIMES_BYTES:
         raise LimitError(f"{path} is over {_TIMES_BYTES} bytes. Ask in several parts.")
-    wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
     found = []
-    for number, line in enumerate(
-        data.decode("utf-16" if wide else "utf-8-sig", "replace").splitlines(), 1
-    ):
+    for number, line in enumerate(decode_text(data, "replace").splitlines(), 1):
         if (text := line.strip().strip('"')) and not text.startswith("#"):
             try:
                 found.append(to_ns(text))

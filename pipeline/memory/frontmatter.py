@@ -1,6 +1,5 @@
 """Markdown with YAML front matter: read within limits, and changed without losing a word."""
 
-import codecs
 import json
 import math
 import re
@@ -12,6 +11,7 @@ from typing import Any
 import yaml
 
 from pipeline.events.errors import InputError, LimitError
+from pipeline.events.text import decode_text
 
 FRONT_MATTER_CHARS = 256 * 2**10
 NESTING = 16
@@ -49,8 +49,7 @@ def to_text(content: bytes | str) -> str:
     """Text as any editor saves it, with no byte order mark and with Unix line ends."""
     try:
         if isinstance(content, bytes):
-            wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            content = content.decode("utf-16" if wide else "utf-8")
+            content = decode_text(content)
         content.encode()
     except UnicodeError:
         raise InputError("it is not UTF-8 text: save it as UTF-8") from None

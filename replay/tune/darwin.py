@@ -1,11 +1,11 @@
 """The files and messages of MetaHarness Darwin's `evolve-numeric`."""
 
-import codecs
 from typing import BinaryIO
 
 from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field, ValidationError
 
 from pipeline.events.errors import InputError, LimitError, explain
+from pipeline.events.text import decode_text
 from replay.tune.judge import Bounds, Candidate, Verdict
 
 _MOST_BYTES = 2**20
@@ -42,9 +42,8 @@ def genome_of(bounds: Bounds) -> dict[str, dict[str, object]]:
 def read_candidate(stream: BinaryIO, name: str) -> Candidate:
     if len(data := stream.read(_MOST_BYTES + 1)) > _MOST_BYTES:
         raise LimitError(f"{name} is over {_MOST_BYTES:,} bytes. Is it Darwin's?")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig", "replace")
+        text = decode_text(data, "replace")
         genome = _Variant.model_validate_json(text).genome
     except ValidationError as error:
         raise InputError(

@@ -121,6 +121,13 @@ def test_unusable_input_exits_2_with_one_json_object(command, error):
     assert (result.code, list(line), line["error"]) == (2, ["error", "message"], error)
 
 
+def test_the_common_flags_may_stand_anywhere():
+    lines("zones --store there add dock --box 0,0,1,1")
+    for command in ("--store=there zones list", "zones --store there list", "zones --store there"):
+        assert [zone["name"] for zone in lines(command)] == ["dock"]
+    assert run("zones").code == 2
+
+
 def test_a_times_file_as_windows_saves_it_is_read_and_a_bad_line_is_named(tmp_path):
     run("replay", "cart.csv")
     times = tmp_path / "times.txt"
