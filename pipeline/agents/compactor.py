@@ -47,6 +47,7 @@ class Compactor:
         self._partitions = partitions
         self._signer = signer
         self._epoch_ns = round(epoch_s * SECOND_NS)
+        self._barrier_due_ns: int | None = None
         self.next_offset = head.end
         self._open_epoch(head)
         self._written = written
@@ -96,7 +97,7 @@ class Compactor:
         self._sealing: list[Future[Envelope] | Envelope] = []
         self._ids: list[bytes] = []
         self._rows = 0
-        self._barrier_due_ns: int | None = None
+        self._barrier_due_ns = None
         self._written = frozenset()
 
     def _take(self, record: Record) -> Barrier | None:

@@ -115,7 +115,7 @@ def _times(data: "pd.DataFrame") -> Ints:
             f"zone. {_OTHER_NAMES}"
         )
     try:
-        return data["t"].dt.tz_convert(None).dt.as_unit("ns").to_numpy().view(np.int64)
+        return np.asarray(data["t"].dt.tz_convert(None).dt.as_unit("ns")).view(np.int64)
     except (ValueError, OverflowError):
         raise InputError("The column 't' holds a date outside the years 1824 to 2115.") from None
 

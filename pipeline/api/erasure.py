@@ -155,7 +155,7 @@ def _erase(
     for id_, segment in doomed.items():
         by_partition[segment.receipt.partition].append(id_)
     for partition, ids in by_partition.items():
-        records = [*survivors, Barrier(now_ns)] if survivors else []
+        records: list[Slices | Barrier] = [*survivors, Barrier(now_ns)] if survivors else []
         entries = [Entry(Topic.OBSERVATIONS, partition, encode_record(r)) for r in records]
         for start in range(0, len(ids), _IDS_IN_AN_ERASURE):
             some = tuple(ids[start : start + _IDS_IN_AN_ERASURE])

@@ -84,9 +84,8 @@ def _covered(track: str, line: Timeline, times: Ints) -> Iterator[tuple[int, Ans
     xyz[observed] = line.xyz[before[observed]]  # keeps the sign of -0.0
     error_m = np.where(observed & (line.flags[run] != REPEATS), 0.0, line.run_error_m[run])
     order = np.lexsort((error_m, line.flags[run] == STRAY, ~observed, time))
-    time, run, before, xyz, observed, error_m = (
-        column[order] for column in (time, run, before, xyz, observed, error_m)
-    )
+    time, run, before = time[order], run[order], before[order]
+    xyz, observed, error_m = xyz[order], observed[order], error_m[order]
     best = np.flatnonzero(np.diff(time, prepend=-1))
     sizes = np.diff(best, append=len(time))
     apart = distance(xyz, np.repeat(xyz[best], sizes, axis=0))

@@ -79,7 +79,8 @@ def visits(
     count, slack = len(near.error_m), _slack(region)
     # One pass for the three questions: may it be inside, is the line, must it be?
     margins = np.concatenate([near.error_m + slack, np.zeros(count), -near.error_m - slack])
-    edge, start, stop = within(region, *np.tile(near.xy, (3, 1, 1)).swapaxes(0, 1), margins)
+    xy = np.tile(near.xy, (3, 1, 1))
+    edge, start, stop = within(region, xy[:, 0], xy[:, 1], margins)
     level, edge = np.divmod(edge, max(count, 1))
     low, high = _times(near.t_ns[edge], start, stop, outward=level == 0)
     seen = near.t_ns.ravel()[signed_distance(region, near.xy.reshape(-1, 2)) <= 0]

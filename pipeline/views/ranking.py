@@ -116,7 +116,8 @@ class Ranking:
             self._fetch([gists[place] for place in some], embedder)
             self._matrix[some] = [self._vectors[gists[place]] for place in some]
             self._filled[some] = True
-        return (self._matrix @ query).astype(np.float64)[self._gist]
+        cosine: Floats = (self._matrix @ query).astype(np.float64)[self._gist]
+        return cosine
 
     def _fetch(self, gists: list[str], embedder: Embedder) -> None:
         made = []
