@@ -71,7 +71,7 @@ _PLOTS: Mapping[str, tuple[str, Sequence[_Panel]]] = {
     "cost.png": (
         "Time and memory",
         (
-            _Panel("p95 of the slowest kind of question, ms", _slowest_ms, True, LATENCY_MS),
+            _Panel("Slowest kind, p95 in ms", _slowest_ms, True, LATENCY_MS),
             _Panel("Writing and indexing, s", lambda own: own.write_s + own.index_s),
             _Panel("Peak memory, MB", lambda own: own.peak_memory_bytes / 1e6),
         ),
