@@ -105,7 +105,7 @@ def movingpandas(tracks: Tracks, bound_m: float) -> Stored:
 def douglas_peucker(tracks: Tracks, bound_m: float) -> Stored:
     """GEOS's, through shapely, which sees only x and y. The row's number rides along as z."""
     lines = [
-        shapely.linestrings(*rows.xyz[:, :2].T, np.arange(len(rows)))
+        shapely.linestrings(rows.xyz[:, 0], rows.xyz[:, 1], np.arange(len(rows)))
         if len(rows) > 1
         else shapely.Point(0, 0, 0)
         for rows in tracks
@@ -155,7 +155,7 @@ def quantised_pcodec(tracks: Tracks, bound_m: float) -> Stored:
 
     rows, counts = Rows.concat(tracks), [len(own) for own in tracks]
     origin = rows.xyz[0]
-    step_m = 2 * bound_m / math.sqrt(max(np.count_nonzero(np.ptp(rows.xyz, axis=0)), 1))
+    step_m = 2 * bound_m / math.sqrt(int(np.count_nonzero(np.ptp(rows.xyz, axis=0))) or 1)
 
     def write() -> list[bytes]:
         cells = np.rint((rows.xyz - origin) / step_m).astype(np.int64)
