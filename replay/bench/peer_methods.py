@@ -104,7 +104,7 @@ def movingpandas(tracks: Tracks, bound_m: float) -> Stored:
 
 def douglas_peucker(tracks: Tracks, bound_m: float) -> Stored:
     """GEOS's, through shapely, which sees only x and y. The row's number rides along as z."""
-    lines = [
+    lines: list[Any] = [
         shapely.linestrings(rows.xyz[:, 0], rows.xyz[:, 1], np.arange(len(rows)))
         if len(rows) > 1
         else shapely.Point(0, 0, 0)
