@@ -32,6 +32,7 @@ class BackgroundRunner:
     ) -> None:
         self.error: Exception | None = None
         self.steps = 0
+        self.working = False
         self.wake = threading.Event()
         self._log = log
         self._specs = specs
@@ -73,12 +74,15 @@ class BackgroundRunner:
             if now_signer is not signer or now_trust is not trust:
                 return
             self.wake.clear()
-            moved = runner.step()
+            self.working = True
+            try:
+                moved = runner.step()
+            finally:
+                self.working = False
             if time.monotonic() >= tick_at:
                 runner.tick(time.time_ns())
                 tick_at = time.monotonic() + _TICK_S
             self.error = None
-            if moved:
-                self.steps += 1
-            else:
+            self.steps += moved
+            if not moved:
                 self.wake.wait(_POLL_S)

@@ -1,5 +1,6 @@
 """The places where we reach inside Faust. pyproject.toml bounds its version for them."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -55,7 +56,7 @@ def crash_quietly(app: faust.App) -> None:
     start = thread._start_thread
 
     def start_quietly() -> None:
-        with suppress(Exception):
+        with suppress(Exception, asyncio.CancelledError):
             start()
 
     thread._start_thread = start_quietly

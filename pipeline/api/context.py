@@ -118,7 +118,8 @@ class Context:
                 now = (progress and progress(), self._runner and self._runner.steps)
                 if now != seen:
                     seen, deadline = now, time.monotonic() + timeout_s
-                elif time.monotonic() > deadline:
+                # One step of our own runner may be long: the first compiles the kernels.
+                elif time.monotonic() > deadline and not (self._runner and self._runner.working):
                     raise StoreError(self._stalled(what, timeout_s))
                 time.sleep(pause_s)
                 pause_s = min(pause_s * 1.5, 0.02)

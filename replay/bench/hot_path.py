@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.api.store import Store, context_of
+from pipeline.events.limits import WINDOW_ROWS
 from pipeline.events.rows import Rows
 from replay.bench.mobilitydb import MobilityTrack
 from replay.bench.reading import DAY_ROWS, STAMPS, write_csv
@@ -21,7 +22,7 @@ from replay.bench.worst_cases import worst_cases
 from replay.driver import replay_rows
 from replay.scenarios import warehouse
 
-REPEATS = 5
+REPEATS = 3
 
 
 def replay_process(capture: Path) -> tuple[float, dict[str, Any]]:
@@ -37,17 +38,26 @@ def replay_process(capture: Path) -> tuple[float, dict[str, Any]]:
 def against_the_peer(capture: Path) -> float:
     """The two take turns, and each is credited with its median."""
     write_csv(capture, 4 * DAY_ROWS, STAMPS["decimal seconds"])
-    peers = [MobilityTrack(track.t_ns, track.xyz) for track in warehouse().tracks]
+    tracks = warehouse().tracks
+    cuts = [slice(start, start + WINDOW_ROWS) for start in range(0, DAY_ROWS, WINDOW_ROWS)]
+    peers = {
+        "whole tracks": [MobilityTrack(t.t_ns, t.xyz) for t in tracks],
+        "windows": [MobilityTrack(t.t_ns[cut], t.xyz[cut]) for t in tracks for cut in cuts],
+    }
     _, summary = replay_process(capture)  # the first run after installing compiles the kernels
-    ours, theirs = [], []
+    ours = []
+    theirs: dict[str, list[float]] = {name: [] for name in peers}
     for _ in range(REPEATS):
         ours.append(replay_process(capture)[0])
-        start = time.perf_counter()
-        for peer in peers:
-            peer.simplify(0.1)
-        theirs.append(time.perf_counter() - start)
-    replay_s, peer_s = statistics.median(ours), statistics.median(theirs)
-    _print("4 x 864,000 rows", replay_s=replay_s, mobilitydb_s=peer_s, speedup=peer_s / replay_s)
+        for name, loaded in peers.items():
+            start = time.perf_counter()
+            for peer in loaded:
+                peer.simplify(0.1)
+            theirs[name].append(time.perf_counter() - start)
+    replay_s = statistics.median(ours)
+    for name, seconds in theirs.items():
+        peer_s = statistics.median(seconds)
+        _print(f"MobilityDB on {name}", replay_s=replay_s, peer_s=peer_s, speedup=peer_s / replay_s)
     sizes = {name: summary[name] for name in ("anchors", "dense_bytes", "compact_bytes")}
     _print("their size", **sizes, ratio=sizes["dense_bytes"] / sizes["compact_bytes"])
     return replay_s
