@@ -1,5 +1,6 @@
 """The `trackseal` command. It imports only the command that is run, so a query starts quickly."""
 
+import gc
 import io
 import sys
 import warnings
@@ -57,7 +58,13 @@ _PANELS = {
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal can't show is no error
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(run(sys.argv[1:]))
+    # Bridges and readers keep thousands of small objects for a moment, and none in a cycle. At
+    # Python's own threshold, the collector would spend a good part of the time walking them.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    code = run(sys.argv[1:])
+    gc.freeze()  # spares the exit a last walk over everything
+    sys.exit(code)
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -49,8 +49,10 @@ class Evidence:
     ) -> None:
         self.runs = runs
         self.policy = policy
+        self.max_gap_ns = policy.max_gap_ns
         self.segment = segment
         self.receipt = receipt
+        self.has_markers = bool(len(runs.lost_ns))
         self._traces: dict[str, Trace | None] = {}
 
     @classmethod
@@ -82,7 +84,7 @@ class Evidence:
         runs, anchors = self.runs, self.runs.anchors
         if frame not in anchors.frames:
             return None
-        gaps = np.full(len(runs.flags), self.policy.max_gap_ns)
+        gaps = np.full(len(runs.flags), self.max_gap_ns)
         run_ints = np.column_stack([runs.anchor_counts, runs.flags, gaps])
         run_floats = np.column_stack([runs.error_m, runs.confidence, runs.variance_m2])
         if len(anchors.frames) > 1:

@@ -53,7 +53,7 @@ class Timeline:
         self.last_anchor = np.cumsum(self.anchor_counts) - 1
         self.first_anchor = self.last_anchor - self.anchor_counts + 1
         self.first_ns, self.last_ns = self.t_ns[self.first_anchor], self.t_ns[self.last_anchor]
-        markers = [item.runs.lost_ns for item in evidence if len(item.runs.lost_ns)]
+        markers = [item.runs.lost_ns for item in evidence if item.has_markers]
         self.lost_ns = np.sort(np.concatenate(markers)) if markers else _NO_TRACE.t_ns
 
     def __bool__(self) -> bool:

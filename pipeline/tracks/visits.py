@@ -57,11 +57,13 @@ def near_edges(line: Timeline, region: Region, periods: Ints) -> Near:
     """The edges near `region` that lie wholly in one of `periods`, which are sorted and apart."""
     edges = line.edges()
     x, y = line.xyz[:, 0], line.xyz[:, 1]
-    margin = edges.error_m + _slack(region)
-    keep = np.ones(len(margin), np.bool_)
-    for values, low, high in zip((x, y), *region.bounds, strict=True):
-        a, b = values[edges.start], values[edges.end]
-        keep &= (np.minimum(a, b) - margin <= high) & (np.maximum(a, b) + margin >= low)
+    # An edge is far when both of its ends are beyond the same side of the region's box.
+    margin = edges.error_m.max(initial=0) + _slack(region)
+    (x0, y0), (x1, y1) = region.bounds
+    beyond = np.zeros(len(x), np.uint8)
+    for side in (x < x0 - margin, x > x1 + margin, y < y0 - margin, y > y1 + margin):
+        beyond += beyond + side
+    keep = np.flatnonzero((beyond[edges.start] & beyond[edges.end]) == 0)
     ends = np.column_stack([edges.start[keep], edges.end[keep]])
     place = np.searchsorted(periods[:, 0], line.t_ns[ends[:, 0]], "right") - 1
     inside = (place >= 0) & (line.t_ns[ends[:, 1]] <= periods[place, 1])
@@ -96,15 +98,28 @@ def visits(
 
     starts, earliest, latest = merge_periods(low[may], high[may])
     estimates = _estimates(earliest, latest, low[~may], high[~may], level[~may] == 2)
-    sources = near.sources[edge[may]].ravel().tolist()
-    cuts = (2 * starts).tolist()
     columns = (column.tolist() for column in (*estimates, earliest, latest))
+    proofs = _proofs(near.evidence, near.sources[edge[may]], starts)
     return [
-        Visit(track, frame, t0, t1, first, last, inside_s, sure, *cite(near.evidence, sources[a:b]))
-        for t0, t1, inside_s, sure, first, last, a, b in zip(
-            *columns, cuts, [*cuts[1:], len(sources)], strict=True
+        Visit(track, frame, enter_ns, exit_ns, first, last, inside_s, sure, *proof)
+        for enter_ns, exit_ns, inside_s, sure, first, last, proof in zip(
+            *columns, proofs, strict=True
         )
     ]
+
+
+def _proofs(
+    evidence: list[Evidence], sources: Ints, starts: Ints
+) -> list[tuple[tuple[Receipt, ...], bool]]:
+    """What each visit cites. Most lie in one segment, and share its citation."""
+    flat, cuts = sources.ravel(), 2 * starts
+    lows, highs = np.minimum.reduceat(flat, cuts), np.maximum.reduceat(flat, cuts)
+    alone = [((item.receipt,), False) if item.receipt else ((), True) for item in evidence]
+    proofs: list[tuple[tuple[Receipt, ...], bool]] = [alone[low] for low in lows.tolist()]
+    cuts = np.append(cuts, len(flat))
+    for visit in np.flatnonzero(lows != highs).tolist():
+        proofs[visit] = cite(evidence, flat[cuts[visit] : cuts[visit + 1]].tolist())
+    return proofs
 
 
 def _estimates(

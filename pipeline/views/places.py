@@ -1,6 +1,5 @@
 """`visits`, through an R-tree of boxes in time and space, each round a few edges of a track."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from sqlite3 import Connection
@@ -37,21 +36,28 @@ def find_visits(
 ) -> list[Visit]:
     refresh_places(reading, tracks)
     (x0, y0), (x1, y1) = (corner.tolist() for corner in region.bounds)
-    hits = defaultdict(list)
-    for track, *period in reading.database.query(
-        "SELECT track, from_ns, to_ns FROM places WHERE t1 >= ? AND t0 <= ? AND x1 >= ? "
-        "AND x0 <= ? AND y1 >= ? AND y0 <= ? AND frame = ? AND track = coalesce(?, track)",
-        (
-            *(from_ns / SECOND_NS - 1, to_ns / SECOND_NS + 1, x0, x1, y0, y1),
-            *(frame, tracks[0] if len(tracks) == 1 else None),
-        ),
-    ):
-        hits[track].append(period)
+    # Joined by SQLite, since a row for each box would cost more than all the geometry.
+    hits = dict(
+        reading.database.query(
+            "SELECT track, group_concat(from_ns || ',' || to_ns) FROM places WHERE t1 >= ? "
+            "AND t0 <= ? AND x1 >= ? AND x0 <= ? AND y1 >= ? AND y0 <= ? AND frame = ? "
+            "AND track = coalesce(?, track) GROUP BY track",
+            (
+                *(from_ns / SECOND_NS - 1, to_ns / SECOND_NS + 1, x0, x1, y0, y1),
+                *(frame, tracks[0] if len(tracks) == 1 else None),
+            ),
+        )
+    )
     found = []
     for track in tracks:
-        periods = [*hits[track], *_provisional_periods(reading, track, frame)]
-        if periods := sorted(p for p in periods if p[1] >= from_ns and p[0] <= to_ns):
-            merged = np.column_stack(merge_periods(*np.array(periods, np.int64).T)[1:])
+        live = _provisional_periods(reading, track, frame)
+        if not live and track not in hits:
+            continue
+        indexed = np.fromstring(hits.get(track, ""), np.int64, sep=",")
+        low, high = np.append(indexed, np.array(live, np.int64)).reshape(-1, 2).T
+        if len(asked := np.flatnonzero((high >= from_ns) & (low <= to_ns))):
+            asked = asked[np.argsort(low[asked])]
+            merged = np.column_stack(merge_periods(low[asked], high[asked])[1:])
             cuts = np.flatnonzero(np.diff(merged[:, 0] // _CLUSTER_NS)) + 1
             look = partial(_near, reading, track, frame, region, (from_ns, to_ns), exact)
             parts = [look(cluster) for cluster in np.split(merged, cuts)]
@@ -111,7 +117,7 @@ def _provisional_periods(reading: Reading, track: str, frame: str) -> list[list[
     periods = []
     for item in reading.tail(track).evidence(track):
         if trace := item.trace(frame):
-            gap_ns = item.policy.max_gap_ns
+            gap_ns = item.max_gap_ns
             low, high = int(trace.t_ns.min()) - gap_ns, int(trace.t_ns.max()) + gap_ns
             periods.append([max(low, -limits.TIME_NS), min(high, limits.TIME_NS)])
     return periods

@@ -92,7 +92,7 @@ class Reading:
         spans = self._select(_AROUND, track, frame, from_ns, to_ns)
         found = {at: self.segments.evidence(id_) for at, id_, *_ in (needs or list)(spans)}
         live = self.tail(track).evidence(track)
-        reach_ns = max((item.policy.max_gap_ns for item in (*found.values(), *live)), default=0)
+        reach_ns = max((item.max_gap_ns for item in (*found.values(), *live)), default=0)
         if exact:
             rows = self.source([item.segment for item in found.values() if item.segment])
             for segment, source in rows:
