@@ -9,6 +9,7 @@ from pipeline.kernels.interpolate import Floats, Ints
 
 _PAIRS_AT_ONCE = 2**18
 _ON_THE_LINE_M = 1e-12
+_ROUNDING_M = 1e-6
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,11 +47,30 @@ def signed_distance(region: Region, xy: Floats) -> Floats:
     return result - region.reach_m
 
 
-def within(region: Region, p0: Floats, p1: Floats, margin_m: Floats) -> tuple[Ints, Floats, Floats]:
-    """The parts of each edge whose signed distance is at most its margin: edge, from, to.
+def within(
+    region: Region, p0: Floats, p1: Floats, margins_m: Floats
+) -> tuple[Ints, Ints, Floats, Floats]:
+    """The parts of edges whose signed distance is at most a margin: row, edge, from and to.
 
-    From and to are shares of the edge. The distance can pass the margin only on a circle round a
-    corner or a line beside a side, so one test between each two such crossings settles all.
+    Each row of `margins_m` has a margin for every edge. From and to are shares of the edge.
+    """
+    # The distance changes no faster than one moves, which settles most edges from their middle.
+    spare = margins_m - signed_distance(region, (p0 + p1) / 2)
+    half = np.hypot(*(p1 - p0).T) / 2 + _ROUNDING_M
+    whole_row, whole = np.nonzero(spare > half)
+    row, edge = np.nonzero(np.abs(spare) <= half)
+    part, start, stop = _parts(region, p0[edge], p1[edge], margins_m[row, edge])
+    return (
+        np.concatenate([whole_row, row[part]]),
+        np.concatenate([whole, edge[part]]),
+        np.concatenate([np.zeros(len(whole)), start]),
+        np.concatenate([np.ones(len(whole)), stop]),
+    )
+
+
+def _parts(region: Region, p0: Floats, p1: Floats, margin_m: Floats) -> tuple[Ints, Floats, Floats]:
+    """The distance can pass a margin only on a circle round a corner or a line beside a side, so
+    one test between each two such crossings settles all.
     """
     every = np.arange(len(p0))
     edges, shares = [every, every], [np.zeros(len(p0)), np.ones(len(p0))]

@@ -80,10 +80,8 @@ def visits(
     near = _joined(parts)
     count, slack = len(near.error_m), _slack(region)
     # One pass for the three questions: may it be inside, is the line, must it be?
-    margins = np.concatenate([near.error_m + slack, np.zeros(count), -near.error_m - slack])
-    xy = np.tile(near.xy, (3, 1, 1))
-    edge, start, stop = within(region, xy[:, 0], xy[:, 1], margins)
-    level, edge = np.divmod(edge, max(count, 1))
+    margins = np.stack([near.error_m + slack, np.zeros(count), -near.error_m - slack])
+    level, edge, start, stop = within(region, near.xy[:, 0], near.xy[:, 1], margins)
     low, high = _times(near.t_ns[edge], start, stop, outward=level == 0)
     seen = near.t_ns.ravel()[signed_distance(region, near.xy.reshape(-1, 2)) <= 0]
     low, high = np.concatenate([low, seen]), np.concatenate([high, seen])

@@ -15,7 +15,7 @@ from pipeline.tracks.visits import Near, Visit, merge_periods, near_edges, visit
 from pipeline.views.reading import Reading, Span
 from pipeline.views.tiles import TILE_NS, refresh
 
-_EDGES_IN_A_BOX = 16
+_EDGES_IN_A_BOX = 32
 _ROOM_M = 1e-4
 # Hits further apart than this are loaded apart, so the history between them isn't read.
 _CLUSTER_NS = 48 * TILE_NS
