@@ -21,8 +21,10 @@ _DEGREES_EXTENT = 0.2
 Shape = tuple[str, list[list[Any]]]
 
 
-def read_zones(path: Path, frame: str | None, default_frame: Callable[[], str]) -> list[Zone]:
-    document = _document(path)
+def zones_in(
+    document: Any, path: Path, frame: str | None, default_frame: Callable[[], str]
+) -> list[Zone]:
+    """`path` names the document in errors, and a lone polygon that has no name."""
     place = frame or default_frame()
     try:
         shapes = list(_rooms(document)) or _placed(list(_features(document, path.stem)), place)
@@ -41,7 +43,7 @@ def read_zones(path: Path, frame: str | None, default_frame: Callable[[], str]) 
         ) from None
 
 
-def _document(path: Path) -> Any:
+def read_document(path: Path) -> Any:
     try:
         with path.open("rb") as file:
             data = file.read(_FILE_BYTES + 1)

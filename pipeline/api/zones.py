@@ -6,6 +6,7 @@ from pathlib import Path
 from pipeline.api.areas import Numbers, box_ring, default_frame, known_frames, stored_zones
 from pipeline.api.bundles import File
 from pipeline.api.scope import Scope
+from pipeline.api.zone_files import read_document, zones_in
 from pipeline.events import annotations
 from pipeline.events.annotations import Annotation, Zone, encode_annotation, make
 from pipeline.events.errors import InputError, LimitError
@@ -42,15 +43,16 @@ class Zones:
 
     def import_file(self, path: File, *, frame: str | None = None) -> list[Zone]:
         """Add the polygons of a GeoJSON file, or the rooms of a RuView WorldGraph: all or none."""
-        from pipeline.api.zone_files import read_zones
-
-        return self._store(read_zones(Path(path), frame, self._default_frame))
+        return self._import(read_document(Path(path)), Path(path), frame)
 
     def remove(self, name: str, *, frame: str | None = None) -> list[Zone]:
         """Remove the name from `frame`, or from every frame. Return what was removed."""
         zones = stored_zones(self._scope.context, name, frame)
         append(self._scope.context.log, [z.model_copy(update={"polygons": ()}) for z in zones])
         return zones
+
+    def _import(self, document: object, path: Path, frame: str | None) -> list[Zone]:
+        return self._store(zones_in(document, path, frame, self._default_frame))
 
     def _default_frame(self) -> str:
         return default_frame(known_frames(*self._scope.many(None)))

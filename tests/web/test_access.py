@@ -19,7 +19,8 @@ ROLES = {
     "GET gaps, GET scene, GET visits, GET unobserved, GET zones, GET phases, GET search, "
     "POST search, GET receipts/{id}, GET verify, GET digest, GET export, GET plot, GET status, "
     "GET rejects",
-    Role.OPERATE: "POST zones, DELETE zones, POST flush, POST prune, POST forget",
+    Role.OPERATE: "POST zones, POST zones/import, DELETE zones, POST flush, POST prune, "
+    "POST forget",
 }
 
 

@@ -173,6 +173,11 @@ def test_zones_labels_and_captions_can_be_written_found_and_removed(empty_site):
     assert len(client.delete("/v1/zones?name=bay/1").json()) == 1
     assert client.get("/v1/zones").json() == []
 
+    shape = {"type": "Polygon", "coordinates": [zone["polygon"]]}
+    feature = {"type": "Feature", "properties": {"name": "yard"}, "geometry": shape}
+    assert client.post("/v1/zones/import", json=feature).json()[0]["name"] == "yard"
+    assert client.post("/v1/zones/import", json={"type": "Feature"}).status_code == 400
+
 
 def test_flush_prune_and_forget_move_a_receipt_through_its_verdicts(empty_site):
     empty_site.store.write(walk("cart", range(100)))

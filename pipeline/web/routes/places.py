@@ -1,6 +1,7 @@
 """Zones, and who was in them."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 from fastapi import Query
 from pydantic import Field
@@ -75,6 +76,13 @@ def add_zone(caller: Operator, body: NewZone) -> Zone:
     """Name an area. A name that its frame has already gets the new shape."""
     caller.require_all_tracks()
     return caller.store.zones.add(body.name, box=body.box, polygon=body.polygon, frame=body.frame)
+
+
+@router.post("/zones/import")
+def import_zones(caller: Operator, body: dict[str, Any], frame: Frame = None) -> list[Zone]:
+    """Add the polygons of a GeoJSON document, or the rooms of a RuView WorldGraph: all or none."""
+    caller.require_all_tracks()
+    return caller.store.zones._import(body, Path("body"), frame)
 
 
 @router.delete("/zones")
