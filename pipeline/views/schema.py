@@ -1,6 +1,6 @@
 """The tables of the track view. A change needs only a new VERSION: the view is then rebuilt."""
 
-VERSION = 3
+VERSION = 1
 
 PLACES = """CREATE VIRTUAL TABLE places USING rtree(
     id, t0, t1, x0, x1, y0, y1, +track, +frame, +from_ns, +to_ns)"""
