@@ -2,6 +2,7 @@
 
 import logging
 import ssl
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
@@ -37,8 +38,11 @@ class RuViewSource(Source):
         if self._socket is None:
             return []
         try:
-            data = self._socket.recv(timeout_s)
+            # The library waits on a SimpleQueue, which in Python 3.11 blocks for ever if
+            # a signal arrives near its deadline. So the waiting is ours.
+            data = self._socket.recv(0)
         except TimeoutError:
+            time.sleep(timeout_s)
             return []
         except WebSocketException:
             self.close()
