@@ -9,6 +9,3 @@ from pipeline.events import limits
 
 def all_specs(epoch_s: float = limits.EPOCH_AGE_S) -> tuple[AgentSpec, ...]:
     return compactor_spec(epoch_s), ROUTER, MERGER
-
-
-SPECS = all_specs()

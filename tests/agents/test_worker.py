@@ -15,7 +15,7 @@ from infra.launchers import free_port
 from pipeline import Observation, Store
 from pipeline.agents.faust_app import FaustFeed, group_id
 from pipeline.agents.host import Host
-from pipeline.agents.specs import SPECS
+from pipeline.agents.specs import all_specs
 from pipeline.events.envelope import Envelope
 from pipeline.events.errors import StoreError
 from pipeline.events.topics import Topic
@@ -59,7 +59,7 @@ def test_a_worker_with_no_broker_says_that_none_is_needed(tmp_path):
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
 def test_a_broker_that_dies_as_faust_starts_gives_one_error_and_no_traceback(capfd):
-    host = Host(None, SPECS, lambda: (None, None))
+    host = Host(None, all_specs(), lambda: (None, None))
     feed = FaustFeed(host, f"127.0.0.1:{free_port()}", "fleet", BrokerSecurity())
     with ThreadPoolExecutor(1) as thread, pytest.raises(StoreError, match="Nothing is lost"):
         thread.submit(feed.run, threading.Event()).result()
