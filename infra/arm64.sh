@@ -101,7 +101,7 @@ import sys
 
 import pandas as pd
 
-from replay.scenarios import SCENARIOS
+from replay.demo.scenarios import SCENARIOS
 
 tracks = [track for make in SCENARIOS.values() for track in make(0, 1.0, 2).tracks]
 pd.concat(
@@ -129,7 +129,7 @@ cd "$project"
 unset TRACKSEAL_BROKER
 # The tests go first, as they compile the kernels, which takes minutes under emulation.
 arm -m pytest -q -p no:cacheprovider --timeout 3600 tests/golden \
-    tests/kernels/test_interpolate.py tests/kernels/test_packing.py \
+    tests/kernels/test_interpolate.py tests.kernels.test_column_coding.py \
     tests/kernels/test_simplify.py::test_a_robots_anchors_never_change_by_accident \
     tests/kernels/test_simplify.py::test_the_bound_is_decided_on_the_last_bit_of_the_measured_error
 compare_replays

@@ -10,14 +10,14 @@ from pipeline.api.settings import load_settings
 from pipeline.api.store import Store, context_of
 from pipeline.events.errors import InputError
 from pipeline.events.policy import make_policy
-from replay.results import Inspection, Replayed, Undone
+from replay.engine.results import Inspection, Replayed, Undone
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from replay.capture import Capture
+    from replay.engine.capture import Capture
+    from replay.engine.spool import Scratch
     from replay.readers.interface import ReadOptions
-    from replay.spool import Scratch
 
 File: TypeAlias = str | PathLike[str]
 Captures: TypeAlias = "File | Sequence[File] | pd.DataFrame"
@@ -41,8 +41,8 @@ def replay(
     date_order, decimal, times, rate_hz and encoding. An unusable capture raises InputError, and
     then nothing is stored.
     """
-    from replay.driver import replay_captures
-    from replay.options import check_positive
+    from replay.engine.driver import replay_captures
+    from replay.readers.options import check_positive
 
     flags = make_policy(
         max_error_m=max_error_m, max_error_s=max_error_s, max_gap_s=max_gap_s, compress=compress
@@ -54,7 +54,7 @@ def replay(
 
 def inspect(capture: "File | pd.DataFrame", **options: Any) -> Inspection:
     """How `replay` would read a capture with these options. Nothing is stored."""
-    from replay.driver import inspection_of
+    from replay.engine.driver import inspection_of
 
     with _read(capture, options) as (found, _):
         return inspection_of(found[0], load_settings().policy_rules())
@@ -62,7 +62,7 @@ def inspect(capture: "File | pd.DataFrame", **options: Any) -> Inspection:
 
 def undo(store: Store, captures: Captures, **options: Any) -> Undone:
     """Erase what `replay` stored of these captures. Give the options that they were read with."""
-    from replay.driver import undo_captures
+    from replay.engine.driver import undo_captures
 
     with _read(captures, options) as (found, _):
         return undo_captures(context_of(store), found)
@@ -72,9 +72,9 @@ def undo(store: Store, captures: Captures, **options: Any) -> Undone:
 def _read(
     captures: Captures, given: Mapping[str, Any]
 ) -> Iterator[tuple[list["Capture"], "Scratch"]]:
-    from replay.driver import read_files
-    from replay.options import read_options
-    from replay.spool import Scratch
+    from replay.engine.driver import read_files
+    from replay.engine.spool import Scratch
+    from replay.readers.options import read_options
 
     options = read_options(given)
     with closing(Scratch()) as scratch:
@@ -90,7 +90,7 @@ def _from_frame(frame: Any, options: "ReadOptions", scratch: "Scratch") -> "Capt
     import pandas as pd
     import pyarrow as pa
 
-    from replay.capture import Capture
+    from replay.engine.capture import Capture
     from replay.readers.parquet import read_table
     from replay.readers.source import Source
 

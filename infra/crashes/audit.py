@@ -15,8 +15,7 @@ from pipeline.events.rows import Rows
 from pipeline.events.topics import Topic
 from pipeline.log.embedded import EmbeddedLog
 from pipeline.log.interface import Entry, Log
-from pipeline.tracks.chain import Chain, Epoch
-from pipeline.tracks.checkpoint import Head
+from pipeline.tracks.checkpoints import Chain, Epoch, Head
 from pipeline.tracks.segment import decode_segment, source_root
 
 

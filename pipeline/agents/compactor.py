@@ -17,8 +17,7 @@ from pipeline.events.rejects import Reject
 from pipeline.events.times import SECOND_NS
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Entry, Log, Record, reject_entries
-from pipeline.tracks.chain import Chain, Epoch
-from pipeline.tracks.checkpoint import Checkpoint, Head, encode_checkpoint
+from pipeline.tracks.checkpoints import Chain, Checkpoint, Epoch, Head, encode_checkpoint
 from pipeline.tracks.segment import encode_segment, seal
 from pipeline.tracks.windows import Window, Windows
 

@@ -10,7 +10,7 @@ from pipeline.events.errors import InputError, VerificationError
 from pipeline.events.rejects import Reject
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Entry, Log, Record, reject_entries
-from pipeline.memory.inboxes import open_routed
+from pipeline.memory.ledger import open_routed
 
 _TOPICS = tuple(INBOXES.values())
 _NO_CONTENT = {"note": None, "audit": None, "recipe": None}

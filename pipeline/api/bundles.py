@@ -19,7 +19,7 @@ from pipeline.tracks.bundle import (
     partition_part,
     resembles_bundle,
 )
-from pipeline.tracks.leaves import leaves
+from pipeline.tracks.segment import leaves
 from pipeline.tracks.verify import Report
 from pipeline.views.reading import Reading
 

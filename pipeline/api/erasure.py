@@ -29,7 +29,7 @@ from pipeline.events.rows import LOST, Rows
 from pipeline.events.times import format_time
 from pipeline.events.topics import Topic, partition_of
 from pipeline.log.interface import Entry
-from pipeline.tracks.checkpoint import Erasure, encode_erasure
+from pipeline.tracks.checkpoints import Erasure, encode_erasure
 from pipeline.tracks.segment import Segment
 from pipeline.views.projection import spans_of
 from pipeline.views.reading import Reading

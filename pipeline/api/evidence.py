@@ -16,8 +16,8 @@ from pipeline.events.records import Slices
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Log
 from pipeline.tracks.binary import pack_text
-from pipeline.tracks.evidence import Receipt
 from pipeline.tracks.source import check_runs, slices_in
+from pipeline.tracks.timeline import Receipt
 from pipeline.tracks.verify import Findings, Verdict, verify_partition
 from pipeline.views.projection import spans_of
 from pipeline.views.reading import Reading

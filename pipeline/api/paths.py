@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.api.pieces import Piece, frame_pieces
 from pipeline.kernels.interpolate import interpolate
-from pipeline.tracks.evidence import Receipt
+from pipeline.tracks.timeline import Receipt
 from pipeline.views.reading import Reading
 
 

@@ -5,8 +5,8 @@ from pipeline.api.paths import Stretch
 from pipeline.api.retention import Pruned
 from pipeline.ingest.writer import Written
 from pipeline.tracks.answers import Answer
-from pipeline.tracks.evidence import Receipt
 from pipeline.tracks.phases import Phase
+from pipeline.tracks.timeline import Receipt
 from pipeline.tracks.verify import Report
 from pipeline.tracks.visits import Visit
 from pipeline.views.gaps import Gap

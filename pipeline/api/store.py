@@ -30,7 +30,8 @@ if TYPE_CHECKING:
     from pipeline.api.live import AsyncWriter, Writer
     from pipeline.api.memory.operating import Memory, RobotSummary
     from pipeline.api.plot import Plotted
-    from pipeline.api.status import LoggedReject, Status
+    from pipeline.api.status import Status
+    from pipeline.views.rejects import LoggedReject
 
 
 class Store(Questions):

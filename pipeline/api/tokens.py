@@ -16,7 +16,7 @@ from pipeline.events import limits
 from pipeline.events.errors import InputError, NotFoundError, explain
 from pipeline.events.names import Name
 from pipeline.events.times import SECOND_NS
-from pipeline.log.database import Database
+from pipeline.log.sqlite import Database
 
 EVERYTHING = ("*",)
 _PATTERNS = 64

@@ -18,8 +18,8 @@ from pipeline.api.results import Receipt
 from pipeline.api.settings import Settings, load_settings
 from pipeline.api.store import Store, open_with
 from pipeline.events.errors import InputError
+from pipeline.events.json_output import to_json
 from pipeline.events.names import printable
-from pipeline.events.output import to_json
 from pipeline.events.times import format_time
 
 T = TypeVar("T")

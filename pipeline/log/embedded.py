@@ -7,8 +7,8 @@ from pathlib import Path
 from pipeline.events import limits
 from pipeline.events.errors import InputError, LimitError
 from pipeline.events.topics import Topic
-from pipeline.log.database import Database
 from pipeline.log.interface import DEFAULT_PARTITIONS, READ_BYTES, Bounds, Entry, Log, Record
+from pipeline.log.sqlite import Database
 
 _SCHEMA = (
     """CREATE TABLE partitions (
@@ -23,6 +23,8 @@ _PARTITION = "topic = ? AND partition = ?"
 
 class EmbeddedLog(Log):
     """`partitions` of None takes the count that the log has, or the default for a new one."""
+
+    kind = "embedded"
 
     def __init__(self, path: Path, namespace: str, partitions: int | None = None) -> None:
         self.namespace = namespace

@@ -19,7 +19,7 @@ from pipeline.events.decisions import (
     Result,
     Write,
 )
-from pipeline.events.drafts import FILE_BYTES
+from pipeline.events.drafts import FILE_BYTES, Routed
 from pipeline.events.envelope import Domain, Envelope, Place, Trust
 from pipeline.events.errors import FormatError, InputError, StaleError, VerificationError
 from pipeline.events.topics import Topic
@@ -208,3 +208,16 @@ class _Attempt:
             if standing == "conflict" and self._decision.credit_conflicts:
                 return rules.credit_regardless(checked, self)
         return rules.take(item.action, checked, self, reworded=item.text is not None)
+
+
+def open_routed(value: bytes, place: Place, namespace: str, trust: Trust) -> Routed | None:
+    """The record, if it is this namespace's router's. Raises if no trusted key signed it."""
+    try:
+        envelope = Envelope.decode(value)
+    except FormatError:
+        return None
+    trust.check(envelope, place)
+    if not envelope.is_in(Domain.INBOX):
+        return None
+    routed = Routed.decode(envelope.payload(Domain.INBOX))
+    return routed if routed.namespace == namespace else None

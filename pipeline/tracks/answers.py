@@ -1,4 +1,4 @@
-"""Where a track was at given times: the promise, kept.
+"""Positions at given times, with their error bounds.
 
 Every accepted observation lies in some run, within that run's error of its line. So an answer
 whose error covers the lines of all runs at that time covers every observation at that time.
@@ -13,9 +13,8 @@ import numpy as np
 
 from pipeline.events.rows import DEFAULT_FRAME, Floats, Ints
 from pipeline.kernels.interpolate import distance, interpolate
-from pipeline.tracks.evidence import Receipt, cite
 from pipeline.tracks.runs import REPEATS, STRAY, starts_of
-from pipeline.tracks.timeline import Timeline
+from pipeline.tracks.timeline import Receipt, Timeline, cite
 
 Status = Literal["observed", "interpolated", "last_seen", "unknown"]
 

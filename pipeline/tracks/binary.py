@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pipeline.events.envelope import ID_BYTES
 from pipeline.events.errors import FormatError
 from pipeline.events.rows import Floats, Ints
-from pipeline.kernels.packing import pack_varint, unpack_floats, unpack_ints, unpack_varint
+from pipeline.kernels.column_coding import pack_varint, unpack_floats, unpack_ints, unpack_varint
 
 
 def pack_bytes(data: bytes) -> bytes:
@@ -22,7 +22,7 @@ def pack_ids(ids: tuple[bytes, ...]) -> bytes:
 
 
 class Fields:
-    """Reads fields in turn. Use it through `reading`, which explains its ValueErrors."""
+    """Reads fields in turn. Use it through `read_fields`, which explains its ValueErrors."""
 
     def __init__(self, data: bytes) -> None:
         self._data = data
@@ -63,7 +63,7 @@ class Fields:
 
 
 @contextmanager
-def reading(data: bytes, what: str) -> Iterator[Fields]:
+def read_fields(data: bytes, what: str) -> Iterator[Fields]:
     """The fields of `data`, all of which must be read."""
     fields = Fields(data)
     try:

@@ -12,11 +12,9 @@ from enum import IntEnum
 from pipeline.events import limits
 from pipeline.events.envelope import Domain, Envelope, Signer, Trust
 from pipeline.events.errors import FormatError, VerificationError
-from pipeline.tracks.binary import pack_text, reading
-from pipeline.tracks.chain import Chain, Epoch
-from pipeline.tracks.checkpoint import Head
-from pipeline.tracks.leaves import read_leaves
-from pipeline.tracks.segment import Segment
+from pipeline.tracks.binary import pack_text, read_fields
+from pipeline.tracks.checkpoints import Chain, Epoch, Head
+from pipeline.tracks.segment import Segment, read_leaves
 from pipeline.tracks.source import check_root, check_runs
 from pipeline.tracks.verify import Findings
 
@@ -119,7 +117,7 @@ class _Reader:
 
     def _start_partition(self, data: bytes) -> None:
         self.end_partition()
-        with reading(data, "partition header") as fields:
+        with read_fields(data, "partition header") as fields:
             namespace, partition = fields.text(), int.from_bytes(fields.raw(2), "little")
         if partition <= self._partition:
             raise FormatError("Its partitions are out of order.")

@@ -1,4 +1,7 @@
-"""The segment: one sealed window. docs/formats.md specifies its bytes."""
+"""The segment, which is one sealed window, and the Merkle leaves of its source.
+
+docs/formats.md specifies the bytes of both.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -7,18 +10,18 @@ import numpy as np
 from pipeline.events import limits
 from pipeline.events.envelope import ID_BYTES, Domain, Envelope
 from pipeline.events.policy import Policy, policy_values, shared_policy
-from pipeline.events.rows import Rows
+from pipeline.events.rows import EXTRAS, LOST, Rows
 from pipeline.events.screening import row_faults
 from pipeline.events.topics import Topic
+from pipeline.kernels.column_coding import pack_columns, pack_floats, pack_ints, pack_varint
 from pipeline.kernels.merkle import merkle_root
-from pipeline.kernels.packing import pack_columns, pack_floats, pack_ints, pack_varint
-from pipeline.tracks.binary import Fields, pack_bytes, pack_text, reading
-from pipeline.tracks.leaves import leaves, pack_layout, read_layout
+from pipeline.tracks.binary import Fields, pack_bytes, pack_text, read_fields
 from pipeline.tracks.runs import STRAY, Runs, quality, simplified_runs, starts_of
 from pipeline.tracks.windows import Window
 
 # A receipt names its topic by place in this list.
 _SOURCE_TOPICS = (Topic.OBSERVATIONS,)
+LEAF_ROWS = 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,7 +133,7 @@ def encode_runs(runs: Runs) -> bytes:
 
 def decode_segment(envelope: Envelope) -> Segment:
     """The segment in `envelope`, whose signature the caller has checked."""
-    with reading(envelope.payload(Domain.SEGMENT), "segment") as fields:
+    with read_fields(envelope.payload(Domain.SEGMENT), "segment") as fields:
         namespace = fields.text()
         topic = _SOURCE_TOPICS[fields.varint(len(_SOURCE_TOPICS) - 1)]
         partition, first = fields.varint(limits.PARTITIONS - 1), fields.varint()
@@ -192,3 +195,51 @@ def _check_runs(runs: Runs) -> None:
         raise ValueError("a marker's time is out of range")
     if any(row_faults(runs.anchors)) or not (np.isfinite(runs.error_m) & (runs.error_m >= 0)).all():
         raise ValueError("an anchor or an error holds an unusable value")
+
+
+def pack_layout(rows: Rows) -> bytes:
+    """The frames and extra columns that `rows` has."""
+    mask = sum(1 << bit for bit, name in enumerate(EXTRAS) if name in rows.extras)
+    return pack_varint(len(rows.frames)) + b"".join(map(pack_text, rows.frames)) + pack_varint(mask)
+
+
+def read_layout(fields: Fields) -> tuple[tuple[str, ...], list[str]]:
+    frames = tuple(fields.text() for _ in range(fields.varint(limits.SEGMENT_ROWS)))
+    if list(frames) != sorted(set(frames)) or "" in frames:
+        raise ValueError("its frames are not distinct names in order")
+    mask = fields.varint(2 ** len(EXTRAS) - 1)
+    return frames, [name for bit, name in enumerate(EXTRAS) if mask >> bit & 1]
+
+
+def leaves(track: str, rows: Rows) -> list[bytes]:
+    """The Merkle leaves of canonical rows in log order. Joined, they are a bundle's source."""
+    columns = [
+        np.ascontiguousarray(rows.t_ns, "<i8"),
+        np.ascontiguousarray(rows.xyz, "<f8"),
+        rows.frame.astype("<i2"),
+        *(np.ascontiguousarray(values, "<f8") for values in rows.extras.values()),
+    ]
+    result = [pack_text(track) + pack_varint(len(rows)) + pack_layout(rows)]
+    for start in range(0, len(rows), LEAF_ROWS):
+        result.append(b"".join([column[start : start + LEAF_ROWS].data for column in columns]))
+    return result
+
+
+def read_leaves(data: bytes) -> tuple[str, Rows]:
+    with read_fields(data, "source") as fields:
+        track, count = fields.text(), fields.varint(limits.SEGMENT_ROWS)
+        frames, extras = read_layout(fields)
+        parts = []
+        for start in range(0, count, LEAF_ROWS):
+            size = min(LEAF_ROWS, count - start)
+            t_ns = np.frombuffer(fields.raw(8 * size), "<i8")
+            xyz = np.frombuffer(fields.raw(24 * size), "<f8").reshape(size, 3)
+            frame = np.frombuffer(fields.raw(2 * size), "<i2").astype(np.int32)
+            if frame.min() < LOST or frame.max() >= len(frames):
+                raise ValueError("a row names a frame that isn't listed")
+            columns = {name: np.frombuffer(fields.raw(8 * size), "<f8") for name in extras}
+            parts.append(Rows(t_ns, xyz, frame, frames, columns))
+        rows = Rows.concat(parts)
+        if any(row_faults(rows)):
+            raise ValueError("a row holds an unusable value")
+    return track, rows

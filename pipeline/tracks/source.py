@@ -1,4 +1,4 @@
-"""The way back from segments to their exact rows, and the checks that they belong together."""
+"""Finding a segment's exact rows in the log, and checking them against it."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence

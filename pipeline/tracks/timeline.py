@@ -1,22 +1,114 @@
-"""One track in one frame, as the runs of several segments make it up.
+"""One track in one frame, as the runs of its segments and provisional rows make it up.
 
 Runs may overlap, since data can come late. Where no run covers a time there is a hole. A hole is
 bridged when it is within both runs' gap limits and holds no `lost` marker; otherwise it is a gap.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.events.rows import Floats, Ints, Mask
-from pipeline.tracks.evidence import Evidence, Receipt, Trace, cite
-from pipeline.tracks.runs import STRAY
+from pipeline.events.envelope import Envelope
+from pipeline.events.policy import Policy
+from pipeline.events.rows import Floats, Ints, Mask, Rows
+from pipeline.tracks.runs import STRAY, Runs, dense_runs
+from pipeline.tracks.segment import Segment
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    """A signed segment, and the `count` source rows that it stands for. Offsets are inclusive."""
+
+    id: str
+    key_id: str
+    namespace: str
+    topic: str
+    partition: int
+    first_offset: int
+    last_offset: int
+    count: int
+    root: str
+
+
+class Trace(NamedTuple):
+    """The runs in one frame, as few arrays, so that joining many segments is cheap."""
+
+    t_ns: Ints
+    anchors: Floats  # x, y, z, confidence, variance_m2
+    run_ints: Ints  # anchors, flags, max_gap_ns
+    run_floats: Floats  # error_m, confidence, variance_m2
+
 
 _NO_TRACE = Trace(
     np.empty(0, np.int64), np.empty((0, 5)), np.empty((0, 3), np.int64), np.empty((0, 3))
 )
+
+
+class Evidence:
+    """A checked segment; or provisional rows, whose `segment` and `receipt` are None."""
+
+    def __init__(
+        self,
+        runs: Runs,
+        policy: Policy,
+        segment: Segment | None = None,
+        receipt: Receipt | None = None,
+    ) -> None:
+        self.runs = runs
+        self.policy = policy
+        self.max_gap_ns = policy.max_gap_ns
+        self.segment = segment
+        self.receipt = receipt
+        self.has_markers = bool(len(runs.lost_ns))
+        self._traces: dict[str, Trace | None] = {}
+
+    @classmethod
+    def of(cls, segment: Segment, envelope: Envelope) -> "Evidence":
+        source = segment.receipt
+        receipt = Receipt(
+            envelope.id.hex(),
+            envelope.key_id.hex(),
+            source.namespace,
+            source.topic.value,
+            source.partition,
+            source.first_offset,
+            source.last_offset,
+            source.count,
+            source.root.hex(),
+        )
+        return cls(segment.runs, segment.policy, segment, receipt)
+
+    def exact(self, rows: Rows) -> "Evidence":
+        """The same evidence with every one of its source `rows` kept."""
+        return Evidence(dense_runs(rows, self.policy), self.policy, self.segment, self.receipt)
+
+    def trace(self, frame: str) -> Trace | None:
+        if frame not in self._traces:
+            self._traces[frame] = self._trace(frame)
+        return self._traces[frame]
+
+    def _trace(self, frame: str) -> Trace | None:
+        runs, anchors = self.runs, self.runs.anchors
+        if frame not in anchors.frames:
+            return None
+        gaps = np.full(len(runs.flags), self.max_gap_ns)
+        run_ints = np.column_stack([runs.anchor_counts, runs.flags, gaps])
+        run_floats = np.column_stack([runs.error_m, runs.confidence, runs.variance_m2])
+        if len(anchors.frames) > 1:
+            mine = anchors.frame == anchors.frames.index(frame)
+            anchors, mine = anchors.take(mine), mine[runs.starts]
+            run_ints, run_floats = run_ints[mine], run_floats[mine]
+        values = np.column_stack([anchors.xyz, anchors.extra("confidence"), anchors.variance_m2()])
+        return Trace(anchors.t_ns, values, run_ints, run_floats) if len(anchors) else None
+
+
+def cite(evidence: Sequence[Evidence], places: Iterable[int]) -> tuple[tuple[Receipt, ...], bool]:
+    """The receipts of those places in `evidence`, and whether any of them is provisional."""
+    found = [evidence[place].receipt for place in sorted(set(places))]
+    return tuple({receipt.id: receipt for receipt in found if receipt}.values()), not all(found)
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,8 +20,7 @@ from pipeline.events.envelope import Domain, Envelope, Trust
 from pipeline.events.errors import FormatError, VerificationError
 from pipeline.events.records import Slices
 from pipeline.events.topics import partition_of
-from pipeline.tracks.chain import Chain, Epoch, Refused
-from pipeline.tracks.checkpoint import Checkpoint, Erasure, Head
+from pipeline.tracks.checkpoints import Chain, Checkpoint, Epoch, Erasure, Head, Refused
 from pipeline.tracks.segment import Segment, decode_segment
 from pipeline.tracks.source import Stored, check_bound, check_runs, proven_rows, windows_of
 

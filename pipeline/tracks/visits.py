@@ -13,8 +13,7 @@ import numpy as np
 from pipeline.events.rows import Floats, Ints, Mask
 from pipeline.events.times import SECOND_NS
 from pipeline.kernels.regions import Region, signed_distance, within
-from pipeline.tracks.evidence import Evidence, Receipt, cite
-from pipeline.tracks.timeline import Timeline
+from pipeline.tracks.timeline import Evidence, Receipt, Timeline, cite
 
 
 @dataclass(frozen=True, slots=True)

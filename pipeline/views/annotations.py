@@ -8,8 +8,8 @@ from pipeline.events import annotations
 from pipeline.events.annotations import Annotation, Caption, Label, Removal, Zone
 from pipeline.events.errors import FormatError
 from pipeline.events.topics import Topic
-from pipeline.log.database import Database
 from pipeline.log.interface import Log, Record
+from pipeline.log.sqlite import Database
 from pipeline.views.projection import mark_dirty
 
 ANNOTATION = "annotation"

@@ -5,9 +5,9 @@ from collections import OrderedDict
 
 from pipeline.events.envelope import Envelope, Trust
 from pipeline.events.errors import FormatError, NotFoundError, VerificationError
-from pipeline.log.database import Database
-from pipeline.tracks.evidence import Evidence
+from pipeline.log.sqlite import Database
 from pipeline.tracks.segment import decode_segment
+from pipeline.tracks.timeline import Evidence
 
 # About 100 bytes an anchor once decoded, and as much as 40 anchors for a segment's own arrays.
 _CACHED_ANCHORS = 2_500_000

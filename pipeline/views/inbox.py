@@ -5,7 +5,7 @@ from typing import NamedTuple, get_args
 
 from pipeline.events.drafts import Draft, State, checked_tag
 from pipeline.events.errors import InputError, NotFoundError
-from pipeline.log.database import Database
+from pipeline.log.sqlite import Database
 
 _COLUMNS = "id, path, state, submitted_ms, refusal, record"
 _PREFIX = re.compile(r"[0-9a-f]{4,64}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline.events.decisions import Result
-from pipeline.log.database import Database
+from pipeline.log.sqlite import Database
 from pipeline.memory import paths
 
 _NOTE = "path, layer, title, applies_when, kind, confidence, cells, revision, since, t_ns"

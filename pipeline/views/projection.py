@@ -7,8 +7,7 @@ import numpy as np
 
 from pipeline.events.envelope import Envelope
 from pipeline.events.errors import VerificationError
-from pipeline.tracks.chain import Epoch
-from pipeline.tracks.checkpoint import Erasure
+from pipeline.tracks.checkpoints import Epoch, Erasure
 from pipeline.tracks.runs import Runs
 from pipeline.tracks.segment import Segment
 from pipeline.tracks.verify import listed_segment, why_missing

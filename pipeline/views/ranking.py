@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.events.rows import Floats
-from pipeline.log.database import Database
+from pipeline.log.sqlite import Database
 from pipeline.tracks.phases import SYNONYMS
 from pipeline.views.annotations import ANNOTATION
 

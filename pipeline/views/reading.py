@@ -9,12 +9,11 @@ from pipeline.events.errors import NotFoundError, VerificationError
 from pipeline.events.records import Slices
 from pipeline.events.rows import Rows
 from pipeline.events.topics import Topic, partition_of
-from pipeline.log.database import Database
 from pipeline.log.interface import Log
-from pipeline.tracks.evidence import Evidence
+from pipeline.log.sqlite import Database
 from pipeline.tracks.segment import Segment
 from pipeline.tracks.source import proven_rows, slices_in, windows_of
-from pipeline.tracks.timeline import Timeline
+from pipeline.tracks.timeline import Evidence, Timeline
 from pipeline.views.checked import CheckedSegments
 from pipeline.views.projection import LOST_FRAME
 from pipeline.views.tail import Tail

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.tracks.answers import Answer, answers, preference
-from pipeline.tracks.evidence import Receipt
+from pipeline.tracks.timeline import Receipt
 from pipeline.views.annotations import ANNOTATION
 from pipeline.views.reading import Reading
 from pipeline.views.tiles import TILE_NS

@@ -7,9 +7,9 @@ from pipeline.events import limits
 from pipeline.events.errors import StoreError
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Log
-from pipeline.tracks.evidence import Evidence
 from pipeline.tracks.runs import dense_runs
 from pipeline.tracks.source import slices_in
+from pipeline.tracks.timeline import Evidence
 from pipeline.tracks.windows import Window, Windows
 
 _MOST_ROWS = 4 * limits.EPOCH_ROWS

@@ -9,10 +9,9 @@ from pathlib import Path
 from pipeline.events.envelope import Trust
 from pipeline.events.errors import VerificationError
 from pipeline.events.topics import Topic, partition_of
-from pipeline.log.database import Database
 from pipeline.log.interface import Log
-from pipeline.tracks.chain import Chain, Epoch
-from pipeline.tracks.checkpoint import Erasure, Head
+from pipeline.log.sqlite import Database
+from pipeline.tracks.checkpoints import Chain, Epoch, Erasure, Head
 from pipeline.views import projection, schema, summaries
 from pipeline.views.annotations import annotations_read, follow_annotations
 from pipeline.views.checked import CheckedSegments

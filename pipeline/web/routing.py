@@ -10,7 +10,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 
-from pipeline.events.output import to_json
+from pipeline.events.json_output import to_json
 
 NESTING = 32
 VALUES = 110_000

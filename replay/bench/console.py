@@ -27,7 +27,7 @@ from pipeline.events.limits import EPOCH_AGE_S
 from pipeline.events.policy import Policy
 from pipeline.events.rows import Batch, Rows
 from replay.bench.browser import chromium
-from replay.scenarios import warehouse
+from replay.demo.scenarios import warehouse
 
 _FRAMES = 240
 

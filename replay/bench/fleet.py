@@ -36,7 +36,7 @@ from replay.bench.rig import (
     parse_options,
     wait_until,
 )
-from replay.scenarios import START_NS
+from replay.demo.scenarios import START_NS
 
 _IDS = 100_000
 _LIFE = 6

@@ -19,8 +19,8 @@ from pipeline.events.rows import Rows
 from replay.bench.mobilitydb import MobilityTrack
 from replay.bench.reading import DAY_ROWS, STAMPS, write_csv
 from replay.bench.worst_cases import worst_cases
-from replay.driver import replay_rows
-from replay.scenarios import warehouse
+from replay.demo.scenarios import warehouse
+from replay.engine.driver import replay_rows
 
 REPEATS = 3
 

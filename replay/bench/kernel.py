@@ -29,7 +29,7 @@ from pipeline.kernels.simplify import choose_anchors
 from replay.bench.mobilitydb import MobilityTrack
 from replay.bench.reference import reference_set
 from replay.bench.worst_cases import worst_cases
-from replay.scenarios import warehouse
+from replay.demo.scenarios import warehouse
 
 Track = tuple[Ints, Floats]
 

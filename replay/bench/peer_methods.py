@@ -23,7 +23,7 @@ from pipeline.events.policy import Policy
 from pipeline.events.rows import Ints, Rows
 from pipeline.tracks.runs import simplified_runs
 from replay.bench.mobilitydb import MobilityTrack
-from replay.driver import replay_rows
+from replay.engine.driver import replay_rows
 from replay.gate.baselines import packed
 
 T = TypeVar("T")

@@ -20,8 +20,8 @@ from pyarrow import dataset, parquet
 from pipeline.api.store import Store, context_of
 from pipeline.events.rows import Rows
 from pipeline.events.times import SECOND_NS, format_time
-from replay.driver import replay_rows
-from replay.scenarios import START_NS, Scenario, warehouse
+from replay.demo.scenarios import START_NS, Scenario, warehouse
+from replay.engine.driver import replay_rows
 
 DAY_NS = 86_400 * SECOND_NS
 ASKED = 300

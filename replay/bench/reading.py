@@ -18,10 +18,10 @@ import pyarrow as pa
 from pyarrow import csv
 
 from pipeline.events.rows import Codes, Floats, Ints
+from replay.demo.scenarios import warehouse
 from replay.readers import arrays, delimited
 from replay.readers.interface import ReadOptions
 from replay.readers.source import Source
-from replay.scenarios import warehouse
 
 DAY_ROWS = 864_000
 REPEATS = 7

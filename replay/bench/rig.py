@@ -25,8 +25,8 @@ from pipeline.events.records import Barrier, encode_record
 from pipeline.events.rows import Batch, Floats, Ints, Rows
 from pipeline.events.topics import Topic
 from pipeline.log.interface import DEFAULT_PARTITIONS, Entry
-from pipeline.tracks.checkpoint import decode_checkpoint
-from replay.scenarios import START_NS, warehouse
+from pipeline.tracks.checkpoints import decode_checkpoint
+from replay.demo.scenarios import START_NS, warehouse
 
 ROBOTS = 1000
 TICK_NS = 10**8

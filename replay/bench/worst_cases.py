@@ -3,7 +3,7 @@
 import numpy as np
 
 from pipeline.kernels.interpolate import Floats, Ints
-from replay.scenarios import START_NS
+from replay.demo.scenarios import START_NS
 
 
 def worst_cases(n: int) -> dict[str, tuple[Ints, Floats]]:

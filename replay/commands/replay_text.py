@@ -2,7 +2,7 @@
 
 from pipeline.events.names import printable
 from pipeline.events.times import SECOND_NS, format_time
-from replay.results import Inspection, Replayed, Undone
+from replay.engine.results import Inspection, Replayed, Undone
 
 _LISTED = 5
 

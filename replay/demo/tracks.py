@@ -13,7 +13,7 @@ from pipeline.cli.shell import duration, rough_time
 from pipeline.events.errors import VerificationError
 from pipeline.events.times import SECOND_NS
 from replay.api import replay
-from replay.scenarios import START_NS, Scenario, warehouse
+from replay.demo.scenarios import START_NS, Scenario, warehouse
 
 Say = Callable[[str], None]
 

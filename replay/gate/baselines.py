@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline.events.rows import Floats, Ints, Rows
-from pipeline.kernels.packing import pack_floats, pack_ints
+from pipeline.kernels.column_coding import pack_floats, pack_ints
 from replay.gate.line import Line, Period
 from replay.gate.method import Claims, Footprint
 from replay.gate.workload import Key, Workload

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline.events.rows import Floats, Ints, Mask, Rows
-from replay.scenarios import Box
+from replay.demo.scenarios import Box
 
 Period = tuple[int, int]
 

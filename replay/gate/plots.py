@@ -15,11 +15,11 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 from pipeline.api.export.target import open_target
 from pipeline.events.names import printable
 from replay.gate.checks import LATENCY_MS, LEAST_RATIO
+from replay.gate.markdown import figure
 from replay.gate.method import METHODS
 from replay.gate.questions import KINDS
 from replay.gate.results import Measures, Outcome
 from replay.gate.semantic import WORDINGS
-from replay.markdown import figure
 
 _COLOURS = ("#9aa5b1", "#e8590c", "#2563eb", "#0f9d6b")
 _STYLE = {

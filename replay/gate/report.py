@@ -8,13 +8,13 @@ from tempfile import TemporaryFile
 
 from pipeline.api.export.target import open_target
 from pipeline.events.errors import InputError
-from pipeline.events.output import to_json
+from pipeline.events.json_output import to_json
+from replay.gate.markdown import figure, plain, size, table
 from replay.gate.method import METHODS
 from replay.gate.plots import draw_all
 from replay.gate.questions import KINDS
 from replay.gate.results import Check, Findings, Measures, Outcome
 from replay.gate.semantic import WORDINGS
-from replay.markdown import figure, plain, size, table
 
 _LIMITS = {"compression": "at least", "latency": "under", "receipt_coverage": "at least"}
 _READING = (

@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from pipeline.events.policy import Policy, PolicyRules
+from replay.demo.scenarios import SCENARIOS
 from replay.gate.checks import all_checks, notes_on
 from replay.gate.isolation import isolated_trial
 from replay.gate.method import METHODS
@@ -20,7 +21,6 @@ from replay.gate.semantic import make_descriptions
 from replay.gate.trial import Exam, Trial
 from replay.gate.workload import Workload, capture_workload, scenario_workload, true_lines
 from replay.readers.interface import ReadOptions
-from replay.scenarios import SCENARIOS
 
 
 @dataclass(frozen=True)

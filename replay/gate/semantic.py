@@ -6,10 +6,10 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from pipeline.events.times import SECOND_NS
+from replay.demo.scenarios import Scenario
 from replay.gate import wording
 from replay.gate.method import Event, Method
 from replay.gate.workload import Key, Workload
-from replay.scenarios import Scenario
 
 WORDINGS = {"named": "Named places", "paraphrase": "Paraphrases"}
 

@@ -12,17 +12,19 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pipeline.api.embedding import sentence_model
 from pipeline.api.indexing import index_steps
 from pipeline.api.keyfiles import private_pem, write_key_file
-from pipeline.api.results import Answer, Receipt, Visit
 from pipeline.api.settings import Settings
 from pipeline.api.store import Store, context_of, open_with
 from pipeline.events.rows import Ints, Rows
 from pipeline.events.topics import Topic
-from replay.driver import read_files, replay_captures, replay_rows
+from pipeline.tracks.answers import Answer
+from pipeline.tracks.timeline import Receipt
+from pipeline.tracks.visits import Visit
+from replay.engine.driver import read_files, replay_captures, replay_rows
+from replay.engine.spool import Scratch
 from replay.gate.line import Line, Period
 from replay.gate.method import Claims, Event, Footprint
 from replay.gate.wording import LABELS
 from replay.gate.workload import Key, Workload
-from replay.spool import Scratch
 
 # Known to all, so that signatures compare between machines. It signs only throwaway stores.
 _KEY = hashlib.sha256(b"trackseal gate").digest()

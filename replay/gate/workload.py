@@ -13,11 +13,11 @@ import numpy as np
 from pipeline.events.errors import InputError, LimitError
 from pipeline.events.policy import Policy, PolicyRules
 from pipeline.events.rows import DEFAULT_FRAME, LOST, Rows
-from replay.capture import open_capture
+from replay.demo.scenarios import Box, Scenario
+from replay.engine.capture import open_capture
+from replay.engine.spool import Scratch
 from replay.gate.line import Line
 from replay.readers.interface import ReadOptions
-from replay.scenarios import Box, Scenario
-from replay.spool import Scratch
 
 # Every method's copy has to fit in memory.
 MOST_OBSERVATIONS = 50_000_000

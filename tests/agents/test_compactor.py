@@ -17,7 +17,7 @@ from pipeline.events.rows import Rows
 from pipeline.events.topics import Topic
 from pipeline.log.embedded import EmbeddedLog
 from pipeline.log.interface import Entry, Record
-from pipeline.tracks.checkpoint import Head, decode_checkpoint
+from pipeline.tracks.checkpoints import Head, decode_checkpoint
 from pipeline.tracks.segment import decode_segment
 from replay.bench.worst_cases import worst_cases
 from tests.support.tracks import SIGNER, T0, TRUST, S, cases, walk

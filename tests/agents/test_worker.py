@@ -23,7 +23,7 @@ from pipeline.log.embedded import EmbeddedLog
 from pipeline.log.interface import Entry
 from pipeline.log.kafka import KafkaLog
 from pipeline.log.security import BrokerSecurity
-from replay.scenarios import warehouse
+from replay.demo.scenarios import warehouse
 from tests.support.cli import run
 from tests.support.kafka import administer, eventually
 

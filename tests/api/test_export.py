@@ -22,7 +22,7 @@ from pipeline.api.export import FORMATS
 from pipeline.api.store import Store
 from pipeline.events.errors import InputError, LimitError, NotFoundError
 from pipeline.events.observation import Observation
-from replay.capture import read_capture
+from replay.engine.capture import read_capture
 from tests.support.cli import run
 
 T0 = 1_700_000_000_000_000_099

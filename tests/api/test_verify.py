@@ -16,7 +16,7 @@ from pipeline.events.records import decode_record, encode_record
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Entry
 from pipeline.tracks import bundle
-from pipeline.tracks.checkpoint import decode_checkpoint, encode_checkpoint
+from pipeline.tracks.checkpoints import decode_checkpoint, encode_checkpoint
 from pipeline.tracks.segment import decode_segment, encode_segment
 from tests.support.tracks import KEY, SIGNER, T0, TRUST, S, key_file, raw_log, walk
 

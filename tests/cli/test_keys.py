@@ -8,7 +8,7 @@ from pipeline.api.store import context_of
 from pipeline.events.envelope import Domain, Signer
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Entry
-from pipeline.tracks.checkpoint import Erasure, encode_erasure
+from pipeline.tracks.checkpoints import Erasure, encode_erasure
 from tests.support.cli import run
 from tests.support.tracks import T0, S, raw_log, walk
 

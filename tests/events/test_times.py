@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from pipeline import InputError
 from pipeline.events import limits
-from pipeline.events.output import to_json
+from pipeline.events.json_output import to_json
 from pipeline.events.times import NoZoneWarning, format_time, to_ns
 
 T = 1_700_000_000_123_456_789

@@ -13,7 +13,7 @@ import pyarrow.parquet
 
 from pipeline.events.screening import screen
 from pipeline.ingest.decoder import decode_body
-from replay.capture import read_capture
+from replay.engine.capture import read_capture
 from replay.readers.interface import ReadOptions
 from tests.support.bags import Bag
 

@@ -15,16 +15,14 @@ from pipeline.events.records import Barrier, Slices, decode_record, encode_recor
 from pipeline.events.rejects import Reject, decode_rejects, encode_rejects
 from pipeline.events.rows import LOST, Rows
 from pipeline.events.topics import Topic
-from pipeline.kernels.packing import pack_floats, pack_ints, unpack_floats, unpack_ints
+from pipeline.kernels.column_coding import pack_floats, pack_ints, unpack_floats, unpack_ints
 from pipeline.log.interface import Record
-from pipeline.tracks import checkpoint as checkpoints
+from pipeline.tracks import checkpoints
 from pipeline.tracks.answers import answers
 from pipeline.tracks.bundle import Part, check_bundle, encode_bundle, partition_part
-from pipeline.tracks.evidence import Evidence
-from pipeline.tracks.leaves import leaves, read_leaves
-from pipeline.tracks.segment import decode_segment
+from pipeline.tracks.segment import decode_segment, leaves, read_leaves
 from pipeline.tracks.source import check_runs, slices_in, windows_of
-from pipeline.tracks.timeline import Timeline
+from pipeline.tracks.timeline import Evidence, Timeline
 from pipeline.tracks.verify import Findings, verify_partition
 
 SIGNER = Signer(Ed25519PrivateKey.from_private_bytes(bytes(32)))

@@ -9,7 +9,7 @@ from pipeline.events.policy import Policy
 from pipeline.events.records import Barrier, Slices, encode_record
 from pipeline.events.rows import LOST, Rows
 from pipeline.log.interface import Record
-from pipeline.tracks.checkpoint import Head
+from pipeline.tracks.checkpoints import Head
 
 # A published value. Never use it as a real key.
 SIGNER = Signer(Ed25519PrivateKey.from_private_bytes(bytes(range(32))))

@@ -16,7 +16,7 @@ from pipeline.events.records import Slices, encode_record
 from pipeline.tracks.source import slices_in
 from pipeline.tracks.verify import Findings, verify_partition
 from tests.golden.log import SIGNER, T0, drive, output, records
-from tests.kernels.test_packing import PageDecoder
+from tests.kernels.test_column_coding import PageDecoder
 
 GOLDEN = [
     bytes.fromhex(line) for line in Path(__file__).with_name("segments.hex").read_text().split()

@@ -9,11 +9,12 @@ from pipeline.tracks.segment import warm_up
 
 LOADING = """
 import sys
-from pipeline.kernels import packer, simplify
+from pipeline.kernels import simplify
+from pipeline.kernels import column_encoder
 from pipeline.tracks.segment import warm_up
 
 warm_up()
-for module in packer, simplify:
+for module in column_encoder, simplify:
     for name, function in vars(module).items():
         if getattr(function, "targetoptions", {}).get("nogil"):
             print(name, sum(function.stats.cache_hits.values()))

@@ -15,7 +15,7 @@ from pipeline.kernels.simplify import choose_anchors
 from pipeline.tracks.runs import build_runs, simplified_runs
 from pipeline.tracks.segment import encode_runs
 from replay.bench.worst_cases import worst_cases
-from replay.scenarios import START_NS, warehouse
+from replay.demo.scenarios import START_NS, warehouse
 
 ONE_RUN = np.array([0])
 SECOND = 10**9

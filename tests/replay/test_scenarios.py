@@ -3,7 +3,7 @@ import hashlib
 import numpy as np
 import pytest
 
-from replay.scenarios import SCENARIOS, START_NS, objects, people, warehouse
+from replay.demo.scenarios import SCENARIOS, START_NS, objects, people, warehouse
 
 DIGESTS = {
     "warehouse": "dc12c0fc1bba49ee",

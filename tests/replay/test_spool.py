@@ -6,8 +6,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from replay import spool
-from replay.spool import Scratch, Spool, key_order, take
+from replay.engine import spool
+from replay.engine.spool import Scratch, Spool, key_order, take
 
 ROW = st.tuples(st.integers(0, 3), st.integers(0, 12))
 

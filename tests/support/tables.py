@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from pipeline.events.policy import PolicyRules
 from pipeline.events.rows import Rows
-from replay.capture import open_capture
-from replay.driver import inspection_of
-from replay.options import read_options
-from replay.results import Inspection
-from replay.spool import Scratch
+from replay.engine.capture import open_capture
+from replay.engine.driver import inspection_of
+from replay.engine.results import Inspection
+from replay.engine.spool import Scratch
+from replay.readers.options import read_options
 
 
 @dataclass

@@ -6,7 +6,7 @@ import msgpack
 import pytest
 
 from pipeline.api.tokens import Role
-from pipeline.events.output import to_json
+from pipeline.events.json_output import to_json
 from tests.support.kafka import eventually
 from tests.support.web import START_S, Site, walk
 

@@ -10,7 +10,7 @@ from pipeline.api.export.selection import Line, Selection
 from pipeline.api.export.target import Sink
 from pipeline.api.export.text import rfc3339
 from pipeline.events.errors import InputError
-from pipeline.events.output import to_json
+from pipeline.events.json_output import to_json
 
 # Says "plain metres" to GDAL and QGIS, which otherwise take every GeoJSON for degrees.
 _LOCAL_CRS = {"type": "name", "properties": {"name": 'LOCAL_CS["local",UNIT["metre",1]]'}}

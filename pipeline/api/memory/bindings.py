@@ -11,8 +11,8 @@ import sqlite3
 from collections.abc import Mapping
 
 from pipeline.api.context import Context
-from pipeline.log.database import Database
-from pipeline.memory.folder import Folder
+from pipeline.log.sqlite import Database
+from pipeline.rpent.folder import Folder
 
 _SCHEMA = (
     "CREATE TABLE folders (log TEXT, source BLOB, robot TEXT, own INTEGER)",

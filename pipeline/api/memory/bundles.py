@@ -13,8 +13,8 @@ from pipeline.api.export.target import open_target
 from pipeline.api.memory.desk import Desk
 from pipeline.events.decisions import Result
 from pipeline.events.errors import NotFoundError
-from pipeline.events.output import to_json
-from pipeline.log.database import Database
+from pipeline.events.json_output import to_json
+from pipeline.log.sqlite import Database
 from pipeline.memory import paths
 from pipeline.views import inbox
 from pipeline.views.memory import RobotView, last_number, signed_by

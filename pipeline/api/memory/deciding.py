@@ -9,7 +9,7 @@ from pipeline.api.memory.desk import Desk, build
 from pipeline.events.decisions import DECISION_ITEMS, Action, Item, Verdict
 from pipeline.events.drafts import NOTE_BYTES
 from pipeline.events.errors import InputError, StaleError
-from pipeline.log.database import Database
+from pipeline.log.sqlite import Database
 from pipeline.memory import paths
 from pipeline.memory.checks import check, decoded, naming
 from pipeline.views import inbox

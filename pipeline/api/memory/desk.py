@@ -24,8 +24,8 @@ from pipeline.events.errors import (
     explain,
 )
 from pipeline.events.topics import Topic
-from pipeline.log.database import Database
 from pipeline.log.interface import Entry
+from pipeline.log.sqlite import Database
 from pipeline.memory.profiles import Profile, profile_of
 from pipeline.views import memory as view
 from pipeline.views.memory import Decided as Decided

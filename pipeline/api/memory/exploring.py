@@ -11,7 +11,7 @@ from pipeline.api.memory.reading import MemoryReader
 from pipeline.events.drafts import FILE_BYTES, NOTE_BYTES, Citation, Draft, checked_tag
 from pipeline.events.errors import InputError, LimitError
 from pipeline.events.times import Time, to_ns
-from pipeline.log.database import Database
+from pipeline.log.sqlite import Database
 from pipeline.memory import notes, rules
 from pipeline.memory.checks import check, decoded, naming
 from pipeline.memory.frontmatter import parse

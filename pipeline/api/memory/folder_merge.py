@@ -14,8 +14,8 @@ from pipeline.events.names import name_fault
 from pipeline.memory import paths, rules
 from pipeline.memory.audits import recorded_failure
 from pipeline.memory.checks import Checked, check
-from pipeline.memory.folder import Folder, digest, read_regular
 from pipeline.memory.frontmatter import to_text
+from pipeline.rpent.folder import Folder, digest, read_regular
 from pipeline.views import inbox
 from pipeline.views.memory import RobotView
 

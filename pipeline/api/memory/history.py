@@ -9,7 +9,7 @@ from pipeline.events.decisions import Result
 from pipeline.events.envelope import Envelope
 from pipeline.events.errors import VerificationError
 from pipeline.events.topics import Topic
-from pipeline.log.database import Database
+from pipeline.log.sqlite import Database
 from pipeline.memory.frontmatter import to_display
 from pipeline.memory.ledger import next_in_chain
 from pipeline.views.memory import RobotView, signed_by

@@ -12,8 +12,8 @@ from pipeline.api.memory.desk import Desk
 from pipeline.events.decisions import DECISION_BYTES, DECISION_ITEMS, Write
 from pipeline.events.errors import InputError
 from pipeline.memory import audits, index, paths
-from pipeline.memory.folder import Folder, Listing, digest
-from pipeline.memory.migration import read_migrated
+from pipeline.rpent.folder import Folder, Listing, digest
+from pipeline.rpent.migration import read_migrated
 from pipeline.views.memory import RobotView
 
 

@@ -15,8 +15,8 @@ from pipeline.api.memory.reviews import InboxGroup, Review
 from pipeline.events.decisions import Action, Write
 from pipeline.events.errors import InputError, NotFoundError
 from pipeline.memory import paths
-from pipeline.memory.folder import Folder
 from pipeline.memory.validation import unmet_needs
+from pipeline.rpent.folder import Folder
 from pipeline.views import inbox
 from pipeline.views import memory as view
 from pipeline.views.memory import Decided

@@ -13,9 +13,10 @@ from pipeline.api.memory.desk import build, desk_of
 from pipeline.api.memory.folder_merge import merge_cell
 from pipeline.events.drafts import FILE_BYTES, checked_tag
 from pipeline.events.errors import InputError, NotFoundError
-from pipeline.memory import hub, index, migration, paths, validation
+from pipeline.memory import index, paths, validation
 from pipeline.memory.checks import decoded, naming
-from pipeline.memory.folder import Folder, UnmigratedError, explained
+from pipeline.rpent import hub, migration
+from pipeline.rpent.folder import Folder, UnmigratedError, explained
 from pipeline.views.memory import last_number, robot_counts
 
 _POLL_S = 0.25

@@ -11,7 +11,7 @@ from pipeline.api.results import Answer, Gap, Stretch, TrackSummary
 from pipeline.api.scene import Scene, scene
 from pipeline.api.scope import time_range
 from pipeline.api.store import scope_of
-from pipeline.events.output import to_json
+from pipeline.events.json_output import to_json
 from pipeline.events.rows import DEFAULT_FRAME
 from pipeline.web.access import Reader
 from pipeline.web.parameters import (

@@ -11,9 +11,9 @@ import pytest
 from pipeline.api import questions
 from pipeline.events.policy import Policy, PolicyRules
 from pipeline.tracks import answers
+from replay.demo.scenarios import warehouse
 from replay.gate import run as gate
 from replay.gate.isolation import isolated_trial, measured_trial
-from replay.scenarios import warehouse
 from tests.support import gate as faults
 from tests.support.cli import run
 

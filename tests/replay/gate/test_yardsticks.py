@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from pipeline.events.policy import PolicyRules
 from pipeline.events.rows import Rows
 from pipeline.tracks.phases import Kind, caption
+from replay.demo.scenarios import SCENARIOS, warehouse
 from replay.gate import line as lines
 from replay.gate import wording
 from replay.gate.baselines import Access, Tables, by_score, scores
@@ -25,7 +26,6 @@ from replay.gate.semantic import make_descriptions
 from replay.gate.trial import Exam, run_trial
 from replay.gate.workload import capture_workload, scenario_workload, true_lines
 from replay.readers.interface import ReadOptions
-from replay.scenarios import SCENARIOS, warehouse
 
 S = 10**9
 BOX = (-1.25, -1.25, 2.25, 1.25)

@@ -8,7 +8,7 @@ import pytest
 
 from pipeline.api import queries
 from pipeline.tracks import runs, segment
-from replay.scenarios import objects
+from replay.demo.scenarios import objects
 from replay.tune import judge, search
 from tests.support import gate as faults
 from tests.support.cli import run

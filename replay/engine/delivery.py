@@ -14,10 +14,10 @@ from pipeline.events import limits
 from pipeline.events.errors import StoreError
 from pipeline.events.policy import PolicyRules
 from pipeline.events.rows import LOST, Batch, Rows
-from replay.capture import PART_ROWS, Capture
-from replay.history import history_of, stored_rejects
-from replay.pacing import Pacer, in_ticks
-from replay.spool import Scratch
+from replay.engine.capture import PART_ROWS, Capture
+from replay.engine.history import history_of, stored_rejects
+from replay.engine.pacing import Pacer, in_ticks
+from replay.engine.spool import Scratch
 
 _REJECTS_AT_ONCE = 10_000
 

@@ -15,12 +15,12 @@ from pipeline.events.names import name_fault, printable
 from pipeline.events.rejects import Reject, decode_rejects, encode_rejects
 from pipeline.events.rows import EXTRAS, LOST, Batch, Codes, Rows
 from pipeline.events.screening import screen
-from replay.projection import Projection, off_globe
+from replay.engine.projection import Projection, off_globe
+from replay.engine.spool import Columns, Kept, Scratch, Spool, key_order, take
+from replay.engine.survey import FileOrder, Survey
 from replay.readers.formats import detect, reader_for, unused_flags
 from replay.readers.interface import DEGREES, Chunk, ReadOptions
 from replay.readers.source import Source
-from replay.spool import Columns, Kept, Scratch, Spool, key_order, take
-from replay.survey import FileOrder, Survey
 
 PART_ROWS = 8 * limits.SLICE_ROWS
 NAMES = 1_000_000

@@ -25,7 +25,7 @@ from pipeline.events.errors import (
     missing_extra,
 )
 from pipeline.memory import paths
-from pipeline.memory.folder import CORPUS_BYTES, FILES, LEGACY, Listing, UnmigratedError, explained
+from pipeline.rpent.folder import CORPUS_BYTES, FILES, LEGACY, Listing, UnmigratedError, explained
 
 DEFAULT_REPO = "RLinf/RPent-memory"
 _MANIFEST_BYTES = 32 * 2**20

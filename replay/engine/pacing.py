@@ -13,8 +13,8 @@ import numpy as np
 from pipeline.events import limits
 from pipeline.events.rows import Batch, Rows, recode
 from pipeline.events.times import SECOND_NS
-from replay.capture import PART_ROWS, to_columns, to_rows
-from replay.spool import Scratch, Spool
+from replay.engine.capture import PART_ROWS, to_columns, to_rows
+from replay.engine.spool import Scratch, Spool
 
 TICK_S = 0.1
 # A capture may pause for a night, or jump by decades when its clock is set.

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from pipeline.events.errors import InputError
 from pipeline.memory import paths
-from pipeline.memory.folder import LEGACY, Folder, Listing, explained, walk
+from pipeline.rpent.folder import LEGACY, Folder, Listing, explained, walk
 
 _OLD_FOLDER = re.compile(r"(?:(?<![\w/.-])|(?<=\./))(task_only|suite)/(?=[^\s/]+\.(?:md|jsonl?)\b)")
 _OLD_SCOPE = re.compile(r"^(scope[ \t]*:[ \t]*['\"]?)suite\b", re.MULTILINE)

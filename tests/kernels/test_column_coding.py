@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.kernels import packer
-from pipeline.kernels.packing import (
+from pipeline.kernels import column_encoder
+from pipeline.kernels.column_coding import (
     pack_columns,
     pack_floats,
     pack_ints,
@@ -167,7 +167,7 @@ def test_a_strided_read_only_column_packs_like_its_copy():
     table.flags.writeable = False
     for column in (table[:, 1], np.sqrt(np.abs(table))[:, 1], table.view(np.int64)[:, 1]):
         assert round_trip(column) == round_trip(column.copy())
-    assert len(packer._write_columns.signatures) == 1
+    assert len(column_encoder._write_columns.signatures) == 1
 
 
 def test_columns_packed_in_one_call_are_the_same_bytes_as_one_by_one():
@@ -277,7 +277,7 @@ def test_a_varint_out_of_range_is_refused(value):
 
 def test_reading_does_not_import_numba():
     code = (
-        "import sys; from pipeline.kernels.packing import unpack_ints;"
+        "import sys; from pipeline.kernels.column_coding import unpack_ints;"
         "unpack_ints(bytes.fromhex('21 02 00 0a 55 c5 1a 0f'), 0, 10);"
         "sys.exit('numba' in sys.modules)"
     )

@@ -11,7 +11,7 @@ import numpy as np
 from pipeline.events.policy import Policy
 from pipeline.events.rows import LOST, Codes, Floats, Ints, Rows
 from pipeline.events.times import SECOND_NS
-from replay.fingerprint import TrackHash, capture_id
+from replay.engine.capture_id import TrackHash, capture_id
 
 # The gap limit is the first of these that spans three usual steps, so two missed fixes are no gap.
 GAP_LIMITS_S = [5, 10, 15, 20, 30, 45, 60, 90, 120, 180, 240, 300, 600, 900, 1200, 1800, 2700]

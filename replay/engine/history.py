@@ -10,8 +10,8 @@ from pipeline.events.policy import Policy
 from pipeline.events.rejects import decode_rejects
 from pipeline.events.topics import Topic
 from pipeline.views.summaries import Held
-from replay.capture import Capture
-from replay.fingerprint import TrackHash, capture_id
+from replay.engine.capture import Capture
+from replay.engine.capture_id import TrackHash, capture_id
 
 
 @dataclass(frozen=True)

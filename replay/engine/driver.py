@@ -11,13 +11,13 @@ from pipeline.events.errors import InputError, NotFoundError
 from pipeline.events.policy import Policy, PolicyRules
 from pipeline.events.rows import Batch, Rows
 from pipeline.tracks.segment import warm_up
-from replay.capture import Capture, open_capture
-from replay.delivery import deliver
-from replay.history import history_of
+from replay.engine.capture import Capture, open_capture
+from replay.engine.delivery import deliver
+from replay.engine.history import history_of
+from replay.engine.results import Inspection, Replayed, Undone
+from replay.engine.spool import Scratch
 from replay.readers.interface import Chunk, ReadOptions
 from replay.readers.source import Source
-from replay.results import Inspection, Replayed, Undone
-from replay.spool import Scratch
 
 NAMES_SHOWN = 100
 _LONG_READ_BYTES = 16 * 2**20

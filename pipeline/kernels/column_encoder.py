@@ -11,8 +11,8 @@ import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros
 from numpy.typing import NDArray
 
-from pipeline.kernels import coding
-from pipeline.kernels.bitcode import Words
+from pipeline.kernels import column_coding as coding
+from pipeline.kernels.column_coding import Words
 from pipeline.kernels.compiling import compiled, inner, pasted
 from pipeline.kernels.interpolate import Floats, Ints
 

@@ -1,0 +1,1 @@
+"""RPent's memory folders and its hub, kept in step with the log."""

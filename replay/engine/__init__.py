@@ -1,0 +1,1 @@
+"""From a reader's rows to the log: sorting, identifying, pacing and writing a capture."""
