@@ -1,9 +1,8 @@
 """Trackseal: the memory of a robot fleet. The names in `__all__` are the whole public API."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
-from pipeline.api.bundles import verify_bundle
-from pipeline.api.results import Answer, Receipt, Report
 from pipeline.api.store import Store
 from pipeline.events.errors import (
     AccessError,
@@ -16,9 +15,13 @@ from pipeline.events.errors import (
 )
 from pipeline.events.observation import Observation
 from pipeline.events.policy import Policy
+from pipeline.queries.verification import verify_bundle
+from pipeline.tracks.answers import Answer
+from pipeline.tracks.timeline import Receipt
+from pipeline.tracks.verify import Report
 
 if TYPE_CHECKING:
-    from pipeline.api.memory.deciding import Choice, VerdictChoice
+    from pipeline.review.decisions import Choice, VerdictChoice
 
 __all__ = [
     "AccessError",
@@ -44,6 +47,4 @@ def __getattr__(name: str) -> object:
     """Exploration memory loads on first use, so that a query about tracks needn't wait for it."""
     if name not in ("Choice", "VerdictChoice"):
         raise AttributeError(f"module 'pipeline' has no attribute {name!r}")
-    from pipeline.api.memory import deciding
-
-    return getattr(deciding, name)
+    return getattr(import_module("pipeline.review.decisions"), name)

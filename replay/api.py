@@ -6,8 +6,9 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from pipeline.api.captures import CaptureStore
 from pipeline.api.settings import load_settings
-from pipeline.api.store import Store, context_of
+from pipeline.api.store import Store
 from pipeline.events.errors import InputError
 from pipeline.events.policy import make_policy
 from replay.engine.results import Inspection, Replayed, Undone
@@ -49,7 +50,7 @@ def replay(
     )
     check_positive("speed", speed)
     with _read(captures, options) as (found, scratch):
-        return replay_captures(context_of(store), found, flags, speed, scratch)
+        return replay_captures(CaptureStore(store), found, flags, speed, scratch)
 
 
 def inspect(capture: "File | pd.DataFrame", **options: Any) -> Inspection:
@@ -65,7 +66,7 @@ def undo(store: Store, captures: Captures, **options: Any) -> Undone:
     from replay.engine.driver import undo_captures
 
     with _read(captures, options) as (found, _):
-        return undo_captures(context_of(store), found)
+        return undo_captures(CaptureStore(store), found)
 
 
 @contextmanager

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.agents.compactor import COMPACTOR
-from pipeline.agents.runner import Runner
+from pipeline.agents.compactor import Compactor
+from pipeline.agents.hosting.agent import Environment
+from pipeline.agents.hosting.runner import Runner
 from pipeline.events.envelope import Signer, Trust
 from pipeline.events.records import Slices, decode_record
 from pipeline.events.rows import Rows
@@ -40,9 +41,11 @@ def _fold(log: Log, offline: Log, signer: Signer, trust: Trust) -> None:
     for partition in range(log.partitions):
         source = log.scan(Topic.OBSERVATIONS, partition)
         offline.append([Entry(Topic.OBSERVATIONS, partition, record.value) for record in source])
-    runner = Runner(offline, signer, trust, [COMPACTOR])
+    runner = Runner(Environment(offline, signer, trust), [Compactor])
     while runner.step():
         pass
+    if runner.failures:
+        raise next(iter(runner.failures.values()))
 
 
 def _compare_bytes(log: Log, offline: Log, partition: int) -> Iterator[str]:

@@ -14,8 +14,9 @@ from infra.crashes.audit import audit
 from infra.crashes.traffic import Traffic
 from infra.launchers import Broker
 from infra.workers import Worker
+from pipeline.api.admin import Admin
 from pipeline.api.settings import Settings
-from pipeline.api.store import context_of, open_with
+from pipeline.api.wiring import Wiring
 from pipeline.events.records import Barrier, encode_record
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Entry
@@ -77,16 +78,16 @@ class Trial:
             namespace=f"crash-{plan.seed}-{uuid.uuid4().hex[:6]}",
             partitions=_PARTITIONS,
         )
-        self._store = open_with(self._settings)
-        self._context = context_of(self._store)
+        self._wiring = Wiring(self._settings)
+        self._store = Admin(self._wiring)
         self._started: list[Worker] = []
         self._workers: list[Worker] = []
         self._outcome = Outcome()
 
     def run(self) -> Outcome:
-        context, outcome = self._context, self._outcome
-        signer = context.keys.signer
-        traffic = Traffic(context.log, self._plan.seed)
+        wiring, outcome = self._wiring, self._outcome
+        signer = wiring.keys.signer
+        traffic = Traffic(wiring.log, self._plan.seed)
         try:
             traffic.start(backlog=40)
             self._inflict_all()
@@ -94,7 +95,7 @@ class Trial:
             self._checkpoint()
             self._end_workers()
             scratch = self._folder / "fold.db"
-            outcome.breaches += audit(context.log, signer, traffic.acknowledged, scratch)
+            outcome.breaches += audit(wiring.log, signer, traffic.acknowledged, scratch)
             report = self._store.verify(require="verified")
             if not report.passed:
                 outcome.breaches.append(f"verify fails: {report}")
@@ -177,9 +178,9 @@ class Trial:
 
     def _checkpoint(self) -> None:
         """Wait until the workers have sealed all that the log holds now."""
-        barrier, view = encode_record(Barrier(time.time_ns())), self._context.tracks
+        barrier, view = encode_record(Barrier(time.time_ns())), self._wiring.tracks
         entries = [Entry(Topic.OBSERVATIONS, p, barrier) for p in range(_PARTITIONS)]
-        offsets = self._context.log.append(entries)
+        offsets = self._wiring.log.append(entries)
 
         def sealed() -> bool:
             view.sync()
@@ -206,6 +207,6 @@ class Trial:
             time.sleep(0.05)
 
     def _repeats(self) -> int:
-        log = self._context.log
+        log = self._wiring.log
         values = [r.value for p in range(_PARTITIONS) for r in log.scan(Topic.SEGMENTS, p)]
         return len(values) - len(set(values))

@@ -1,1 +1,1 @@
-"""The agents, and the two hosts that run them: Faust and the embedded runner."""
+"""The agents. `app.py` is their Faust app, and `hosting/` runs them."""

@@ -6,9 +6,10 @@ Its only state is the open epoch, which it can always read again from the last c
 import os
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache, partial
+from functools import cache
+from typing import Self
 
-from pipeline.agents.agent import AgentSpec
+from pipeline.agents.hosting.agent import Agent, Environment
 from pipeline.events import limits
 from pipeline.events.envelope import Domain, Envelope, Signer, Trust
 from pipeline.events.errors import FormatError, StoreError
@@ -27,8 +28,11 @@ _CHECKPOINTS_TO_CONFIRM = 3
 _PARALLEL_ROWS = limits.WINDOW_ROWS
 
 
-class Compactor:
+class Compactor(Agent):
     """`written` holds records of the open epoch that an earlier run already appended."""
+
+    name = "compactor"
+    reads = Topic.OBSERVATIONS
 
     def __init__(
         self,
@@ -47,9 +51,27 @@ class Compactor:
         self._signer = signer
         self._epoch_ns = round(epoch_s * SECOND_NS)
         self._barrier_due_ns: int | None = None
-        self.next_offset = head.end
+        self._next_offset = head.end
         self._open_epoch(head)
         self._written = written
+
+    @classmethod
+    def resume(cls, environment: Environment, partition: int) -> Self:
+        log = environment.log
+        head, written = _last_checkpoint(log, partition, environment.trust)
+        return cls(
+            log.namespace,
+            partition,
+            log.partitions,
+            environment.signer,
+            head,
+            epoch_s=environment.epoch_s,
+            written=written,
+        )
+
+    @property
+    def next_offset(self) -> int:
+        return self._next_offset
 
     @property
     def settled_offset(self) -> int:
@@ -66,13 +88,13 @@ class Compactor:
     def feed(self, records: Sequence[Record]) -> list[Entry]:
         entries: list[Entry] = []
         for record in records:
-            if record.offset != self.next_offset:
+            if record.offset != self._next_offset:
                 raise StoreError(
                     f"Offset {self.next_offset} of observations partition {self._partition} is "
                     "gone, but was never compacted. Restore the topic, and let only "
                     "`trackseal prune` expire it."
                 )
-            self.next_offset += 1
+            self._next_offset += 1
             if self._barrier_due_ns is None:
                 self._barrier_due_ns = record.appended_ms * 1_000_000 + self._epoch_ns
             barrier = None
@@ -112,7 +134,7 @@ class Compactor:
             self._windows.open_rows >= limits.EPOCH_OPEN_ROWS
             or self._rows >= limits.EPOCH_ROWS
             or len(self._ids) + len(self._sealing) + self.open_windows >= limits.EPOCH_SEGMENTS
-            or self.next_offset - self._head.end >= limits.EPOCH_RECORDS
+            or self._next_offset - self._head.end >= limits.EPOCH_RECORDS
             or len(self._windows.frames) >= limits.EPOCH_FRAMES
         )
 
@@ -169,10 +191,8 @@ def _sealers() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(min(os.cpu_count() or 1, 4), thread_name_prefix="seal")
 
 
-def resume(
-    log: Log, partition: int, signer: Signer, trust: Trust, epoch_s: float = limits.EPOCH_AGE_S
-) -> Compactor:
-    """A compactor that carries on from the partition's last checkpoint."""
+def _last_checkpoint(log: Log, partition: int, trust: Trust) -> tuple[Head, frozenset[bytes]]:
+    """The partition's head, and the segments that were written after it."""
     end = log.bounds(Topic.SEGMENTS)[partition].end
     # Source expires only behind a checkpoint, so a head before its start is not the last.
     expired = log.bounds(Topic.OBSERVATIONS)[partition].start
@@ -187,21 +207,5 @@ def resume(
             elif isinstance(chain.take(record.value, record.offset), Epoch):
                 linked, written = linked + 1, set()
         if (linked >= _CHECKPOINTS_TO_CONFIRM and chain.head.end >= expired) or reach >= end:
-            break
+            return chain.head, frozenset(written)
         reach *= 4
-    return Compactor(
-        log.namespace,
-        partition,
-        log.partitions,
-        signer,
-        chain.head,
-        epoch_s=epoch_s,
-        written=frozenset(written),
-    )
-
-
-def compactor_spec(epoch_s: float) -> AgentSpec:
-    return AgentSpec("compactor", Topic.OBSERVATIONS, partial(resume, epoch_s=epoch_s))
-
-
-COMPACTOR = compactor_spec(limits.EPOCH_AGE_S)

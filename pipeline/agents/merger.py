@@ -1,50 +1,58 @@
-"""The merger: each record of `decisions` in, one signed record of `memory` out."""
+"""The merger: each record of `decisions` in, one signed record of `memory` out.
 
-from collections.abc import Callable, Sequence
+Its state is the ledger, which it folds from `memory`, checking every signature. So that a short
+command needn't check a long history again, it may keep a snapshot that it has signed itself.
+"""
+
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
+from pathlib import Path
+from typing import Self
 
-from pipeline.agents.agent import AgentSpec
-from pipeline.events.envelope import Domain, Signer, Trust
-from pipeline.events.errors import VerificationError
+import msgpack
+
+from pipeline.agents.hosting.agent import Agent, Environment
+from pipeline.events.envelope import KEY_ID_BYTES, Domain, Envelope, Signer, Trust
+from pipeline.events.errors import FormatError, VerificationError
 from pipeline.events.rejects import Reject
 from pipeline.events.topics import Topic
-from pipeline.log.interface import Entry, Log, Record, reject_entries
+from pipeline.log.interface import Entry, Record, reject_entries
+from pipeline.memory.ledger import Ledger, next_in_chain
 
-if TYPE_CHECKING:
-    from pipeline.memory.ledger import Ledger
-
-# The embedded runner resumes its agents for every decision. This spares it a read from the start.
-_followed: "WeakKeyDictionary[Log, tuple[Trust, int, Ledger]]" = WeakKeyDictionary()
+SNAPSHOT_DECISIONS = 200
+_BODY_AT = KEY_ID_BYTES + 64
 
 
-class Merger:
-    """Starts from `ledger`, or from nothing. The rules are imported only once there is work."""
+class Merger(Agent):
+    name = "merger"
+    reads = Topic.DECISIONS
 
-    def __init__(
-        self, namespace: str, signer: Signer, trust: Trust, ledger: "Ledger | None" = None
-    ) -> None:
-        self._namespace, self._signer, self._trust = namespace, signer, trust
-        self._ledger = ledger
+    def __init__(self, ledger: Ledger, signer: Signer, trust: Trust) -> None:
+        self._ledger, self._signer, self._trust = ledger, signer, trust
+        self._saved_at = 0
+
+    @classmethod
+    def resume(cls, environment: Environment, partition: int) -> Self:
+        log, trust, cache = environment.log, environment.trust, environment.cache
+        start, ledger = (cache and _read_snapshot(environment, cache)) or (0, Ledger(log.namespace))
+        merger = cls(ledger, environment.signer, trust)
+        merger._saved_at = ledger.next_offset
+        for offset, _, value in log.scan(Topic.MEMORY, 0, start):
+            with suppress(VerificationError):
+                if found := next_in_chain(value, offset, ledger.head, log.namespace, trust):
+                    ledger.apply(*found)
+        return merger
 
     @property
     def next_offset(self) -> int:
-        return self._ledger.next_offset if self._ledger else 0
-
-    @property
-    def settled_offset(self) -> int:
-        return self.next_offset
+        return self._ledger.next_offset
 
     def feed(self, records: Sequence[Record]) -> list[Entry]:
-        from pipeline.memory.ledger import Ledger
-
-        self._ledger = ledger = self._ledger or Ledger(self._namespace)
         entries = []
         for record in records:
-            merge = ledger.judge(record.value, record.offset, self._trust)
+            merge = self._ledger.judge(record.value, record.offset, self._trust)
             envelope = self._signer.sign(Domain.MEMORY, merge.encode())
-            ledger.apply(merge, envelope.id)
+            self._ledger.apply(merge, envelope.id)
             if merge.refusal:
                 reject = Reject(
                     reason=f"{merge.refusal}_decision",
@@ -56,31 +64,35 @@ class Merger:
             entries.append(Entry(Topic.MEMORY, 0, envelope.encode()))
         return entries
 
-    def due(self, now_ns: int) -> list[Entry]:
-        return []
+    def save(self, environment: Environment) -> None:
+        if environment.cache and self.next_offset - self._saved_at >= SNAPSHOT_DECISIONS:
+            self._saved_at = self.next_offset
+            _write_snapshot(environment, environment.cache, self._ledger)
 
 
-def head_start(log: Log, trust: Trust, folded: Callable[[], tuple[int, "Ledger"]]) -> None:
-    """Let a merger in this process resume from a view's fold of `memory`, up to an offset."""
-    if log not in _followed:
-        _followed[log] = trust, *folded()
+def _write_snapshot(environment: Environment, path: Path, ledger: Ledger) -> None:
+    end = environment.log.bounds(Topic.MEMORY)[0].end
+    fields = vars(ledger) | {"decisions": list(ledger.decisions)}
+    payload = msgpack.packb([end, environment.trust.fingerprint, fields])
+    signed = environment.signer.sign(Domain.SNAPSHOT, payload)
+    with suppress(OSError):  # a missing or cut file only costs a fold from the start
+        path.touch(0o600)
+        path.write_bytes(signed.key_id + signed.signature + signed.body)
 
 
-def _resume(log: Log, partition: int, signer: Signer, trust: Trust) -> Merger:
-    if not (end := log.bounds(Topic.MEMORY)[0].end):
-        return Merger(log.namespace, signer, trust)
-    from pipeline.memory.ledger import Ledger, next_in_chain
-
-    trusted, start, ledger = _followed.pop(log, (None, 0, Ledger(log.namespace)))
-    if trusted != trust:
-        start, ledger = 0, Ledger(log.namespace)
-    for offset, _, value in log.scan(Topic.MEMORY, 0, start, end):
-        with suppress(VerificationError):
-            if found := next_in_chain(value, offset, ledger.head, log.namespace, trust):
-                ledger.apply(*found)
-    merger = Merger(log.namespace, signer, trust, ledger.copy())
-    _followed[log] = trust, max(start, end), ledger
-    return merger
-
-
-MERGER = AgentSpec("merger", Topic.DECISIONS, _resume)
+def _read_snapshot(environment: Environment, path: Path) -> tuple[int, Ledger] | None:
+    """An offset of `memory` and the ledger there: only if we signed them, for this log and keys."""
+    try:
+        data = path.read_bytes()
+        signed = Envelope(data[_BODY_AT:], data[:KEY_ID_BYTES], data[KEY_ID_BYTES:_BODY_AT])
+        Trust.of(environment.signer.public_key).check(signed)
+        payload = signed.payload(Domain.SNAPSHOT)
+        end, keys, fields = msgpack.unpackb(payload, use_list=False, strict_map_key=False)
+        last = environment.log.read(Topic.MEMORY, 0, end - 1, end)
+        last_id = Envelope.decode(last[0].value).id if last else None
+    except (OSError, FormatError, VerificationError):
+        return None
+    ledger = Ledger(**fields | {"decisions": set(fields["decisions"])})
+    return (
+        (end, ledger) if (keys, last_id) == (environment.trust.fingerprint, ledger.head) else None
+    )

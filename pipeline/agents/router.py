@@ -2,45 +2,50 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Self
 
-from pipeline.agents.agent import AgentSpec
+from pipeline.agents.hosting.agent import Agent, Environment
 from pipeline.events.drafts import INBOXES, Draft, Routed
 from pipeline.events.envelope import Domain, Place, Signer, Trust
 from pipeline.events.errors import InputError, VerificationError
 from pipeline.events.rejects import Reject
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Entry, Log, Record, reject_entries
+from pipeline.memory.checks import check
 from pipeline.memory.ledger import open_routed
 
 _TOPICS = tuple(INBOXES.values())
 _NO_CONTENT = {"note": None, "audit": None, "recipe": None}
 
 
-class Router:
+class Router(Agent):
     """`sent` is the last offset of `drafts` that each inbox topic holds, or -1."""
+
+    name = "router"
+    reads = Topic.DRAFTS
 
     def __init__(self, namespace: str, signer: Signer, start: int, sent: Sequence[int]) -> None:
         self._namespace, self._signer = namespace, signer
         self._sent = dict(zip(_TOPICS, sent, strict=True))
-        self.next_offset = start
+        self._next_offset = start
+
+    @classmethod
+    def resume(cls, environment: Environment, partition: int) -> Self:
+        log = environment.log
+        return cls(log.namespace, environment.signer, *_progress(log, environment.trust))
 
     @property
-    def settled_offset(self) -> int:
-        return self.next_offset
+    def next_offset(self) -> int:
+        return self._next_offset
 
     def feed(self, records: Sequence[Record]) -> list[Entry]:
         entries = []
         for record in records:
             entries += self._route(record)
-            self.next_offset = record.offset + 1
+            self._next_offset = record.offset + 1
         return entries
 
-    def due(self, now_ns: int) -> list[Entry]:
-        return []
-
     def _route(self, record: Record) -> list[Entry]:
-        from pipeline.memory.checks import check  # YAML stays off the path of a replay
-
         draft, refusal, topic = None, None, Topic.INBOX_GLOBAL
         try:
             draft = Draft.decode(record.value)
@@ -96,10 +101,3 @@ def _last(log: Log, topic: Topic, trust: Trust) -> Routed | None:
                     return routed
         stop, step = start, 64
     return None
-
-
-def _resume(log: Log, partition: int, signer: Signer, trust: Trust) -> Router:
-    return Router(log.namespace, signer, *_progress(log, trust))
-
-
-ROUTER = AgentSpec("router", Topic.DRAFTS, _resume)

@@ -1,1 +1,1 @@
-"""Settings, keys and the objects that users hold."""
+"""Store, Session, the settings, and the wiring that joins the other packages."""

@@ -1,29 +1,31 @@
-"""The types that queries return, for the shells."""
+"""The types that a session takes and returns, for shells that may import only `api`."""
 
-from pipeline.api.erasure import Erased
-from pipeline.api.paths import Stretch
-from pipeline.api.retention import Pruned
+from pipeline.export.files import FORMATS
+from pipeline.ingest.live import BODY_BYTES, MEDIA_TYPES
 from pipeline.ingest.writer import Written
+from pipeline.keys.tokens import Role, Token, Tokens
+from pipeline.queries.lines import Stretch
+from pipeline.queries.search import Hit
+from pipeline.queries.verification import Digest, ReceiptVerdict, Required
+from pipeline.queries.visits import Gap
+from pipeline.review.decisions import Choice, VerdictChoice
+from pipeline.review.operators import RobotSummary
+from pipeline.review.planners import SEARCH_CHARS, Note, Preview, Submission
+from pipeline.review.reviews import InboxGroup, Review, Revision
 from pipeline.tracks.answers import Answer
 from pipeline.tracks.phases import Phase
-from pipeline.tracks.timeline import Receipt
 from pipeline.tracks.verify import Report
 from pipeline.tracks.visits import Visit
-from pipeline.views.gaps import Gap
-from pipeline.views.search import Hit
-from pipeline.views.summaries import TrackSummary
+from pipeline.upkeep.erasure import Erased
+from pipeline.upkeep.retention import Pruned
+from pipeline.upkeep.status import Status
+from pipeline.views.memory.notes import Decided
+from pipeline.views.rejects import LoggedReject
+from pipeline.views.tracks.summaries import TrackSummary
 
 __all__ = [
-    "Answer",
-    "Erased",
-    "Gap",
-    "Hit",
-    "Phase",
-    "Pruned",
-    "Receipt",
-    "Report",
-    "Stretch",
-    "TrackSummary",
-    "Visit",
-    "Written",
-]
+    "BODY_BYTES", "FORMATS", "MEDIA_TYPES", "SEARCH_CHARS", "Answer", "Choice", "Decided", "Digest",
+    "Erased", "Gap", "Hit", "InboxGroup", "LoggedReject", "Note", "Phase", "Preview", "Pruned",
+    "ReceiptVerdict", "Report", "Required", "Review", "Revision", "RobotSummary", "Role", "Status",
+    "Stretch", "Submission", "Token", "Tokens", "TrackSummary", "VerdictChoice", "Visit", "Written",
+]  # fmt: skip

@@ -20,6 +20,7 @@ from pipeline.events.errors import InputError, LimitError, explain
 from pipeline.events.policy import Policy, PolicyRules
 from pipeline.events.text import decode_text
 from pipeline.ingest.privacy import Privacy
+from pipeline.keys.keyring import Keyring
 from pipeline.log.security import BrokerSecurity
 from pipeline.memory.profiles import Profile
 
@@ -77,6 +78,15 @@ class Settings(BaseSettings):
         store = init_settings().get("store") or os.environ.get("TRACKSEAL_STORE") or DEFAULT_STORE
         from_file = InitSettingsSource(settings_cls, _read_file(Path(store).expanduser()))
         return init_settings, env_settings, from_file
+
+    def keyring(self) -> Keyring:
+        return Keyring(self.store, self.namespace, self.key)
+
+    def require_semantic(self) -> None:
+        if not self.semantic:
+            raise InputError(
+                "Phases, captions and search are off. Set `semantic = true` to use them."
+            )
 
     def policy_rules(self, flags: Policy | None = None) -> PolicyRules:
         return PolicyRules(self.policy, self.tracks, flags or Policy())

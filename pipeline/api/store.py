@@ -1,40 +1,252 @@
-"""The object that users hold. Each method checks its arguments and hands the work on."""
+"""`Store`, the object that users hold. Each method hands its work to the package that does it."""
 
-import copy
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Self
 
-from pipeline.api import bundles, dataframes, evidence, meaning
-from pipeline.api.bundles import File, Required
-from pipeline.api.context import Context
-from pipeline.api.erasure import Erased, forget
-from pipeline.api.evidence import Digest, ReceiptVerdict
-from pipeline.api.keyfiles import trust_in
-from pipeline.api.questions import Questions
-from pipeline.api.retention import Pruned, prune
-from pipeline.api.scope import Scope, Tracks, period_of
-from pipeline.api.settings import Settings, load_settings
-from pipeline.api.zones import Zones
+from pipeline.api.settings import load_settings
+from pipeline.api.wiring import Wiring
 from pipeline.events.observation import Observation
 from pipeline.events.policy import Policy
 from pipeline.events.times import Time
+from pipeline.export.files import Exported, export
+from pipeline.ingest.dataframes import as_batch
+from pipeline.ingest.intake import latest_ns
+from pipeline.ingest.live import AsyncWriter, Writer
 from pipeline.ingest.writer import Written
+from pipeline.keys.pem import File, keys_in
+from pipeline.queries import lines, positions, search, verification
+from pipeline.queries.lines import Selection, Stretch
+from pipeline.queries.scope import Scope, Tracks, period_of
+from pipeline.queries.search import Hit
+from pipeline.queries.shapes import Numbers
+from pipeline.queries.verification import Digest, ReceiptVerdict, Required
+from pipeline.queries.visits import Gap, find_gaps, find_unobserved, find_visits
+from pipeline.queries.zones import Zones, areas
+from pipeline.tracks.answers import Answer
+from pipeline.tracks.phases import Phase
 from pipeline.tracks.verify import Report
+from pipeline.tracks.visits import Visit
+from pipeline.upkeep.erasure import Erased, forget
+from pipeline.upkeep.retention import Pruned, prune
+from pipeline.upkeep.status import Status, rejects, status
+from pipeline.views.rejects import LoggedReject
+from pipeline.views.tracks.summaries import TrackSummary, track_summaries
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from pipeline.api.export import Exported
-    from pipeline.api.live import AsyncWriter, Writer
-    from pipeline.api.memory.operating import Memory, RobotSummary
-    from pipeline.api.plot import Plotted
-    from pipeline.api.status import Status
-    from pipeline.views.rejects import LoggedReject
+    from pipeline.export.plot import Plotted
+    from pipeline.review.operators import RobotSummary
+    from pipeline.rpent.memory import Memory
 
 
-class Store(Questions):
+class Queries:
+    """The methods that only read, on all tracks or on those that match `patterns`."""
+
+    def __init__(self, wiring: Wiring, patterns: tuple[str, ...] | None = None) -> None:
+        self._wiring = wiring
+        self._scope = Scope(wiring.tracks, wiring.settings.privacy, patterns)
+
+    def tracks(self) -> list[TrackSummary]:
+        self._scope.view.sync_annotations()
+        return track_summaries(self._scope.view.reader(), self._scope.visible)
+
+    def where(
+        self, track: str, at: Time, *, frame: str | None = None, exact: bool = False
+    ) -> Answer:
+        """The position at a time, with its bound and receipts. `exact` answers from the source."""
+        return positions.where(self._scope, track, [at], frame, exact)[0]
+
+    def positions(
+        self, track: str, times: Iterable[Time], *, frame: str | None = None, exact: bool = False
+    ) -> "pd.DataFrame":
+        """`where` for many times, a row each."""
+        from pipeline.export import dataframes  # pandas is slow to import
+
+        return dataframes.answers_to_frame(positions.where(self._scope, track, times, frame, exact))
+
+    def snapshot(self, at: Time, *, track: Tracks = None, frame: str | None = None) -> list[Answer]:
+        """`where` for every track that had been seen by then."""
+        return positions.snapshot(self._scope, at, track, frame)
+
+    def last_seen(
+        self,
+        track: str,
+        *,
+        before: Time | None = None,
+        zone: str | None = None,
+        frame: str | None = None,
+        exact: bool = False,
+    ) -> Answer:
+        """The latest position up to `before`; with `zone`, the end of its last visit there."""
+        return positions.last_seen(self._scope, track, before, zone, frame, exact)
+
+    def path(
+        self,
+        track: str,
+        *,
+        start: Time | None = None,
+        end: Time | None = None,
+        frame: str | None = None,
+    ) -> list[Stretch]:
+        """The track's line in the period, broken at its gaps."""
+        return lines.path(self._scope, track, period_of(start, end), frame)
+
+    def gaps(
+        self,
+        track: Tracks = None,
+        *,
+        start: Time | None = None,
+        end: Time | None = None,
+        frame: str | None = None,
+    ) -> list[Gap]:
+        """The gaps between observations that reach into the period."""
+        return find_gaps(self._scope, track, period_of(start, end), frame)
+
+    def visits(
+        self,
+        zone: str | None = None,
+        *,
+        box: Numbers | None = None,
+        near: Numbers | None = None,
+        within_m: float = 0.0,
+        track: Tracks = None,
+        start: Time | None = None,
+        end: Time | None = None,
+        frame: str | None = None,
+        exact: bool = False,
+    ) -> list[Visit]:
+        """Visits to a zone, a box (x0, y0, x1, y1) or a circle (x, y, r), or `within_m` of it.
+
+        None that the dense data shows is missed. `exact` settles the doubtful ones from the source.
+        """
+        period = period_of(start, end)
+        reader, names = self._scope.many(track)
+        regions = areas(self._scope.view, reader, names, zone, box, near, within_m, frame)
+        return find_visits(reader, names, regions, period, exact)
+
+    def unobserved(
+        self,
+        zone: str | None = None,
+        *,
+        track: Tracks = None,
+        start: Time | None = None,
+        end: Time | None = None,
+        frame: str | None = None,
+    ) -> list[Gap]:
+        """The tracks that `visits` can't rule out: those of its frame that went unseen there.
+
+        Unlike `gaps`, this counts the time before a track's first observation and after its last.
+        """
+        return find_unobserved(self._scope, zone, track, period_of(start, end), frame)
+
+    def phases(
+        self, track: str, *, start: Time | None = None, end: Time | None = None
+    ) -> list[Phase]:
+        """When the track was stationary, moving, turning or unobserved."""
+        self._wiring.settings.require_semantic()
+        return search.phases(self._scope, track, period_of(start, end))
+
+    def search(
+        self,
+        query: str | Sequence[float],
+        *,
+        track: Tracks = None,
+        start: Time | None = None,
+        end: Time | None = None,
+        zone: str | None = None,
+        limit: int = 10,
+    ) -> list[Hit]:
+        """Phases and annotations that match the text, best first and then latest first.
+
+        A vector in place of text is compared with the embeddings that `annotate` was given.
+        """
+        period, model = period_of(start, end), self._wiring.settings.embedding_model
+        self._wiring.settings.require_semantic()
+        return search.search(self._scope, query, track, period, zone, limit, model)
+
+    def anchors(
+        self,
+        track: Tracks = None,
+        *,
+        start: Time | None = None,
+        end: Time | None = None,
+        frame: str | None = None,
+    ) -> "pd.DataFrame":
+        """The observations that compression kept."""
+        from pipeline.export import dataframes  # pandas is slow to import
+
+        return dataframes.lines_to_frame(self._selection(track, start, end, frame))
+
+    def observations(
+        self,
+        track: Tracks = None,
+        *,
+        start: Time | None = None,
+        end: Time | None = None,
+        frame: str | None = None,
+    ) -> "pd.DataFrame":
+        """The exact observations, each checked against its segment's receipt."""
+        from pipeline.export import dataframes  # pandas is slow to import
+
+        return dataframes.lines_to_frame(self._selection(track, start, end, frame, source=True))
+
+    def export(
+        self,
+        target: File | BinaryIO,
+        format: str | None = None,
+        *,
+        track: Tracks = None,
+        start: Time | None = None,
+        end: Time | None = None,
+        frame: str | None = None,
+        source: bool = False,
+    ) -> Exported:
+        """Write csv, parquet, tum, geojson, mcap or a bundle; by default as the suffix says."""
+        selection = self._selection(track, start, end, frame, source)
+        return export(self._wiring, selection, target, format)
+
+    def plot(
+        self,
+        target: File,
+        *,
+        track: Tracks = None,
+        start: Time | None = None,
+        end: Time | None = None,
+        frame: str | None = None,
+        source: bool = False,
+        title: str | None = None,
+    ) -> "Plotted":
+        """Draw tracks to a PNG, SVG or PDF file."""
+        from pipeline.export.plot import plot  # matplotlib is slow to import
+
+        return plot(self._selection(track, start, end, frame, source), target, title)
+
+    def receipt(self, id: str) -> ReceiptVerdict:
+        """One segment, checked against its source. Eight digits of the id will do."""
+        return verification.receipt_verdict(self._scope, id)
+
+    def digest(self) -> Digest:
+        """Hashes by which to compare two stores."""
+        return verification.digest(self._scope)
+
+    def status(self) -> Status:
+        return status(self._wiring, self._scope)
+
+    def _selection(
+        self,
+        track: Tracks,
+        start: Time | None,
+        end: Time | None,
+        frame: str | None,
+        source: bool = False,
+    ) -> Selection:
+        period = period_of(start, end)
+        return Selection(self._scope.view, self._scope.many(track)[1], frame, period, source)
+
+
+class Store(Queries):
     """A fleet's memory: in the folder `path`, or on the Kafka that `broker` names.
 
     Arguments left out come from the TRACKSEAL_ variables and trackseal.toml. A time is an int of
@@ -52,7 +264,7 @@ class Store(Questions):
         key: File | None = None,
     ) -> None:
         settings = load_settings(store=path, broker=broker, namespace=namespace, key=key)
-        self._scope = Scope(Context(settings))
+        super().__init__(Wiring(settings))
 
     def __enter__(self) -> Self:
         return self
@@ -61,9 +273,7 @@ class Store(Questions):
         self.close()
 
     def close(self) -> None:
-        self._context.close()
-
-    # Writing
+        self._wiring.close()
 
     def write(
         self,
@@ -77,31 +287,21 @@ class Store(Questions):
 
         `track` and `frame` stand in for those columns of a DataFrame.
         """
-        from pipeline.ingest.intake import latest_ns
+        rules = self._wiring.settings.policy_rules(policy)
+        writer = self._wiring.batch_writer(rules.for_track, "python")
+        return writer.write(as_batch(data, track, frame), latest_ns=latest_ns())
 
-        context = self._context
-        writer = context.writer(context.settings.policy_rules(policy).for_track, "python")
-        return writer.write(dataframes.as_batch(data, track, frame), latest_ns=latest_ns())
-
-    def writer(self, *, policy: Policy | None = None, timeout_s: float = 60.0) -> "Writer":
+    def writer(self, *, policy: Policy | None = None, timeout_s: float = 60.0) -> Writer:
         """A buffered writer for observations that come one by one."""
-        from pipeline.api.live import Writer
+        return self._wiring.live_writer(policy, timeout_s)
 
-        return Writer(self._context, policy, timeout_s)
-
-    def async_writer(
-        self, *, policy: Policy | None = None, timeout_s: float = 60.0
-    ) -> "AsyncWriter":
+    def async_writer(self, *, policy: Policy | None = None, timeout_s: float = 60.0) -> AsyncWriter:
         """The same for asyncio."""
-        from pipeline.api.live import AsyncWriter
-
-        return AsyncWriter(self._context, policy, timeout_s)
+        return AsyncWriter(self._wiring.live_writer(policy, timeout_s))
 
     def flush(self) -> None:
         """Seal every open window, and return once all is checkpointed."""
-        self._context.seal()
-
-    # Meaning
+        self._wiring.flush()
 
     @property
     def zones(self) -> Zones:
@@ -109,7 +309,7 @@ class Store(Questions):
 
     def label(self, track: str, label: str | None) -> None:
         """Say what a track is, such as "cart", for its captions. None takes the label away."""
-        meaning.label(self._scope, track, label)
+        search.label(self._scope, track, label)
 
     def annotate(
         self,
@@ -121,45 +321,8 @@ class Store(Questions):
         embedding: Sequence[float] | None = None,
     ) -> None:
         """Caption a period for `search`. The text changes no position and is never signed."""
-        meaning.annotate(self._scope, track, period_of(start, end), text, embedding)
-
-    # Exports
-
-    def export(
-        self,
-        target: File | BinaryIO,
-        format: str | None = None,
-        *,
-        track: Tracks = None,
-        start: Time | None = None,
-        end: Time | None = None,
-        frame: str | None = None,
-        source: bool = False,
-    ) -> "Exported":
-        """Write csv, parquet, tum, geojson, mcap or a bundle; by default as the suffix says."""
-        from pipeline.api.export import export
-
-        chosen = self._selection(track, start, end, frame)
-        return export(self._context, target, format, **chosen, source=source)
-
-    def plot(
-        self,
-        target: File,
-        *,
-        track: Tracks = None,
-        start: Time | None = None,
-        end: Time | None = None,
-        frame: str | None = None,
-        source: bool = False,
-        title: str | None = None,
-    ) -> "Plotted":
-        """Draw tracks to a PNG, SVG or PDF file."""
-        from pipeline.api.plot import plot
-
-        chosen = self._selection(track, start, end, frame)
-        return plot(self._context, target, **chosen, source=source, title=title)
-
-    # Proof
+        self._wiring.settings.require_semantic()
+        search.annotate(self._scope, track, period_of(start, end), text, embedding)
 
     def verify(
         self,
@@ -170,42 +333,20 @@ class Store(Questions):
         expect_heads: Sequence[str] = (),
     ) -> Report:
         """Check the store, or a bundle. `trust` names PEM files that replace the store's keys."""
-        context = self._context
-        keys = context.keys.public() if trust is None else bundles.keys_in(trust)
+        keys = self._wiring.keys.public() if trust is None else keys_in(trust)
         if bundle is not None:
-            return bundles.checked_bundle(Path(bundle), keys, require, expect_heads)
-        require_verified = bundles.requires_source(require)
-        findings = evidence.check_log(context.log, trust_in(keys, context.log.namespace))
-        if not self._scope.sees_all:
-            findings.keep_only(self._scope.visible)
-        return findings.report(require_verified=require_verified, heads=expect_heads)
-
-    def receipt(self, id: str) -> ReceiptVerdict:
-        """One segment, checked against its source. Eight digits of the id will do."""
-        return evidence.receipt_verdict(self._context, id, self._scope.visible)
-
-    def digest(self) -> Digest:
-        """Hashes by which to compare two stores."""
-        return evidence.digest(self._context, self._scope.visible)
-
-    # Upkeep
-
-    def status(self) -> "Status":
-        from pipeline.api.status import status
-
-        return status(self._scope)
+            return verification.check_bundle_file(Path(bundle), keys, require, expect_heads)
+        return verification.check_log(self._scope, keys, require, expect_heads)
 
     def rejects(
         self, *, reason: str | None = None, track: str | None = None, limit: int = 100
-    ) -> list["LoggedReject"]:
+    ) -> list[LoggedReject]:
         """What could not be used and why, the newest first."""
-        from pipeline.api.status import rejects
-
         return rejects(self._scope, reason, track, limit)
 
     def prune(self, *, older_than_days: float | None = None, dry_run: bool = False) -> Pruned:
         """Expire source records appended that long ago; by default, as `retention_days` says."""
-        return prune(self._context, older_than_days, dry_run=dry_run)
+        return prune(self._wiring, older_than_days, dry_run=dry_run)
 
     def forget(
         self,
@@ -219,41 +360,16 @@ class Store(Questions):
 
         Rows outside the period are kept, unless `whole_segments` lets their segments go too.
         """
-        return forget(self._scope, track, period_of(start, end), whole_segments)
-
-    # Exploration memory
+        return forget(self._wiring, self._scope, track, period_of(start, end), whole_segments)
 
     def memory(self, robot: str) -> "Memory":
         """What one robot's planners have learned, and the drafts that wait for review."""
-        from pipeline.api.memory.operating import Memory
+        from pipeline.api.memory import MemoryAdmin  # no query on tracks should wait for YAML
 
-        return Memory(self._context, robot, self._scope.visible)
+        return MemoryAdmin(self).memory(robot)
 
     def robots(self) -> list["RobotSummary"]:
         """The robots that have notes or drafts."""
-        from pipeline.api.memory.operating import robots
+        from pipeline.api.memory import MemoryAdmin
 
-        return robots(self._context)
-
-    @property
-    def _context(self) -> Context:
-        return self._scope.context
-
-    def _scoped(self, patterns: Sequence[str]) -> Self:
-        scoped = copy.copy(self)
-        scoped._scope = replace(self._scope, patterns=tuple(patterns))
-        return scoped
-
-
-def open_with(settings: Settings, *, create: bool = True) -> Store:
-    store = Store.__new__(Store)
-    store._scope = Scope(Context(settings, create=create))
-    return store
-
-
-def context_of(store: Store) -> Context:
-    return store._context
-
-
-def scope_of(store: Store) -> Scope:
-    return store._scope
+        return MemoryAdmin(self).robots()

@@ -6,31 +6,33 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 
-from pipeline.agents.faust_app import FaustFeed
-from pipeline.agents.host import Host, Seat, logger
-from pipeline.agents.host_metrics import serving_metrics
-from pipeline.api.context import Context
-from pipeline.api.retention import apply_retention
+from pipeline.agents.app import app
+from pipeline.agents.hosting.host import Host, logger
+from pipeline.agents.hosting.metrics import serving_metrics
+from pipeline.api.store import Store
+from pipeline.api.wiring import Wiring
 from pipeline.events.errors import TracksealError
 from pipeline.events.topics import Topic
 from pipeline.log.kafka import KafkaLog
 from pipeline.tracks.segment import warm_up
+from pipeline.upkeep.retention import apply_retention
 
 SHUTDOWN_S = 8.0
 UPKEEP_S = 600.0
 
 
 def run_worker(
-    context: Context, stopping: threading.Event, metrics: tuple[str, int] | None = None
+    store: Store, stopping: threading.Event, metrics: tuple[str, int] | None = None
 ) -> None:
     """Work on a Kafka log until `stopping` is set or a part fails, then end within SHUTDOWN_S.
 
     A part that hangs is left behind, which loses nothing: the log holds all the state.
     """
-    log, keys, settings = context.log, context.keys, context.settings
+    wiring = store._wiring
+    log, keys = wiring.log, wiring.keys
     assert isinstance(log, KafkaLog)
-    host = Host(log, context.specs, lambda: (keys.signer, keys.trust()))
-    feed = FaustFeed(host, log.broker, log.namespace, settings.kafka)
+    host = Host(wiring.environment)
+    feed = partial(app.run, host, log.broker, log.namespace, wiring.settings.kafka)
     with ExitStack() as resources:
         if metrics:
             resources.enter_context(serving_metrics(host, *metrics))
@@ -38,7 +40,7 @@ def run_worker(
         logger.info(
             "Joining the workers of '%s' at %s, with key %s.", log.namespace, log.broker, key
         )
-        _run_together([host.run, feed.run, partial(_keep_up, context, log, host)], stopping)
+        _run_together([host.run, feed, partial(_upkeep, wiring, log, host)], stopping)
     logger.info("Stopped.")
 
 
@@ -68,18 +70,18 @@ def _run_together(
         raise failures[0]
 
 
-def _keep_up(context: Context, log: KafkaLog, host: Host, stopping: threading.Event) -> None:
+def _upkeep(wiring: Wiring, log: KafkaLog, host: Host, stopping: threading.Event) -> None:
     """Expire old source and let removals finish. One worker does so: that of partition 0."""
     warm_up()  # while the group forms, and not when a window is waiting
     due = 0.0
     while not stopping.wait(1):
-        if time.monotonic() < due or Seat(Topic.OBSERVATIONS, 0) not in host.settled:
+        if time.monotonic() < due or (Topic.OBSERVATIONS, 0) not in host.settled:
             continue
-        due = time.monotonic() + min(UPKEEP_S, context.settings.epoch_s)
+        due = time.monotonic() + min(UPKEEP_S, wiring.epoch_s)
         try:
             log.nudge_compaction(Topic.SEGMENTS)
             log.nudge_compaction(Topic.ANNOTATIONS)
-            if (pruned := apply_retention(context)) and pruned.records:
+            if (pruned := apply_retention(wiring)) and pruned.records:
                 logger.info("Expired %d records, as retention_days says.", pruned.records)
         except TracksealError as error:
             # Its text may name a track, and logs never do.

@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from pipeline.api.export import FORMATS, Exported, format_for
 from pipeline.cli.shell import (
     FrameOption,
     FromOption,
@@ -18,6 +17,7 @@ from pipeline.cli.shell import (
     warn,
 )
 from pipeline.events.errors import InputError
+from pipeline.export.files import FORMATS, Exported, format_for
 
 
 @command

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from pipeline.api.store import Store, context_of
+from pipeline.api.memory import MemoryAdmin
 from pipeline.cli.memory_options import (
     ActorOption,
     CellOption,
@@ -20,15 +20,15 @@ from pipeline.cli.memory_options import (
     ReasonOption,
     emit_decided,
     memory_of,
+    open_memory,
     verdict_given,
 )
-from pipeline.cli.shell import command, emit, open_store, short_time, wants_json, warn
+from pipeline.cli.shell import command, emit, short_time, wants_json, warn
+from pipeline.events.decisions import Action
 from pipeline.events.errors import InputError, TracksealError
-
-if TYPE_CHECKING:
-    from pipeline.api.memory.operating import Memory
-    from pipeline.api.memory.reviews import CitedTrack, Evidence, InboxGroup, Review
-    from pipeline.events.decisions import Action
+from pipeline.review.decisions import Choice
+from pipeline.review.reviews import CitedTrack, Evidence, InboxGroup, Review
+from pipeline.rpent.memory import read_file
 
 app = typer.Typer(no_args_is_help=True, help="Review the drafts that planners have submitted.")
 
@@ -49,7 +49,7 @@ class Meaning(StrEnum):
 @command
 def list_drafts(robot: OnlyRobot = None, cell: OnlyCell = None, limit: LimitOption = 500) -> None:
     """List the drafts that wait, grouped by note."""
-    groups = _groups(open_store(), robot, cell, limit)
+    groups = _groups(open_memory(), robot, cell, limit)
     for group in groups:
         lines = [f"{group.robot}  {group.path}  {group.title}"]
         lines += [
@@ -66,7 +66,7 @@ def list_drafts(robot: OnlyRobot = None, cell: OnlyCell = None, limit: LimitOpti
 @command
 def show(draft: DraftArgument) -> None:
     """Show a draft's diff, its evidence and cited tracks, and the confidence that would result."""
-    review = _memory_with(open_store(), draft).review(draft)
+    review = open_memory().memory_with(draft).review(draft)
     emit(review, "\n".join(_described(review)))
 
 
@@ -85,7 +85,7 @@ def approve(
     """Publish drafts. One that conflicts, or lacks a verdict, is held, and the exit code is 1."""
     if every == bool(drafts):
         raise InputError("Name the drafts to approve, or give --all.")
-    store = open_store()
+    store = open_memory()
     if every:
         waiting = (r for group in _groups(store, robot, cell, 2000) for r in group.drafts)
         drafts = [r.ref for r in waiting if "approve" in r.actions and r.standing != "retracted"]
@@ -108,10 +108,7 @@ def edit(
     actor: ActorOption = None,
 ) -> None:
     """Edit a draft and approve it. If a differing note is published, this replaces it."""
-    from pipeline.api.memory.deciding import Choice
-    from pipeline.api.memory.rpent import read_file
-
-    memory = _memory_with(open_store(), draft)
+    memory = open_memory().memory_with(draft)
     review = memory.review(draft)
     if "edit" not in review.actions:
         raise InputError(f"Only a pending note can be edited; {review.name} is not one.")
@@ -125,7 +122,7 @@ def edit(
 @command
 def reject(drafts: DraftsArgument, reason: ReasonOption, actor: ActorOption = None) -> None:
     """Turn drafts down. Their planners can read the reason."""
-    _decide(open_store(), "reject", drafts, reason, actor)
+    _decide(open_memory(), "reject", drafts, reason, actor)
 
 
 @app.command()
@@ -134,7 +131,7 @@ def settle(
     meaning: Meaning, drafts: DraftsArgument, reason: ReasonOption = "", actor: ActorOption = None
 ) -> None:
     """Settle conflicts: the draft agrees with the published note, replaces it or contradicts it."""
-    _decide(open_store(), meaning.value, drafts, reason, actor)
+    _decide(open_memory(), meaning.value, drafts, reason, actor)
 
 
 @app.command()
@@ -176,28 +173,20 @@ def _edited(text: str) -> Iterator[Path]:
     file.unlink()
 
 
-def _groups(store: Store, robot: str | None, cell: str | None, limit: int) -> list["InboxGroup"]:
-    from pipeline.api.memory.operating import robots
-
-    names = [robot] if robot else [each.robot for each in robots(context_of(store)) if each.pending]
+def _groups(
+    store: MemoryAdmin, robot: str | None, cell: str | None, limit: int
+) -> list[InboxGroup]:
+    names = [robot] if robot else [each.robot for each in store.robots() if each.pending]
     return [group for name in names for group in store.memory(name).inbox(cell, limit=limit)]
 
 
-def _memory_with(store: Store, draft: str) -> "Memory":
-    from pipeline.api.memory.operating import robot_of
-
-    return store.memory(robot_of(context_of(store), draft))
-
-
 def _decide(
-    store: Store, action: "Action", drafts: Sequence[str], reason: str, actor: str | None
+    store: MemoryAdmin, action: Action, drafts: Sequence[str], reason: str, actor: str | None
 ) -> None:
     """One decision for each robot."""
-    from pipeline.api.memory.deciding import Choice
-
     by_robot: dict[str, list[Choice]] = {}
     for draft in drafts:
-        by_robot.setdefault(_memory_with(store, draft).robot, []).append(Choice(draft, action))
+        by_robot.setdefault(store.memory_with(draft).robot, []).append(Choice(draft, action))
     held = False
     for robot, choices in by_robot.items():
         emit_decided(decided := store.memory(robot).decide(choices, reason=reason, actor=actor))
@@ -207,7 +196,7 @@ def _decide(
         raise typer.Exit(1)
 
 
-def _described(review: "Review") -> Iterator[str]:
+def _described(review: Review) -> Iterator[str]:
     attempt = "" if review.attempt is None else f", attempt {review.attempt}"
     verdicts = {True: "solved", False: "failed", None: "none yet"}
     claim = "" if review.claimed is None else f" (its environment says {verdicts[review.claimed]})"
@@ -227,13 +216,13 @@ def _described(review: "Review") -> Iterator[str]:
     yield f"\n{review.diff or 'The wording is the same as the published one.'}".rstrip("\n")
 
 
-def _evidence(evidence: "Evidence") -> str:
+def _evidence(evidence: Evidence) -> str:
     names = "cells", "solved_seeds", "failed_seeds", "contradicted_by"
     lists = [f"{name} {', '.join(each)}" for name in names if (each := getattr(evidence, name))]
     return "; ".join([evidence.confidence, *lists, f"attempts {evidence.attempts}"])
 
 
-def _cited(track: "CitedTrack") -> Iterator[str]:
+def _cited(track: CitedTrack) -> Iterator[str]:
     yield f"Cites      {track.track} from {short_time(track.from_ns)} to {short_time(track.to_ns)}"
     for each in track.receipts or ():
         why = f": {each.reason}" if each.reason else ""

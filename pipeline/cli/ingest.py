@@ -2,21 +2,20 @@
 
 import logging
 import os
-import signal
-import threading
+import re
 from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from pipeline.cli.shell import command, emit, open_store, warn
+from pipeline.api.bridges import Bridges, Credentials, FieldMapping, Ingested, parse_paths
+from pipeline.cli.shell import command, emit, open_store, stop_signals, warn
 from pipeline.events.errors import InputError
-
-if TYPE_CHECKING:
-    from pipeline.api.bridges import FieldMapping, Ingested, Job
+from pipeline.events.policy import Policy, make_policy
+from pipeline.events.text import decode_text
 
 app = typer.Typer(help="Keep live telemetry from MQTT, RuView or Kafka.", no_args_is_help=True)
 
@@ -73,8 +72,6 @@ def mqtt(
     compress: Compress = None,
 ) -> None:
     """Subscribe to VDA 5050 robots, or to any JSON with a field mapping."""
-    from pipeline.api.bridges import Credentials, from_mqtt
-
     mapped = bool(fields or track or (unit, time_unit) != ("m", "s"))
     if mapped and format == Format.VDA5050:
         raise InputError("VDA 5050 fixes its own fields, tracks and units. Use --format json.")
@@ -83,8 +80,8 @@ def mqtt(
     credentials = Credentials(username, password, ca_file, cert_file, key_file)
     vda5050 = not mapped and format != Format.JSON
     _run(
-        lambda job: from_mqtt(
-            job, url, credentials, topic or [], mapping, vda5050=vda5050, client_id=client_id
+        lambda bridges: bridges.from_mqtt(
+            url, credentials, topic or [], mapping, vda5050=vda5050, client_id=client_id
         ),
         (max_error, max_error_s, max_gap, compress),
     )
@@ -109,11 +106,9 @@ def ruview(
     compress: Compress = None,
 ) -> None:
     """Follow the people in a RuView server's WebSocket stream."""
-    from pipeline.api.bridges import Credentials, from_ruview
-
     credentials = Credentials(None, _secret(token_file, "TRACKSEAL_RUVIEW_TOKEN"), ca_file)
     _run(
-        lambda job: from_ruview(job, url, credentials, name, frame, metres_per_pixel),
+        lambda bridges: bridges.from_ruview(url, credentials, name, frame, metres_per_pixel),
         (max_error, max_error_s, max_gap, compress),
     )
 
@@ -145,12 +140,9 @@ def kafka(
     compress: Compress = None,
 ) -> None:
     """Read observations from your own Kafka topics."""
-    from pipeline.api.bridges import from_kafka
-
     mapping = _mapping(fields, unit, time_unit, track, frame)
     _run(
-        lambda job: from_kafka(
-            job,
+        lambda bridges: bridges.from_kafka(
             topics,
             mapping,
             broker=source_broker,
@@ -162,11 +154,7 @@ def kafka(
     )
 
 
-def _mapping(
-    fields: str, unit: str, time_unit: str, track: str | None, frame: str
-) -> "FieldMapping":
-    from pipeline.api.bridges import FieldMapping, parse_paths
-
+def _mapping(fields: str, unit: str, time_unit: str, track: str | None, frame: str) -> FieldMapping:
     return FieldMapping(parse_paths(fields), unit, time_unit, track, frame)
 
 
@@ -174,33 +162,26 @@ def _secret(file: Path | None, variable: str) -> str | None:
     if file is None:
         return os.environ.get(variable)
     try:
-        with file.open(encoding="utf-8-sig") as lines:
-            return lines.readline(65_535).rstrip("\r\n")
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"Can't read {file}: {getattr(error, 'strerror', 'not UTF-8')}.") from None
+        with file.open("rb") as stream:
+            return re.split(r"[\r\n]", decode_text(stream.read(65_536)))[0]
+    except (OSError, InputError) as error:
+        raise InputError(f"Can't read {file}: {getattr(error, 'strerror', error)}.") from None
 
 
 def _run(
-    bridge: Callable[["Job"], "Ingested"],
+    bridge: Callable[[Bridges], Ingested],
     policy: tuple[float | None, float | None, float | None, bool | None],
 ) -> None:
     """Run a bridge until SIGINT or SIGTERM, then print what it did."""
-    from pipeline.api.bridges import Job
-    from pipeline.api.store import context_of
-    from pipeline.events.policy import Policy, make_policy
-
     flags = make_policy(**dict(zip(Policy.model_fields, policy, strict=True)))
-    stop = threading.Event()
     logger, handler = logging.getLogger("pipeline"), _Progress()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
-    before = {s: signal.signal(s, lambda *_: stop.set()) for s in (signal.SIGINT, signal.SIGTERM)}
     try:
-        done = bridge(Job(context_of(open_store(create=True)), flags, stop))
+        with stop_signals() as stop:
+            done = bridge(Bridges(open_store(create=True), flags, stop))
     finally:
         logger.removeHandler(handler)
-        for number, previous in before.items():
-            signal.signal(number, previous)
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in done.reasons.items())
     emit(
         done,

@@ -5,12 +5,10 @@ from typing import Annotated
 
 import typer
 
-from pipeline.api.keyfiles import PublicKey, read_private_key, read_public_keys
-from pipeline.api.keys import Keys, new_key
-from pipeline.api.rotation import retire_key, rotate_key
-from pipeline.api.store import context_of
 from pipeline.cli.shell import command, current_settings, emit, emit_table, open_store
 from pipeline.events.errors import InputError
+from pipeline.keys.keyring import new_key
+from pipeline.keys.pem import PublicKey, read_private_key, read_public_keys
 
 app = typer.Typer(help="Show, make, trust, rotate and revoke signing keys.")
 
@@ -34,7 +32,7 @@ def show(
 
 
 def _show(output: Path | None) -> None:
-    keys = Keys(current_settings())
+    keys = current_settings().keyring()
     key_id = keys.signer.key_id.hex()
     pem = "".join(key.pem() for key in keys.public())
     if output:
@@ -49,7 +47,7 @@ def _show(output: Path | None) -> None:
 def list_keys() -> None:
     """List the keys that this store knows."""
     columns = {"id": lambda key: key.key_id, "state": lambda key: key.state}
-    emit_table(Keys(current_settings()).listing(), columns, empty="No key yet.")
+    emit_table(current_settings().keyring().listing(), columns, empty="No key yet.")
 
 
 @app.command()
@@ -66,7 +64,7 @@ def new(file: Annotated[Path, typer.Argument(help="Where to put the private key.
 @command
 def trust(file: Annotated[Path, typer.Argument(metavar="PUBLIC.pem")]) -> None:
     """Count what the keys in a file sign, such as a worker's or another operator's."""
-    keys = Keys(current_settings())
+    keys = current_settings().keyring()
     for key in read_public_keys(file):
         keys.add(key)
         emit({"key_id": key.id}, f"Key {key.id} is trusted.")
@@ -76,7 +74,7 @@ def trust(file: Annotated[Path, typer.Argument(metavar="PUBLIC.pem")]) -> None:
 @command
 def rotate() -> None:
     """Sign with a new key from now on. What the old one signed still verifies."""
-    key_id = rotate_key(context_of(open_store()))
+    key_id = open_store().rotate_key()
     emit(
         {"key_id": key_id}, f"Key {key_id} signs from now on. Hand out `trackseal key show` again."
     )
@@ -86,7 +84,7 @@ def rotate() -> None:
 @command
 def retire(key_id: KeyArgument) -> None:
     """Count what a key has signed so far, and nothing later."""
-    retire_key(context_of(open_store()), key_id)
+    open_store().retire_key(key_id)
     emit({"key_id": key_id}, f"Key {key_id} is retired.")
 
 
@@ -102,5 +100,5 @@ def revoke(
             "All that a revoked key signed fails, and its tracks give no position. To keep that, "
             "use `trackseal key retire`. To revoke, add --yes."
         )
-    Keys(current_settings()).revoke(key_id)
+    current_settings().keyring().revoke(key_id)
     emit({"key_id": key_id}, f"Key {key_id} is revoked.")

@@ -5,7 +5,7 @@ import io
 import sys
 import warnings
 from collections.abc import Sequence
-from importlib import import_module
+from importlib import import_module, metadata
 from typing import Annotated
 
 import typer
@@ -24,15 +24,15 @@ _PANELS = {
         "where": "positions:where",
         "last-seen": "positions:last_seen",
         "snapshot": "positions:snapshot",
-        "path": "places:path",
-        "gaps": "places:gaps",
-        "visits": "places:visits",
-        "phases": "meaning:phases",
-        "search": "meaning:search",
+        "path": "visits:path",
+        "gaps": "visits:gaps",
+        "visits": "visits:visits",
+        "phases": "search:phases",
+        "search": "search:search",
         "export": "export:export",
         "plot": "export:plot",
     },
-    "Describe": {"zones": "zones:app", "label": "meaning:label", "annotate": "meaning:annotate"},
+    "Describe": {"zones": "zones:app", "label": "search:label", "annotate": "search:annotate"},
     "Prove": {
         "verify": "proof:verify",
         "receipt": "proof:receipt",
@@ -45,8 +45,8 @@ _PANELS = {
         "worker": "worker:worker",
         "ingest": "ingest:app",
         "flush": "upkeep:flush",
-        "status": "status:status",
-        "rejects": "status:rejects",
+        "status": "upkeep:status",
+        "rejects": "upkeep:rejects",
         "prune": "upkeep:prune",
         "forget": "upkeep:forget",
         "token": "tokens:app",
@@ -55,14 +55,14 @@ _PANELS = {
 }
 
 
-def main() -> None:
+def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal can't show is no error
         sys.stdout.reconfigure(errors="backslashreplace")
     # Bridges and readers keep thousands of small objects for a moment, and none in a cycle. At
     # Python's own threshold, the collector would spend a good part of the time walking them.
     gc.freeze()
     gc.set_threshold(50_000)
-    code = run(sys.argv[1:])
+    code = run(sys.argv[1:] if arguments is None else arguments)
     gc.freeze()  # spares the exit a last walk over everything
     sys.exit(code)
 
@@ -110,17 +110,13 @@ def _load(name: str, place: str) -> object:
     if place:
         module, attribute = place.split(":")
         return getattr(import_module(f"pipeline.cli.{module}"), attribute)
-    from importlib.metadata import distribution
-
-    points = distribution("trackseal").entry_points.select(group=_ENTRY_POINTS)
+    points = metadata.distribution("trackseal").entry_points.select(group=_ENTRY_POINTS)
     return points[name].load()
 
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        print(f"trackseal {version('trackseal')}")
+        print(f"trackseal {metadata.version('trackseal')}")
         raise typer.Exit
 
 

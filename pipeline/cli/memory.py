@@ -1,11 +1,10 @@
 """`trackseal memory`: the group, and the commands for planners, runners and a note's history."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from pipeline.api.store import context_of
 from pipeline.cli import memory_folders
 from pipeline.cli.memory_options import (
     ActorOption,
@@ -17,15 +16,14 @@ from pipeline.cli.memory_options import (
     RobotOption,
     emit_decided,
     memory_of,
+    open_memory,
     summary_lines,
     verdict_given,
 )
 from pipeline.cli.shell import command, emit, emit_table, open_store, short_time, warn
 from pipeline.events.errors import InputError
-
-if TYPE_CHECKING:
-    from pipeline.api.memory.exploring import Cite, Submission
-    from pipeline.api.memory.reading import Note
+from pipeline.review.planners import Cite, Note, Submission
+from pipeline.rpent.memory import read_file
 
 app = typer.Typer(no_args_is_help=True)
 
@@ -104,8 +102,6 @@ def search(
 @command
 def check(ctx: typer.Context, file: Path, cell: CellOption, robot: RobotOption = None) -> None:
     """Say where a draft would go, or why it would be refused. Nothing is submitted."""
-    from pipeline.api.memory.rpent import read_file
-
     text = read_file(file)
     exploration = memory_of(ctx, robot, create=True).exploration(cell)
     try:
@@ -133,8 +129,6 @@ def submit(
     ] = None,
 ) -> None:
     """Send drafts, or a cell's audit and recipe, to the inbox."""
-    from pipeline.api.memory.rpent import read_file
-
     if (audit is None) != (recipe is None) or not (files or audit):
         raise InputError("Give draft files, or both --audit and --recipe.")
     tracks = [_cite(each) for each in cite or ()]
@@ -208,10 +202,8 @@ def end_cell(
 @command
 def robots() -> None:
     """List the robots that have memory or drafts."""
-    from pipeline.api.memory import operating
-
     emit_table(
-        operating.robots(context_of(open_store())),
+        open_store().robots(),
         {
             "robot": lambda each: each.robot,
             "files": lambda each: str(sum(each.notes.values())),
@@ -278,9 +270,7 @@ def retract(
 @command
 def verify() -> None:
     """Fold all decisions again from the start, and check that they give this memory."""
-    from pipeline.api.memory.history import rebuild
-
-    found = rebuild(context_of(open_store()))
+    found = open_memory().rebuild()
     if found.same:
         emit(
             found, f"A rebuild from the start gives the same memory (decisions: {found.decisions})."
@@ -290,7 +280,7 @@ def verify() -> None:
     raise typer.Exit(1)
 
 
-def _emit_notes(notes: list["Note"]) -> None:
+def _emit_notes(notes: list[Note]) -> None:
     emit_table(
         notes,
         {
@@ -303,7 +293,7 @@ def _emit_notes(notes: list["Note"]) -> None:
     )
 
 
-def _cite(given: str) -> "Cite":
+def _cite(given: str) -> Cite:
     if given.count(",") < 2:
         raise InputError(f"--cite takes TRACK,FROM,TO, and got {given[:100]!r}.")
     track, start, end = given.rsplit(",", 2)

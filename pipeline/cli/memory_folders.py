@@ -5,12 +5,13 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from pipeline.api.admin import open_admin
+from pipeline.api.memory import MemoryAdmin
 from pipeline.api.settings import DEFAULT_STORE, Settings
-from pipeline.api.store import context_of, open_with
 from pipeline.cli.memory_options import (
     ActorOption,
     AtOption,
@@ -19,14 +20,16 @@ from pipeline.cli.memory_options import (
     chosen_by,
     folder_of,
     memory_of,
+    open_memory,
     robot_in,
 )
-from pipeline.cli.shell import current_settings, emit, open_store, wants_json, warn
+from pipeline.cli.shell import current_settings, emit, wants_json, warn
 from pipeline.events.errors import InputError
-
-if TYPE_CHECKING:
-    from pipeline.api.memory.mirror import Exchanged
-    from pipeline.api.memory.rpent import MemoryFolder
+from pipeline.rpent import migration
+from pipeline.rpent.bindings import name_of
+from pipeline.rpent.folder import Folder
+from pipeline.rpent.memory import build_index, validate_folder
+from pipeline.rpent.mirror import Exchanged
 
 FolderArgument = Annotated[
     Path | None, typer.Argument(help="Default: --memory-dir, else memory/ROBOT.")
@@ -45,8 +48,9 @@ def merge(
 ) -> None:
     """Approve one cell's inbox and write the result to the folder."""
     (folder := folder_of(chosen := chosen_by(ctx, robot))).check_layout()
-    with open_with(_settings_for_merging(), create=True) as store:
-        report, exchanged = folder.merge(context_of(store), cell, output_dir, solved, actor)
+    with open_admin(_settings_for_merging()) as store:
+        target = MemoryAdmin(store).folder(folder, chosen.robot)
+        report, exchanged = target.merge(cell, output_dir, solved, actor)
     _warn_about(exchanged, None if chosen.robot else folder)
     emit(report, json.dumps(report, indent=2))
     if report["conflicts"] > report["evidence"]:
@@ -58,7 +62,7 @@ def validate(
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
 ) -> None:
     """Check the folder's notes. Wrong folders, half pairs and dead links are warnings."""
-    found = folder_of(chosen_by(ctx, None)).validate()
+    found = validate_folder(folder_of(chosen_by(ctx, None)))
     failures = found.problems + (found.warnings if strict else [])
     if not strict and not wants_json():
         for warning in found.warnings:
@@ -69,9 +73,9 @@ def validate(
         raise typer.Exit(1)
 
 
-def build_index(ctx: typer.Context) -> None:
+def rebuild_index(ctx: typer.Context) -> None:
     """Rebuild MEMORY.md, keeping what a person wrote there."""
-    index = folder_of(chosen_by(ctx, None)).build_index()
+    index = build_index(folder_of(chosen_by(ctx, None)))
     emit({"index": index}, str(index or "no indexable memory leaves; MEMORY.md not regenerated"))
 
 
@@ -83,7 +87,7 @@ def import_(
 ) -> None:
     """Publish a folder's corpus as it is. The folder is only read."""
     source = folder_of(chosen := chosen_by(ctx, robot, folder))
-    exchanged = source.import_(context_of(open_store(create=True)), actor)
+    exchanged = open_memory(create=True).folder(source, chosen.robot).import_(actor)
     _emit_exchanged(exchanged, None if chosen.robot else source)
 
 
@@ -98,13 +102,14 @@ def export(
     """Write a robot's memory to a folder, after importing what a person changed there."""
     if follow and at is not None:
         raise InputError("--at is a moment in the past, so there is nothing to --follow.")
-    target, context = folder_of(chosen_by(ctx, robot, folder)), context_of(open_store())
+    named = folder_of(chosen := chosen_by(ctx, robot, folder))
+    target = open_memory().folder(named, chosen.robot)
     if not follow:
-        target.require_memory(context)
-        _emit_exchanged(target.export(context, actor, at))
+        target.require_memory()
+        _emit_exchanged(target.export(actor, at))
         return
     with suppress(KeyboardInterrupt):
-        for turn, each in enumerate(target.follow(context, actor)):
+        for turn, each in enumerate(target.follow(actor)):
             if not turn or each.written or each.removed or each.imported or each.retracted:
                 _emit_exchanged(each)
 
@@ -116,13 +121,11 @@ def migrate(
     ],
 ) -> None:
     """Copy a corpus from one of RPent's older layouts into a new folder, in today's."""
-    from pipeline.api.memory import rpent
-
     named = chosen_by(ctx, None).folder
     given = [named, *folders] if named and len(folders) == 1 else folders
     if len(given) != 2:
         raise InputError("Give the old folder and a new one: trackseal memory migrate OLD NEW.")
-    done = rpent.migrate(*given)
+    done = migration.migrate(*map(Folder, given))
     for skipped in done.skipped:
         warn(f"Not copied: {skipped}.")
     emit(done, f"Wrote {done.files} files to {done.folder}, {len(done.renamed)} under new names.")
@@ -142,17 +145,15 @@ def sync(
     actor: ActorOption = None,
 ) -> None:
     """Import a robot's memory from Hugging Face, and export it to --memory-dir if one is given."""
-    from pipeline.api.memory import rpent
-
-    store, chosen = open_store(create=True), chosen_by(ctx, robot)
-    context, folder = context_of(store), folder_of(chosen) if chosen.folder else None
-    name = folder.claim(context) if folder else robot_in(store, chosen)
+    store, chosen = open_memory(create=True), chosen_by(ctx, robot)
+    folder = store.folder(folder_of(chosen), chosen.robot) if chosen.folder else None
+    name = folder.claim() if folder else robot_in(store, chosen)
     wanted = {"repo": repo, "revision": revision, "model_version": model_version}
-    fetched, exchanged = rpent.sync(context, name, actor, offline=offline, **wanted)
+    fetched, exchanged = store.sync(name, actor, offline=offline, **wanted)
     if fetched.cached and not offline:
         warn("The hub gave no answer, so the cached copy was used.")
     if folder:
-        exported = folder.export(context, actor)
+        exported = folder.export(actor)
         exchanged.written, exchanged.removed = exported.written, exported.removed
         exchanged.skipped += exported.skipped
     _warn_about(exchanged)
@@ -193,22 +194,22 @@ def _settings_for_merging() -> Settings:
     return settings.model_copy(update={"store": store})
 
 
-def _emit_exchanged(exchanged: "Exchanged", named_after: "MemoryFolder | None" = None) -> None:
+def _emit_exchanged(exchanged: Exchanged, named_after: Folder | None = None) -> None:
     _warn_about(exchanged, named_after)
     emit(exchanged, _counts(exchanged))
 
 
-def _counts(exchanged: "Exchanged") -> str:
+def _counts(exchanged: Exchanged) -> str:
     kinds = "imported", "retracted", "written", "removed", "skipped"
     counts = [f"{count} {kind}" for kind in kinds if (count := len(getattr(exchanged, kind)))]
     return f"{exchanged.robot} and {exchanged.source}: {', '.join(counts) or 'already in step'}."
 
 
-def _warn_about(exchanged: "Exchanged", named_after: "MemoryFolder | None" = None) -> None:
-    if named_after and exchanged.robot != named_after.name:
+def _warn_about(exchanged: Exchanged, named_after: Folder | None = None) -> None:
+    if named_after and exchanged.robot != (name := name_of(named_after)):
         warn(
-            f"The robot {named_after.name} belongs to another folder, so this one is kept apart "
-            f"as {exchanged.robot}. To join them, give --robot {named_after.name}."
+            f"The robot {name} belongs to another folder, so this one is kept apart "
+            f"as {exchanged.robot}. To join them, give --robot {name}."
         )
     for skipped in exchanged.skipped:
         warn(f"Left alone: {skipped}.")
@@ -217,7 +218,7 @@ def _warn_about(exchanged: "Exchanged", named_after: "MemoryFolder | None" = Non
 COMMANDS: dict[str, Callable[..., None]] = {
     "merge": merge,
     "validate": validate,
-    "build-index": build_index,
+    "build-index": rebuild_index,
     "import": import_,
     "export": export,
     "migrate": migrate,

@@ -2,18 +2,17 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from pipeline.api.store import Store, context_of
+from pipeline.api.memory import MemoryAdmin
+from pipeline.api.results import Decided
 from pipeline.cli.shell import emit, open_store
+from pipeline.events.drafts import checked_tag
 from pipeline.events.errors import InputError
-
-if TYPE_CHECKING:
-    from pipeline.api.memory.desk import Decided
-    from pipeline.api.memory.operating import Memory
-    from pipeline.api.memory.rpent import MemoryFolder
+from pipeline.rpent.folder import Folder
+from pipeline.rpent.memory import Memory
 
 RobotOption = Annotated[
     str | None, typer.Option("--robot", help="The robot. Default: the memory folder's name.")
@@ -43,31 +42,33 @@ def chosen_by(ctx: typer.Context, robot: str | None, folder: Path | None = None)
     return Chosen(folder or group.folder, group.robot if robot is None else robot)
 
 
-def folder_of(chosen: Chosen) -> "MemoryFolder":
-    from pipeline.api.memory.rpent import MemoryFolder
+def open_memory(*, create: bool = False) -> MemoryAdmin:
+    return MemoryAdmin(open_store(create=create))
 
+
+def folder_of(chosen: Chosen) -> Folder:
     if chosen.folder is None and chosen.robot is None:
         raise InputError("Name the folder first: trackseal memory --memory-dir memory/ROBOT ...")
-    return MemoryFolder(chosen.folder or Path("memory", chosen.robot or ""), chosen.robot)
+    if chosen.robot is not None:
+        checked_tag(chosen.robot, "robot")
+    return Folder(chosen.folder or Path("memory", chosen.robot or ""))
 
 
-def robot_in(store: Store, chosen: Chosen) -> str:
+def robot_in(store: MemoryAdmin, chosen: Chosen) -> str:
     """The robot that was named, the folder's, or the only one that the store knows."""
-    from pipeline.api.memory.operating import robots
-
     if chosen.robot is not None:
         return chosen.robot
     if chosen.folder is not None:
-        return folder_of(chosen).robot(context_of(store))
-    known = [each.robot for each in robots(context_of(store))]
+        return store.folder(folder_of(chosen), None).robot()
+    known = [each.robot for each in store.robots()]
     if len(known) != 1:
         hint = f" The store has {', '.join(known[:10])}." if known else ""
         raise InputError(f"Name the robot with --robot.{hint}")
     return known[0]
 
 
-def memory_of(ctx: typer.Context, robot: str | None, *, create: bool = False) -> "Memory":
-    store = open_store(create=create)
+def memory_of(ctx: typer.Context, robot: str | None, *, create: bool = False) -> Memory:
+    store = open_memory(create=create)
     return store.memory(robot_in(store, chosen_by(ctx, robot)))
 
 
@@ -77,7 +78,7 @@ def verdict_given(solved: bool | None) -> bool:
     return solved
 
 
-def summary_lines(decided: "Decided") -> list[str]:
+def summary_lines(decided: Decided) -> list[str]:
     lines = [
         f"{each.cell} {'solved' if each.solved else 'failed'} ({each.source})"
         for each in decided.verdicts
@@ -94,7 +95,7 @@ def summary_lines(decided: "Decided") -> list[str]:
     return [f"refused: {decided.message}"] if decided.refusal else lines
 
 
-def emit_decided(decided: "Decided") -> None:
+def emit_decided(decided: Decided) -> None:
     head = f"Decision {decided.number} for {decided.robot}, by {decided.actor}"
     reason = f": {decided.reason}" if decided.reason else ""
     emit(decided, "\n  ".join([head + reason, *summary_lines(decided)]))

@@ -8,9 +8,7 @@ from typing import Annotated
 
 import typer
 
-from pipeline.api import queries
-from pipeline.api.results import Answer
-from pipeline.api.store import scope_of
+from pipeline import Answer
 from pipeline.cli.shell import (
     ExactOption,
     FrameOption,
@@ -66,7 +64,7 @@ def where(
     if (at is None) == (times is None) or (more and times):
         raise InputError("Give either --at TIME or --times FILE.")
     wanted = _read_times(times) if times else [to_ns(text) for text in (*(at or ()), *(more or ()))]
-    answers = queries.where(scope_of(open_store()), track, wanted, frame, exact)
+    answers = open_store().answers(track, wanted, frame, exact)
     if len(answers) == 1:
         emit(answers[0], describe(answers[0]))
     else:

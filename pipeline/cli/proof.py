@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from pipeline.api.bundles import Required, checked_bundle, keys_in
-from pipeline.api.keys import Keys
-from pipeline.api.results import Report
+from pipeline import Report
 from pipeline.cli.shell import command, current_settings, emit, open_store, short_time
 from pipeline.events.errors import InputError
+from pipeline.keys.pem import keys_in
+from pipeline.queries.verification import Required, check_bundle_file
 
 _FAILURES_SHOWN = 20
 
@@ -33,8 +33,8 @@ def verify(
     heads = expect_head or ()
     if bundle is None:
         report = open_store().verify(trust=trust, require=require, expect_heads=heads)
-    elif keys := keys_in(trust) if trust else Keys(current_settings()).public():
-        report = checked_bundle(bundle, keys, require, heads)
+    elif keys := keys_in(trust) if trust else current_settings().keyring().public():
+        report = check_bundle_file(bundle, keys, require, heads)
     else:
         raise InputError("No key is trusted here. Give the signer's with --trust PUBLIC.pem.")
     failed = [verdict for verdict in report.verdicts if verdict.verdict == "failed"]

@@ -30,7 +30,7 @@ def serve(
     ] = True,
 ) -> None:
     """Serve the console and the HTTP API. With no broker, this also runs the agents."""
-    from pipeline.web.origins import is_loopback
+    from pipeline.web.guard import is_loopback  # FastAPI would slow `trackseal --help`
     from pipeline.web.server import Server
 
     if tls_key and not tls_cert:

@@ -4,19 +4,22 @@ import functools
 import inspect
 import json
 import math
+import signal
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
+from rich.cells import cell_len
 
-from pipeline.api.results import Receipt
+from pipeline import Receipt
+from pipeline.api.admin import Admin, open_admin
 from pipeline.api.settings import Settings, load_settings
-from pipeline.api.store import Store, open_with
 from pipeline.events.errors import InputError
 from pipeline.events.json_output import to_json
 from pipeline.events.names import printable
@@ -93,9 +96,22 @@ def current_settings() -> Settings:
     return _call.get().settings
 
 
-def open_store(*, create: bool = False) -> Store:
+def open_store(*, create: bool = False) -> Admin:
     call = _call.get()
-    return call.resources.enter_context(open_with(call.settings, create=create))
+    return call.resources.enter_context(open_admin(call.settings, create=create))
+
+
+@contextmanager
+def stop_signals() -> Iterator[threading.Event]:
+    """An event that SIGINT and SIGTERM set, for commands that run until stopped."""
+    stopping = threading.Event()
+    endings = signal.SIGINT, signal.SIGTERM
+    before = {ending: signal.signal(ending, lambda *_: stopping.set()) for ending in endings}
+    try:
+        yield stopping
+    finally:
+        for ending, handler in before.items():
+            signal.signal(ending, handler)
 
 
 def wants_json() -> bool:
@@ -121,8 +137,6 @@ def emit_table(
         for value in values:
             print_json(value)
         return
-    from rich.cells import cell_len
-
     rows = [[printable(cell(value)) for cell in columns.values()] for value in values]
     if not rows:
         print(printable(empty))

@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from pipeline.api.tokens import EVERYTHING, Role, Tokens
 from pipeline.cli.shell import command, current_settings, emit, emit_table, warn
 from pipeline.events.errors import InputError
 from pipeline.events.times import format_time
+from pipeline.keys.tokens import EVERYTHING, Role, Tokens
 
 app = typer.Typer(help="Make, list and revoke tokens for the HTTP API.", no_args_is_help=True)
 

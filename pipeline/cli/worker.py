@@ -3,7 +3,6 @@
 import gc
 import logging
 import os
-import signal
 import threading
 import time
 from collections.abc import Iterator
@@ -12,8 +11,15 @@ from typing import Annotated
 
 import typer
 
-from pipeline.api.store import context_of
-from pipeline.cli.shell import command, current_settings, open_store, print_json, wants_json, warn
+from pipeline.cli.shell import (
+    command,
+    current_settings,
+    open_store,
+    print_json,
+    stop_signals,
+    wants_json,
+    warn,
+)
 from pipeline.events.errors import InputError
 
 
@@ -31,30 +37,18 @@ def worker(
             "A worker needs Kafka: give --broker or set TRACKSEAL_BROKER. An embedded store "
             "needs no worker, since `replay`, `ingest` and `serve` run the agents themselves."
         )
-    with _stop_signals() as stopping, _logging():
-        context = context_of(open_store(create=True))
-        from pipeline.api.worker import run_worker
+    with stop_signals() as stopping, _logging():
+        store = open_store(create=True)
+        from pipeline.api.worker import run_worker  # Faust is slow to import
 
         gc.freeze()  # or each full collection walks all that the libraries have loaded
         metrics = None if metrics_port is None else (metrics_host, metrics_port)
         exit_code = 2
         try:
-            run_worker(context, stopping, metrics)
+            run_worker(store, stopping, metrics)
             exit_code = 0
         finally:
             _bound_exit(exit_code)
-
-
-@contextmanager
-def _stop_signals() -> Iterator[threading.Event]:
-    stopping = threading.Event()
-    endings = signal.SIGINT, signal.SIGTERM
-    before = {ending: signal.signal(ending, lambda *_: stopping.set()) for ending in endings}
-    try:
-        yield stopping
-    finally:
-        for ending, handler in before.items():
-            signal.signal(ending, handler)
 
 
 class _Lines(logging.Handler):

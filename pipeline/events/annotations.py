@@ -1,6 +1,6 @@
 """The `annotations` topic: zones, labels and captions. They index the evidence and are never it."""
 
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -84,14 +84,6 @@ _KINDS: dict[str, type[Annotation]] = {
     "caption": Caption,
     "removal": Removal,
 }
-_Kind = TypeVar("_Kind", bound=Annotation)
-
-
-def make(kind: type[_Kind], **fields: Any) -> _Kind:
-    try:
-        return kind(**fields)
-    except ValidationError as error:
-        raise InputError(f"The {kind.__name__.lower()} can't be used: {explain(error)}.") from None
 
 
 def unit_vector(values: Any) -> bytes:

@@ -30,6 +30,7 @@ class Domain(Enum):
     INBOX = b"TINB"
     DECISION = b"TDEC"
     MEMORY = b"TMEM"
+    SNAPSHOT = b"TSNP"
 
     @property
     def header(self) -> bytes:
@@ -127,6 +128,12 @@ class Trust:
     @classmethod
     def of(cls, *keys: Ed25519PublicKey) -> "Trust":
         return cls({key_id(key): key for key in keys})
+
+    @property
+    def fingerprint(self) -> bytes:
+        """Differs whenever a key is added, retired or revoked."""
+        retired = sorted((key, sorted(each.ends.items())) for key, each in self.retired.items())
+        return hashlib.sha256(repr((sorted(self.keys), retired)).encode()).digest()
 
     def check(self, envelope: Envelope, place: Place | None = None) -> None:
         """Raise unless a trusted key signed `envelope`.

@@ -1,6 +1,10 @@
 """Every error that a user can cause or cure. Each message names the cause and the next step."""
 
-from pydantic import ValidationError
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+_Model = TypeVar("_Model", bound=BaseModel)
 
 
 class TracksealError(Exception):
@@ -75,3 +79,11 @@ def explain(error: ValidationError) -> str:
         text = fault["msg"].removeprefix("Value error, ")
         faults.append(f"{field}: {text}" if field else text)
     return "; ".join(faults)
+
+
+def validated(model: type[_Model], what: str, /, **fields: object) -> _Model:
+    """The model, or an InputError that calls it `what`."""
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise InputError(f"{what} can't be used: {explain(error)}.") from None

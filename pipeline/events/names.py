@@ -1,6 +1,8 @@
 """Rules for the names of tracks, frames and zones, and for showing anyone's text safely."""
 
 import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from typing import Annotated
 
 from pydantic import AfterValidator
@@ -36,3 +38,8 @@ def printable(text: str, *, keep_lines: bool = False) -> str:
     if keep_lines:
         return "\n".join(printable(line.expandtabs(4)) for line in text.split("\n"))
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    """Whether `name` is one of `patterns`, or fits one as a glob."""
+    return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)

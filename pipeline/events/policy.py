@@ -6,9 +6,9 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
-from pipeline.events.errors import InputError, explain
+from pipeline.events.errors import validated
 from pipeline.events.times import SECOND_NS
 
 
@@ -33,10 +33,7 @@ class Policy(BaseModel):
 
 def make_policy(**given: float | bool | None) -> Policy:
     """A policy from flags or arguments, where None means unset."""
-    try:
-        return Policy.model_validate({k: v for k, v in given.items() if v is not None})
-    except ValidationError as error:
-        raise InputError(f"The policy can't be used: {explain(error)}.") from None
+    return validated(Policy, "The policy", **{k: v for k, v in given.items() if v is not None})
 
 
 @lru_cache(maxsize=4096)

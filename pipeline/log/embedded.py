@@ -24,8 +24,6 @@ _PARTITION = "topic = ? AND partition = ?"
 class EmbeddedLog(Log):
     """`partitions` of None takes the count that the log has, or the default for a new one."""
 
-    kind = "embedded"
-
     def __init__(self, path: Path, namespace: str, partitions: int | None = None) -> None:
         self.namespace = namespace
         self._database = Database(path, _SCHEMA, 1, durable=True)

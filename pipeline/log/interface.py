@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from pipeline.events.rejects import Reject, encode_rejects
 from pipeline.events.topics import Topic
@@ -40,7 +40,6 @@ class Log(ABC):
     `partitions` is the count for the topics of tracks, fixed when the log is made.
     """
 
-    kind: Literal["embedded", "kafka"]
     namespace: str
     partitions: int
 

@@ -30,8 +30,6 @@ class KafkaLog(Log):
     With `create` off, a namespace that has no topics yet is an error.
     """
 
-    kind = "kafka"
-
     def __init__(
         self,
         broker: str,

@@ -56,10 +56,6 @@ class Ledger:
     decided: dict[str, str] = field(default_factory=dict)
     decisions: set[bytes] = field(default_factory=set)
 
-    def copy(self) -> "Ledger":
-        maps = self.contents.copy(), self.revisions.copy(), self.solved.copy(), self.decided.copy()
-        return Ledger(self.namespace, self.head, self.next_offset, *maps, self.decisions.copy())
-
     def judge(self, value: bytes, offset: int, trust: Trust) -> Merge:
         """What the record at `offset` of `decisions` comes to. Nothing changes until `apply`."""
         known: dict[str, Any] = {"namespace": self.namespace, "offset": offset}
@@ -93,18 +89,12 @@ class Ledger:
             self.revisions[merge.robot, change.path] = change.revision
         for verdict in merge.verdicts:
             if verdict.source != "claim":
-                self.add_verdict(merge.robot, verdict.cell, verdict.solved)
+                key = merge.robot, paths.verdict_key(verdict.cell)
+                self.revisions[key] = self.revisions.get(key, 0) + 1
+                self.solved[merge.robot, verdict.cell] = verdict.solved
         for result in merge.results:
-            self.add_fate(result.draft, result.effect, merge.actor)
-
-    def add_verdict(self, robot: str, cell: str, solved: bool) -> None:
-        key = robot, paths.verdict_key(cell)
-        self.revisions[key] = self.revisions.get(key, 0) + 1
-        self.solved[robot, cell] = solved
-
-    def add_fate(self, draft: str, effect: str, actor: str) -> None:
-        if effect != "held":
-            self.decided[draft] = f"{effect} by {actor}"
+            if result.effect != "held":
+                self.decided[result.draft] = f"{result.effect} by {merge.actor}"
 
 
 def _sized(merge: Merge) -> Merge:

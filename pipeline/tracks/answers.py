@@ -16,7 +16,7 @@ from pipeline.kernels.interpolate import distance, interpolate
 from pipeline.tracks.runs import REPEATS, STRAY, starts_of
 from pipeline.tracks.timeline import Receipt, Timeline, cite
 
-Status = Literal["observed", "interpolated", "last_seen", "unknown"]
+AnswerStatus = Literal["observed", "interpolated", "last_seen", "unknown"]
 
 # Room for rounding in the triangle inequality that widens an error.
 _WIDEN = 1 + 1e-12
@@ -31,7 +31,7 @@ class Answer:
     """
 
     track: str
-    status: Status
+    status: AnswerStatus
     at_ns: int
     t_ns: int
     frame: str | None = None
@@ -103,7 +103,7 @@ def _covered(track: str, line: Timeline, times: Ints) -> Iterator[tuple[int, Ans
     sources = line.run_evidence[run].tolist()
     columns = (time[best], times[time[best]], exact, values, best, best + sizes)
     for index, t_ns, is_exact, row, start, stop in zip(*(c.tolist() for c in columns), strict=True):
-        status: Status = "observed" if is_exact else "interpolated"
+        status: AnswerStatus = "observed" if is_exact else "interpolated"
         yield index, _answer(track, line, status, t_ns, t_ns, row, sources[start:stop])
 
 
@@ -134,7 +134,7 @@ def _uncovered(track: str, line: Timeline, at_ns: int) -> Answer:
 def _answer(
     track: str,
     line: Timeline,
-    status: Status,
+    status: AnswerStatus,
     at_ns: int,
     t_ns: int,
     values: list[float],

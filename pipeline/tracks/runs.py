@@ -46,6 +46,12 @@ class Runs:
     def starts(self) -> Ints:
         return starts_of(self.anchor_counts)
 
+    @property
+    def period(self) -> tuple[int, int]:
+        """The first and last time of any observation or marker."""
+        t_ns = np.concatenate([self.anchors.t_ns, self.lost_ns])
+        return int(t_ns.min()), int(t_ns.max())
+
 
 def starts_of(counts: Ints) -> Ints:
     ends: Ints = counts.cumsum()

@@ -72,7 +72,7 @@ def near_edges(line: Timeline, region: Region, periods: Ints) -> Near:
     return Near(line.t_ns[ends], xy, edges.error_m[keep][inside], sources, line.evidence)
 
 
-def visits(
+def visits_along(
     track: str, frame: str, parts: Sequence[Near], region: Region, from_ns: int, to_ns: int
 ) -> list[Visit]:
     """The visits that the edges make within the period, in time order."""

@@ -1,1 +1,1 @@
-"""SQLite projections of the topics, and the queries on them."""
+"""SQLite projections of the topics. Every SQL statement on a view is in this package."""

@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from pipeline.events.errors import FormatError
@@ -37,6 +37,14 @@ def newest_rejects(log: Log) -> Iterator[LoggedReject]:
             for reject in _unseen(reversed(_rejects_in(record)), seen):
                 fields = reject.model_dump(exclude={"capture"})
                 yield LoggedReject(record.appended_ms * 1_000_000, **fields)
+
+
+def count_capture_rejects(log: Log, captures: Collection[bytes]) -> int:
+    ids, count = {capture.hex() for capture in captures}, 0
+    for record in log.scan(Topic.REJECTS, 0):
+        if any(id_.encode() in record.value for id_ in ids):
+            count += sum(reject.capture in ids for reject in _rejects_in(record))
+    return count
 
 
 class RejectCounts:

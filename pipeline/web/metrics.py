@@ -8,8 +8,7 @@ from prometheus_client import Counter, Histogram, ProcessCollector, generate_lat
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector, CollectorRegistry
 
-from pipeline.api.results import Written
-from pipeline.api.status import Status
+from pipeline.api.results import Status, Written
 
 _GAUGES = {
     "tracks": "Tracks in the store",

@@ -5,37 +5,42 @@ import signal
 import socket
 import ssl
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Self
 
 import uvicorn
 
-from pipeline.api.store import Store, context_of
-from pipeline.api.tokens import Role, Tokens
+from pipeline.api.admin import Admin
+from pipeline.api.results import Role, Tokens
 from pipeline.events.errors import InputError, NotFoundError
 from pipeline.web.app import create_app
+from pipeline.web.failures import log_fault
 from pipeline.web.metrics import Metrics
 from pipeline.web.options import Options
-from pipeline.web.upkeep import upkeep
 
 LINK_LIFETIME_S = 24 * 3600
 _DRAIN_S = 20
+INDEX_EVERY_S = 30.0
+RETENTION_EVERY_S = 600.0
+# Indexing slows every request, so a step waits for a quiet moment, but not for ever.
+_QUIET_S = 0.5
+_LONGEST_WAIT_S = 10.0
 
 
 class Server:
     """Entering takes the port; `run` serves until a signal or `stop`; leaving ends the link."""
 
-    def __init__(self, store: Store, options: Options) -> None:
+    def __init__(self, store: Admin, options: Options) -> None:
         self._store = store
         self._options = options
         self.secret: str | None = None
 
     def __enter__(self) -> Self:
-        options, context = self._options, context_of(self._store)
+        options, settings = self._options, self._store.settings
         with ExitStack() as stack:
             self._socket = stack.enter_context(_listen(options.host, options.port))
-            settings = context.settings
             tokens = stack.enter_context(closing(Tokens(settings.store, settings.namespace)))
             metrics = Metrics()
             app = create_app(self._store, tokens, options, metrics)
@@ -46,8 +51,8 @@ class Server:
             self.url = f"{'https' if options.tls_cert else 'http'}://{host}:{port}"
             if options.link:
                 self.secret = stack.enter_context(_link_token(tokens, f"console-{port}"))
-            stack.enter_context(context.agents())
-            stack.enter_context(upkeep(context, metrics.quiet_s))
+            stack.enter_context(self._store.running_agents())
+            stack.enter_context(_upkeep(self._store, metrics.quiet_s))
             self._stack = stack.pop_all()
         return self
 
@@ -133,3 +138,39 @@ def _link_token(tokens: Tokens, name: str) -> Iterator[str]:
         yield tokens.create(name, [Role.OPERATE], LINK_LIFETIME_S)[1]
     finally:
         revoke()
+
+
+@contextmanager
+def _upkeep(store: Admin, quiet_s: Callable[[], float]) -> Iterator[None]:
+    """Between requests, build the indexes and apply the retention."""
+    stopping = threading.Event()
+
+    def index() -> None:
+        started = time.monotonic()
+        for _ in store.index_steps():
+            deadline = time.monotonic() + _LONGEST_WAIT_S
+            # Whoever started the server is about to open the console.
+            stopping.wait(started + _LONGEST_WAIT_S - time.monotonic())
+            while quiet_s() < _QUIET_S and time.monotonic() < deadline and not stopping.wait(0.1):
+                pass
+            if stopping.is_set():
+                return
+
+    def repeat(what: str, every_s: float, work: Callable[[], object]) -> None:
+        while not stopping.is_set():
+            try:
+                work()
+            except Exception as error:
+                log_fault(what, error)
+            stopping.wait(every_s)
+
+    with ExitStack() as stack:
+        for job in (
+            ("Indexing", INDEX_EVERY_S, index),
+            ("Retention", RETENTION_EVERY_S, store.apply_retention),
+        ):
+            thread = threading.Thread(target=repeat, args=job, name=job[0], daemon=True)
+            thread.start()
+            stack.callback(thread.join)
+        stack.callback(stopping.set)
+        yield

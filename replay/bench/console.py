@@ -16,13 +16,15 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
 from playwright.sync_api import Browser, Page
 
-from pipeline.api.store import Store, context_of
+from pipeline.api.settings import load_settings
+from pipeline.api.store import Store
+from pipeline.api.wiring import Wiring
 from pipeline.events.limits import EPOCH_AGE_S
 from pipeline.events.policy import Policy
 from pipeline.events.rows import Batch, Rows
@@ -66,12 +68,12 @@ def fill(folder: Path, tracks: int, hours: float) -> None:
         fleet[f"robot-{seed + 1:03}"] = Rows.in_frame(
             robot.t_ns[::10].copy(), robot.xyz[::10].copy()
         )
-    with Store(folder) as store, context_of(store).agents():
-        writer = context_of(store).writer(lambda _: Policy())
+    with closing(Wiring(load_settings(store=folder))) as wiring, wiring.agents.running():
+        writer = wiring.batch_writer(lambda _: Policy())
         for start in range(0, round(hours * 3600), EPOCH_AGE_S):
             epoch = slice(start, start + EPOCH_AGE_S)
             writer.write(Batch.concat([Batch.of_track(n, r.take(epoch)) for n, r in fleet.items()]))
-            store.flush()
+            wiring.flush()
 
 
 @contextmanager

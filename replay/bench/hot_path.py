@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from pipeline.api.store import Store, context_of
+from pipeline.api.store import Store
 from pipeline.events.limits import WINDOW_ROWS
 from pipeline.events.rows import Rows
 from replay.bench.mobilitydb import MobilityTrack
@@ -69,7 +69,7 @@ def in_process(folder: Path, rows: Rows) -> tuple[float, float]:
     for _ in range(3):
         with Store(folder) as store:
             start = time.perf_counter()
-            done = replay_rows(context_of(store), {"track": rows})
+            done = replay_rows(store, {"track": rows})
             seconds.append(time.perf_counter() - start)
         shutil.rmtree(folder)
     return min(seconds), done.compact_bytes / done.dense_bytes

@@ -16,13 +16,17 @@ from pathlib import Path
 
 import yaml
 
-from pipeline.api.memory.operating import Memory
-from pipeline.api.store import Store, context_of
+from pipeline.api.admin import Admin
+from pipeline.api.settings import load_settings
+from pipeline.api.store import Store
+from pipeline.api.wiring import Wiring
 from pipeline.events.decisions import Decision, Item
 from pipeline.events.drafts import Draft
 from pipeline.events.envelope import Domain
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Entry
+from pipeline.review.client import MemoryClient
+from pipeline.rpent.memory import Memory
 
 LIMIT_MS = 200
 PENDING = 30
@@ -42,9 +46,9 @@ def measure(notes: int, repeats: int, scratch: Path) -> dict[str, dict[str, floa
     (folder := scratch / "arm" / "global").mkdir(parents=True)
     for number in range(notes):
         (folder / f"lesson-{number}.md").write_text(note_text(number, "pick_t0_s0"))
-    with Store(scratch / "store") as store:
+    with Admin(wiring := Wiring(load_settings(store=scratch / "store"))) as store:
         memory = store.memory("arm")
-        timings = {"fold_all_decisions": _timed([partial(_publish_one_by_one, store, folder)])}
+        timings = {"fold_all_decisions": _timed([partial(_publish_one_by_one, wiring, folder)])}
         drafts = _submit(memory, repeats + PENDING, notes)
         timings["decision"] = _timed([partial(memory.approve, each) for each in drafts[:repeats]])
         timings["list_notes"] = _timed([memory.notes] * repeats)
@@ -59,23 +63,23 @@ def measure(notes: int, repeats: int, scratch: Path) -> dict[str, dict[str, floa
     return timings
 
 
-def _publish_one_by_one(store: Store, folder: Path) -> None:
+def _publish_one_by_one(wiring: Wiring, folder: Path) -> None:
     """A decision for each note, so that the log is as long as that of a memory that grew."""
-    context, entries = context_of(store), []
+    entries = []
     for file in sorted(folder.iterdir()):
         draft = Draft(robot="arm", cell="pick_t0_s0", name=file.name, note=file.read_text())
         decision = Decision(
-            namespace=context.log.namespace,
+            namespace=wiring.log.namespace,
             robot="arm",
             actor="bench",
             t_ns=0,
             seen={f"global/{file.name}": 0},
             items=(Item(action="approve", draft=draft),),
         )
-        signed = context.keys.signer.sign(Domain.DECISION, decision.encode())
+        signed = wiring.keys.signer.sign(Domain.DECISION, decision.encode())
         entries.append(Entry(Topic.DECISIONS, 0, signed.encode()))
-    context.log.append(entries)
-    store.memory("arm").notes(limit=1)
+    wiring.log.append(entries)
+    wiring.part(MemoryClient).settled()
 
 
 def _submit(memory: Memory, count: int, notes: int) -> list[str]:

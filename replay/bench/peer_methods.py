@@ -17,8 +17,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import shapely
 
+from pipeline.api.admin import open_admin
 from pipeline.api.settings import Settings
-from pipeline.api.store import context_of, open_with
 from pipeline.events.policy import Policy
 from pipeline.events.rows import Ints, Rows
 from pipeline.tracks.runs import simplified_runs
@@ -49,10 +49,10 @@ def trackseal(tracks: Tracks, bound_m: float) -> Stored:
     for _ in range(_ROUNDS):
         with (
             TemporaryDirectory() as folder,
-            open_with(Settings.model_construct(store=Path(folder))) as store,
+            open_admin(Settings.model_construct(store=Path(folder))) as store,
         ):
             start = time.perf_counter()
-            replayed = replay_rows(context_of(store), named, Policy(max_error_m=bound_m))
+            replayed = replay_rows(store, named, Policy(max_error_m=bound_m))
             best_s = min(best_s, time.perf_counter() - start)
             anchors = store.anchors()
     kept = [

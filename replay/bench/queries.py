@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import dataset, parquet
 
-from pipeline.api.store import Store, context_of
+from pipeline.api.store import Store
 from pipeline.events.rows import Rows
 from pipeline.events.times import SECOND_NS, format_time
 from replay.demo.scenarios import START_NS, Scenario, warehouse
@@ -32,7 +32,7 @@ def load(folder: Path, fleet: Scenario, days: int) -> None:
     with Store(folder) as store:
         for day in range(days):
             tracks = {t.name: Rows.in_frame(t.t_ns + day * DAY_NS, t.xyz) for t in fleet.tracks}
-            replay_rows(context_of(store), tracks, name=f"day-{day}")
+            replay_rows(store, tracks, name=f"day-{day}")
         for name, box in fleet.zones.items():
             store.zones.add(name, box=box)
 

@@ -17,7 +17,9 @@ import numpy as np
 import orjson
 
 from pipeline import Store
-from pipeline.api.store import context_of
+from pipeline.api.admin import Admin
+from pipeline.api.settings import load_settings
+from pipeline.api.wiring import Wiring
 from pipeline.events.envelope import Domain, Envelope
 from pipeline.events.errors import StoreError, missing_extra
 from pipeline.events.policy import PolicyRules
@@ -130,9 +132,10 @@ class Rig:
         self._producer = confluent_kafka.Producer({"bootstrap.servers": broker, "linger.ms": 20})
         stack.callback(self._producer.flush, 10)
         self._own_broker = None if embedded else broker
-        self.store = stack.enter_context(self.open_store())
-        self._context = context_of(self.store)
-        self._writer = self._context.writer(PolicyRules().for_track)
+        place = {"broker": self._own_broker, "namespace": self.name}
+        self._wiring = Wiring(load_settings(store=self.folder / "store", **place))
+        self.store = stack.enter_context(Admin(self._wiring))
+        self._writer = self._wiring.batch_writer(PolicyRules().for_track)
 
     def open_store(self) -> Store:
         return Store(self.folder / "store", broker=self._own_broker, namespace=self.name)
@@ -175,7 +178,7 @@ class Rig:
 
     def barriers(self) -> Callable[[], bool]:
         """Write a barrier to each partition. The result tells whether all are checkpointed."""
-        log = self._context.log
+        log = self._wiring.log
         value = encode_record(Barrier(time.time_ns()))
         offsets = log.append([Entry(Topic.OBSERVATIONS, p, value) for p in range(log.partitions)])
 
@@ -196,7 +199,7 @@ class Rig:
     def _trackseal(self, ready: str, *arguments: str) -> Process:
         flags = ["--store", str(self.folder / "store"), "--namespace", self.name]
         flags += ["--broker", self._own_broker] if self._own_broker else []
-        _ = self._context.keys.signer
+        _ = self._wiring.keys.signer
         process = self.python("-m", "pipeline.cli", *arguments, *flags)
         process.wait_for(ready)
         return process

@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
+from pipeline.api.admin import Admin
 from pipeline.api.settings import Settings
-from pipeline.api.store import open_with
+from pipeline.api.wiring import Wiring
 from pipeline.cli.shell import command, emit, wants_json, warn
 from pipeline.events.errors import InputError
 
@@ -34,10 +35,10 @@ def demo(
     _clear(output)
     # Built from the defaults alone, so that no setting can point the demo at a real fleet.
     settings = Settings.model_construct(store=output.absolute() / "store", embedding_model="none")
-    with open_with(settings) as store:
+    with Admin(wiring := Wiring(settings)) as store:
         tracks, stop = show_tracks(store, output, say)
         say("\n5. Planners' notes are published only by a signed decision")
-        memory = show_memory(store, lambda text: say(f"   {text}"), *stop)
+        memory = show_memory(store, wiring.log, lambda text: say(f"   {text}"), *stop)
     console = f"trackseal serve --store {shlex.quote(str(output / 'store'))}"
     emit(
         {**tracks, "memory": memory, "store": settings.store, "console": console},

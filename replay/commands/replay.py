@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from pipeline.api.store import context_of
+from pipeline.api.captures import CaptureStore
 from pipeline.cli.shell import command, current_settings, emit, open_store, warn
 from pipeline.events.names import printable
 from pipeline.events.policy import make_policy
@@ -102,12 +102,12 @@ def replay(
             for found in (driver.inspection_of(capture, rules) for capture in captures):
                 _report(found, inspection_text(found), found.warnings)
         elif undo:
-            undone = driver.undo_captures(context_of(open_store()), captures)
+            undone = driver.undo_captures(CaptureStore(open_store()), captures)
             emit(undone, undone_text(undone))
         else:
-            context = context_of(open_store(create=True))
+            store = CaptureStore(open_store(create=True))
             with _progress_bar() as progress:
-                result = driver.replay_captures(context, captures, flags, speed, scratch, progress)
+                result = driver.replay_captures(store, captures, flags, speed, scratch, progress)
             _report(result, replayed_text(result), result.warnings)
 
 

@@ -10,13 +10,12 @@ from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from pipeline.api.memory.desk import desk_of
-from pipeline.api.memory.operating import Memory
-from pipeline.api.store import Store, context_of
+from pipeline.api.admin import Admin
 from pipeline.events.decisions import Decision, Write
 from pipeline.events.envelope import Domain, Signer
 from pipeline.events.topics import Topic
-from pipeline.log.interface import Entry
+from pipeline.log.interface import Entry, Log
+from pipeline.rpent.memory import Memory
 
 ROBOT = "picker"
 _MODEL = "demo-planner"
@@ -90,7 +89,7 @@ _RECIPE = [
 
 
 def show_memory(
-    store: Store, say: Callable[[str], None], track: str, from_ns: int, to_ns: int
+    store: Admin, log: Log, say: Callable[[str], None], track: str, from_ns: int, to_ns: int
 ) -> dict[str, Any]:
     """Leaves drafts pending, one of which cites `track` from `from_ns` to `to_ns`."""
     memory = store.memory(ROBOT)
@@ -113,7 +112,7 @@ def show_memory(
     after = memory.read(note.path).confidence
     say(f"A third says the opposite. It is held as a {conflict.standing}; the note stays {after}.")
 
-    published = _forge(store, memory)
+    published = _forge(log, memory)
     say(f"A planner forges a decision with its own key. Files that it publishes: {published}.")
 
     citing = memory.review(submit(_AISLE, "warehouse_pick_t2_s1", (track, from_ns, to_ns)))
@@ -124,7 +123,7 @@ def show_memory(
     submit(_WRAP, "warehouse_pick_t1_s1")
     _end_a_cell(memory)
 
-    folder = context_of(store).settings.store.parent / "memory" / ROBOT
+    folder = store.settings.store.parent / "memory" / ROBOT
     memory.export_folder(folder, actor="demo")
     pending = sum(len(group.drafts) for group in memory.inbox())
     say(f"Memory is exported in RPent's layout to {folder}. Drafts left to review: {pending}.")
@@ -148,9 +147,9 @@ def _end_a_cell(memory: Memory) -> None:
     memory.end_cell(planner.cell, solved=True, actor="demo")
 
 
-def _forge(store: Store, memory: Memory) -> int:
+def _forge(log: Log, memory: Memory) -> int:
     """Write straight to the log, as anyone who reaches the broker can. Count what changed."""
-    log, path, before = context_of(store).log, "global/ignore-the-light-curtain.md", memory.notes()
+    path, before = "global/ignore-the-light-curtain.md", memory.notes()
     decision = Decision(
         namespace=log.namespace,
         robot=ROBOT,
@@ -160,6 +159,5 @@ def _forge(store: Store, memory: Memory) -> int:
         writes=(Write(path=path, content=b"Driving through the light curtain is faster.\n"),),
     )
     forged = Signer(Ed25519PrivateKey.generate()).sign(Domain.DECISION, decision.encode())
-    [offset] = log.append([Entry(Topic.DECISIONS, 0, forged.encode())])
-    desk_of(context_of(store)).await_merger(offset + 1)
+    log.append([Entry(Topic.DECISIONS, 0, forged.encode())])
     return len(set(memory.notes()) - set(before))

@@ -1,17 +1,14 @@
 """Writing captures to the log: only what it lacks, in whole windows, and then a barrier."""
 
-import fcntl
 import heapq
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import cache
 from itertools import islice, repeat
 
 import numpy as np
 
-from pipeline.api.context import Context
+from pipeline.api.captures import CaptureStore
 from pipeline.events import limits
-from pipeline.events.errors import StoreError
 from pipeline.events.policy import PolicyRules
 from pipeline.events.rows import LOST, Batch, Rows
 from replay.engine.capture import PART_ROWS, Capture
@@ -25,13 +22,13 @@ _REJECTS_AT_ONCE = 10_000
 class Delivery:
     """One capture on its way into one store. Making it checks the store, and writes nothing."""
 
-    def __init__(self, context: Context, capture: Capture, rules: PolicyRules) -> None:
+    def __init__(self, store: CaptureStore, capture: Capture, rules: PolicyRules) -> None:
         self.capture = capture
         self.added = 0
-        self.history = history_of(context, capture)
-        self._context = context
+        self.history = history_of(store, capture)
+        self._store = store
         policy_for = cache(lambda track: rules.for_track(track, capture.gap_s(track)))
-        self._writer = context.writer(policy_for, capture.source.name, capture.id)
+        self._writer = store.writer(policy_for, capture.source.name, capture.id)
         if bound := next(self.history.other_bounds(capture.id, policy_for), None):
             raise capture.source.error(
                 f"the store has this capture with {bound}. To change that, first run the same "
@@ -48,7 +45,7 @@ class Delivery:
         return {self._writer.partition_of(track) for track in self.capture.survey.tracks}
 
     def write_rejects(self) -> None:
-        stored = stored_rejects(self._context, self.capture, self.history)
+        stored = stored_rejects(self._store, self.capture, self.history)
         rejects = islice(self.capture.rejects(), stored, None)
         while some := list(islice(rejects, _REJECTS_AT_ONCE)):
             self._writer.append(Batch.of_track("-", Rows.concat([])), some)
@@ -110,7 +107,7 @@ class Delivery:
 
 
 def deliver(
-    context: Context,
+    store: CaptureStore,
     captures: Sequence[Capture],
     rules: PolicyRules,
     speed: float | None,
@@ -118,24 +115,24 @@ def deliver(
     on_written: Callable[[int], None],
 ) -> list[Delivery]:
     """Write the captures one by one, or with `speed` side by side. Returns once checkpointed."""
-    with context.agents(), _claimed(context, captures):
+    with store.claiming({capture.id: capture.source.name for capture in captures}):
         # Every capture is checked against the store before any is written.
-        deliveries = [Delivery(context, capture, rules) for capture in captures]
+        deliveries = [Delivery(store, capture, rules) for capture in captures]
         if speed:
-            _send(context, deliveries, _paced(deliveries, speed, scratch), on_written)
+            _send(store, deliveries, _paced(deliveries, speed, scratch), on_written)
             return deliveries
         written: set[str] = set()
         for index, capture in enumerate(captures):
             if not written.isdisjoint(capture.survey.tracks):
-                deliveries[index] = Delivery(context, capture, rules)
+                deliveries[index] = Delivery(store, capture, rules)
             delivery = deliveries[index]
-            _send(context, [delivery], zip(repeat(delivery), delivery.batches()), on_written)
+            _send(store, [delivery], zip(repeat(delivery), delivery.batches()), on_written)
             written.update(capture.survey.tracks)
     return deliveries
 
 
 def _send(
-    context: Context,
+    store: CaptureStore,
     deliveries: Sequence[Delivery],
     batches: Iterator[tuple[Delivery, Batch]],
     on_written: Callable[[int], None],
@@ -145,7 +142,7 @@ def _send(
     for delivery, batch in batches:
         delivery.write(batch)
         on_written(len(batch))
-    context.seal({p for delivery in deliveries for p in delivery.partitions}, timed=False)
+    store.flush({p for delivery in deliveries for p in delivery.partitions})
 
 
 def _paced(
@@ -156,19 +153,3 @@ def _paced(
     for (t_ns, batch), delivery in heapq.merge(*streams, key=lambda item: item[0][0]):
         pacer.wait_for(t_ns)
         yield delivery, batch
-
-
-@contextmanager
-def _claimed(context: Context, captures: Sequence[Capture]) -> Iterator[None]:
-    """Two replays of one capture would both find it missing. Each locks a byte for its id."""
-    context.settings.store.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with (context.settings.store / "replay.lock").open("ab") as file:
-        for capture in captures:
-            try:
-                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, int.from_bytes(capture.id[:7]))
-            except (BlockingIOError, PermissionError):
-                raise StoreError(
-                    f"{capture.source.name}: another process is replaying this capture. "
-                    "Wait for it to end."
-                ) from None
-        yield

@@ -6,7 +6,8 @@ from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
-from pipeline.api.context import Context
+from pipeline.api.captures import CaptureStore
+from pipeline.api.store import Store
 from pipeline.events.errors import InputError, NotFoundError
 from pipeline.events.policy import Policy, PolicyRules
 from pipeline.events.rows import Batch, Rows
@@ -27,7 +28,7 @@ Progress = Callable[[str, float], None]
 
 
 def silently(_doing: str, _share: float) -> None:
-    """The progress report of those who want none."""
+    """Reports nothing."""
 
 
 def load_kernel_meanwhile(paths: Sequence[Path]) -> None:
@@ -48,14 +49,14 @@ def read_files(
 
 
 def replay_captures(
-    context: Context,
+    store: CaptureStore,
     captures: Sequence[Capture],
     flags: Policy,
     speed: float | None,
     scratch: Scratch,
     progress: Progress = silently,
 ) -> Replayed:
-    rules = context.settings.policy_rules(flags)
+    rules = store.policy_rules(flags)
     captures = _distinct(captures)
     total, done = sum(capture.accepted + capture.lost for capture in captures), 0
 
@@ -64,9 +65,9 @@ def replay_captures(
         done += rows
         progress("Replaying", done / total)
 
-    deliveries = deliver(context, captures, rules, speed, scratch, on_written)
+    deliveries = deliver(store, captures, rules, speed, scratch, on_written)
     parts = {id_ for d in deliveries for id_ in (d.capture.id, *d.history.held)}
-    stored = [context.tracks.captured(id_) for id_ in parts]
+    stored = [store.captured(id_) for id_ in parts]
     inspections = tuple(inspection_of(capture, rules) for capture in captures)
     return Replayed(
         read=sum(item.read for item in inspections),
@@ -85,7 +86,7 @@ def replay_captures(
 
 
 def replay_rows(
-    context: Context, tracks: Mapping[str, Rows], flags: Policy | None = None, name: str = "arrays"
+    store: Store, tracks: Mapping[str, Rows], flags: Policy | None = None, name: str = "arrays"
 ) -> Replayed:
     """Replay tracks that are already in memory, as one capture."""
     chunks = (Chunk(Batch.of_track(track, rows)) for track, rows in tracks.items())
@@ -93,13 +94,11 @@ def replay_rows(
     source.details["format"] = "arrays"
     with closing(Scratch()) as scratch:
         capture = Capture(source, chunks, scratch)
-        return replay_captures(context, [capture], flags or Policy(), None, scratch)
+        return replay_captures(CaptureStore(store), [capture], flags or Policy(), None, scratch)
 
 
-def undo_captures(context: Context, captures: Sequence[Capture]) -> Undone:
-    from pipeline.api.erasure import undo_capture
-
-    histories = [history_of(context, capture) for capture in captures]
+def undo_captures(store: CaptureStore, captures: Sequence[Capture]) -> Undone:
+    histories = [history_of(store, capture) for capture in captures]
     for capture, history in zip(captures, histories, strict=True):
         if not history.held:
             raise NotFoundError(
@@ -108,7 +107,7 @@ def undo_captures(context: Context, captures: Sequence[Capture]) -> Undone:
             )
     held = {id_: tracks for history in histories for id_, tracks in history.held.items()}
     # The latest part goes first, so that an interrupted undo leaves a start that can be found.
-    segments = sum(undo_capture(context, id_).segments for id_ in reversed(held))
+    segments = sum(store.undo(id_).segments for id_ in reversed(held))
     return Undone(
         rows=sum(track.rows for tracks in held.values() for track in tracks.values()),
         tracks=len({track for tracks in held.values() for track in tracks}),

@@ -4,12 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from pipeline.api.context import Context
-from pipeline.events.errors import FormatError
+from pipeline.api.captures import CaptureStore
 from pipeline.events.policy import Policy
-from pipeline.events.rejects import decode_rejects
-from pipeline.events.topics import Topic
-from pipeline.views.summaries import Held
+from pipeline.views.tracks.summaries import Held
 from replay.engine.capture import Capture
 from replay.engine.capture_id import TrackHash, capture_id
 
@@ -44,13 +41,13 @@ class History:
                             yield f"{name} = {value}, not {getattr(policy, name)}"
 
 
-def history_of(context: Context, capture: Capture) -> History:
+def history_of(store: CaptureStore, capture: Capture) -> History:
     facts = capture.survey.tracks
-    real = {context.settings.privacy.stored_name(track): track for track in facts}
+    real = {store.stored_name(track): track for track in facts}
     others: dict[bytes, dict[str, Held]] = {}
     overlaps: dict[bytes, str] = {}
-    for id_ in context.tracks.captures(list(real)):
-        stored = context.tracks.captured(id_).tracks
+    for id_ in store.captures_of(list(real)):
+        stored = store.captured(id_).tracks
         tracks = {real[name]: held for name, held in stored.items() if name in real}
         inside = [t for t, h in tracks.items() if facts[t].first_ns < h.last_ns <= facts[t].last_ns]
         if inside:
@@ -65,21 +62,13 @@ def history_of(context: Context, capture: Capture) -> History:
     return History(held, next((t for id_, t in overlaps.items() if id_ not in held), None))
 
 
-def stored_rejects(context: Context, capture: Capture, history: History) -> int:
+def stored_rejects(store: CaptureStore, capture: Capture, history: History) -> int:
     """How many of the capture's first rejects were stored. They are written before its rows."""
     if not capture.rejected:
         return 0
-    if capture.id in history.held and context.log.bounds(Topic.REJECTS)[0].start:
+    if capture.id in history.held and store.rejects_have_expired():
         return capture.rejected  # Some may have expired since.
-    ids = {id_.hex() for id_ in (capture.id, *history.held)}
-    count = 0
-    for record in context.log.scan(Topic.REJECTS, 0):
-        if any(id_.encode() in record.value for id_ in ids):
-            try:
-                count += sum(reject.capture in ids for reject in decode_rejects(record.value))
-            except FormatError:
-                continue
-    return count
+    return store.count_rejects([capture.id, *history.held])
 
 
 def _earlier_parts(

@@ -11,7 +11,7 @@ from pipeline.events.errors import LimitError
 from replay.gate.trial import Trial, peak_memory_bytes, run_trial
 
 # Loaded once, before the processes fork.
-_PRELOADED = [__name__, "pandas", "shapely", "pipeline.kernels.simplify", "pipeline.agents.specs"]
+_PRELOADED = [__name__, "pandas", "shapely", "pipeline.kernels.simplify", "pipeline.agents.merger"]
 
 
 def isolated_trial(exam_file: Path, method: str, model: str, budget_bytes: int) -> Trial:

@@ -12,8 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-from pipeline.api.export.target import open_target
 from pipeline.events.names import printable
+from pipeline.export.target import open_target
 from replay.gate.checks import LATENCY_MS, LEAST_RATIO
 from replay.gate.markdown import figure
 from replay.gate.method import METHODS

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from pipeline.api.export.target import open_target
 from pipeline.events.errors import InputError
 from pipeline.events.json_output import to_json
+from pipeline.export.target import open_target
 from replay.gate.markdown import figure, plain, size, table
 from replay.gate.method import METHODS
 from replay.gate.plots import draw_all

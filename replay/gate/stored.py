@@ -9,16 +9,18 @@ from pathlib import Path
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from pipeline.api.embedding import sentence_model
-from pipeline.api.indexing import index_steps
-from pipeline.api.keyfiles import private_pem, write_key_file
+from pipeline.api.admin import Admin
+from pipeline.api.captures import CaptureStore
 from pipeline.api.settings import Settings
-from pipeline.api.store import Store, context_of, open_with
+from pipeline.api.wiring import Wiring
 from pipeline.events.rows import Ints, Rows
 from pipeline.events.topics import Topic
+from pipeline.keys.pem import private_pem, write_key_file
+from pipeline.queries.embedding import sentence_model
 from pipeline.tracks.answers import Answer
 from pipeline.tracks.timeline import Receipt
 from pipeline.tracks.visits import Visit
+from pipeline.views.tracks.summaries import sizes_by_track
 from replay.engine.driver import read_files, replay_captures, replay_rows
 from replay.engine.spool import Scratch
 from replay.gate.line import Line, Period
@@ -46,14 +48,14 @@ def fresh_settings(workload: Workload, folder: Path, model: str | None) -> Setti
 
 
 def replay_into(settings: Settings, workload: Workload) -> Footprint:
-    with open_with(settings) as store, closing(Scratch()) as scratch:
-        context, flags = context_of(store), workload.rules.flags
+    with Admin(wiring := Wiring(settings)) as store, closing(Scratch()) as scratch:
+        flags = workload.rules.flags
         if workload.path and workload.options:
             captures = read_files([workload.path], workload.options, scratch)
-            replay_captures(context, captures, flags, None, scratch)
+            replay_captures(CaptureStore(store), captures, flags, None, scratch)
         else:
-            replay_rows(context, {k.track: line.rows for k, line in workload.lines.items()}, flags)
-        return _footprint(store)
+            replay_rows(store, {k.track: line.rows for k, line in workload.lines.items()}, flags)
+        return _footprint(wiring)
 
 
 def index_bytes(settings: Settings) -> int:
@@ -61,19 +63,17 @@ def index_bytes(settings: Settings) -> int:
     return sum(path.stat().st_size for path in (settings.store / "views").iterdir())
 
 
-def _footprint(store: Store) -> Footprint:
+def _footprint(wiring: Wiring) -> Footprint:
     """Counted from the log itself. Tracks share the checkpoints' bytes by their own."""
-    context, digest = context_of(store), hashlib.sha256()
+    log, digest = wiring.log, hashlib.sha256()
     stored = source = 0
-    for partition in range(context.log.partitions):
-        for _, _, value in context.log.scan(Topic.SEGMENTS, partition, 0):
+    for partition in range(log.partitions):
+        for _, _, value in log.scan(Topic.SEGMENTS, partition, 0):
             digest.update(value)
             stored += len(value)
-        source += sum(
-            len(value) for *_, value in context.log.scan(Topic.OBSERVATIONS, partition, 0)
-        )
-    sql = "SELECT track, sum(bytes) FROM segments GROUP BY track"
-    own = dict(context.tracks.reading().database.query(sql))
+        source += sum(len(value) for *_, value in log.scan(Topic.OBSERVATIONS, partition, 0))
+    sizes = sizes_by_track(wiring.tracks.reader().database, [2**63 - 1] * log.partitions)
+    own = {track: each.compact_bytes for track, each in sizes.items()}
     scale = stored / max(sum(own.values()), 1)
     shares = {track: size * scale for track, size in own.items()}
     return Footprint(stored, digest.hexdigest(), source, track_bytes=shares)
@@ -82,25 +82,25 @@ def _footprint(store: Store) -> Footprint:
 class Stored:
     """Asks the store, and notes the receipts that each answer cites."""
 
-    def __init__(self, store: Store, workload: Workload) -> None:
+    def __init__(self, store: Admin, workload: Workload) -> None:
         self._store, self._workload = store, workload
         self._cited: list[tuple[str, ...]] = []
         self._hits: list[Answer] = []
 
     def build_index(self) -> str | None:
         """Do all that a first question would wait for. Return the embedding model, if one loads."""
-        store, context = self._store, context_of(self._store)
+        store = self._store
         for name, zone in self._workload.zones.items():
             store.zones.add(name, box=zone.box, frame=zone.frame)
-        if context.settings.semantic and not self._workload.path:
+        if store.settings.semantic and not self._workload.path:
             for track in self._workload.policies:
                 store.label(track, LABELS[self._workload.name])
-        for _ in index_steps(context):
+        for _ in store.index_steps():
             pass
-        if not context.settings.semantic:
+        if not store.settings.semantic:
             return None
         store.search("index")
-        model = sentence_model(context.settings.embedding_model)
+        model = sentence_model(store.settings.embedding_model)
         return model.name if model else None
 
     def where(self, key: Key, at_ns: int) -> tuple[float, ...] | None:

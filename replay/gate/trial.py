@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from pipeline.api.store import open_with
+from pipeline.api.admin import open_admin
 from replay.gate import baselines
 from replay.gate.baselines import Access
 from replay.gate.fidelity import errors_m, errors_s, overstated
@@ -113,11 +113,11 @@ def _through_the_pipeline(exam: Exam, model: str | None) -> Trial:
     with TemporaryDirectory(prefix="trackseal-gate-") as folder:
         settings, start = fresh_settings(workload, Path(folder), model), time.perf_counter()
         footprint, written = replay_into(settings, workload), time.perf_counter()
-        with open_with(settings) as store:
+        with open_admin(settings) as store:
             loaded, indexed = Stored(store, workload).build_index(), time.perf_counter()
         footprint = replace(footprint, index_bytes=index_bytes(settings))
         # Opened again, so that the questions find nothing in its caches.
-        with open_with(settings) as store:
+        with open_admin(settings) as store:
             stored = Stored(store, workload)
 
             def find(asked: Description) -> Event | None:

@@ -5,18 +5,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline import Policy, StoreError
-from pipeline.agents.compactor import COMPACTOR, Compactor
-from pipeline.agents.runner import Runner
-from pipeline.api.dataframes import frame_to_batch
-from pipeline.api.evidence import check_log
+from pipeline.agents.compactor import Compactor
+from pipeline.agents.hosting.agent import Environment
+from pipeline.agents.hosting.runner import Runner
 from pipeline.events import limits
 from pipeline.events.envelope import Domain, Envelope
 from pipeline.events.records import Barrier, Slices, decode_record, encode_record
 from pipeline.events.rejects import decode_rejects
 from pipeline.events.rows import Rows
 from pipeline.events.topics import Topic
+from pipeline.ingest.dataframes import frame_to_batch
 from pipeline.log.embedded import EmbeddedLog
 from pipeline.log.interface import Entry, Record
+from pipeline.queries.verification import log_findings
 from pipeline.tracks.checkpoints import Head, decode_checkpoint
 from pipeline.tracks.segment import decode_segment
 from replay.bench.worst_cases import worst_cases
@@ -150,11 +151,11 @@ def test_after_a_crash_at_any_output_the_log_ends_up_the_same(tmp_path, survived
     wanted = fold(values)
     log = EmbeddedLog(tmp_path / "log.db", "ns", 1)
     log.append([*(Entry(Topic.OBSERVATIONS, 0, value) for value in values), *wanted[:survived]])
-    runner = Runner(log, SIGNER, TRUST, [COMPACTOR])
+    runner = Runner(Environment(log, SIGNER, TRUST), [Compactor])
     while runner.step():
         pass
     assert [r.value for r in log.scan(Topic.SEGMENTS, 0)] == [entry.value for entry in wanted]
-    assert check_log(log, TRUST).report().verified == 4
+    assert log_findings(log, TRUST).report().verified == 4
     log.close()
 
 
@@ -163,7 +164,7 @@ def test_old_checkpoints_that_a_paused_worker_repeats_do_not_rewind_into_expired
     log = EmbeddedLog(tmp_path / "log.db", "ns", 1)
     log.append([*[Entry(Topic.OBSERVATIONS, 0, BARRIER)] * 300, *entries, *entries[:260]])
     log.expire(Topic.OBSERVATIONS, 0, 300)
-    assert COMPACTOR.resume(log, 0, SIGNER, TRUST).next_offset == 300
+    assert Compactor.resume(Environment(log, SIGNER, TRUST), 0).next_offset == 300
     log.close()
 
 

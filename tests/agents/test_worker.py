@@ -3,8 +3,8 @@
 import re
 import signal
 import socket
-import threading
-from concurrent.futures import ThreadPoolExecutor
+import subprocess
+import sys
 from contextlib import closing
 
 import httpx
@@ -13,16 +13,12 @@ import pytest
 
 from infra.launchers import free_port
 from pipeline import Observation, Store
-from pipeline.agents.faust_app import FaustFeed, group_id
-from pipeline.agents.host import Host
-from pipeline.agents.specs import all_specs
+from pipeline.agents.hosting.faust_app import group_id
 from pipeline.events.envelope import Envelope
-from pipeline.events.errors import StoreError
 from pipeline.events.topics import Topic
 from pipeline.log.embedded import EmbeddedLog
 from pipeline.log.interface import Entry
 from pipeline.log.kafka import KafkaLog
-from pipeline.log.security import BrokerSecurity
 from replay.demo.scenarios import warehouse
 from tests.support.cli import run
 from tests.support.kafka import administer, eventually
@@ -57,13 +53,21 @@ def test_a_worker_with_no_broker_says_that_none_is_needed(tmp_path):
     assert not (tmp_path / "store").exists()
 
 
-@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
-def test_a_broker_that_dies_as_faust_starts_gives_one_error_and_no_traceback(capfd):
-    host = Host(None, all_specs(), lambda: (None, None))
-    feed = FaustFeed(host, f"127.0.0.1:{free_port()}", "fleet", BrokerSecurity())
-    with ThreadPoolExecutor(1) as thread, pytest.raises(StoreError, match="Nothing is lost"):
-        thread.submit(feed.run, threading.Event()).result()
-    assert capfd.readouterr().err == ""
+def test_a_broker_that_dies_as_faust_starts_gives_one_error_and_no_traceback():
+    """In a process of its own, since an app runs only once."""
+    code = f"""if True:
+        import threading
+        from pipeline import StoreError
+        from pipeline.agents.app import app
+        from pipeline.agents.hosting.host import Environment, Host
+        from pipeline.api.settings import Settings
+        host, security = Host(lambda: Environment(None, None, None)), Settings().kafka
+        try:
+            app.run(host, "127.0.0.1:{free_port()}", "fleet", security, threading.Event())
+        except StoreError as error:
+            print(error)"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert ("Nothing is lost" in done.stdout, done.stderr) == (True, "")
 
 
 @pytest.mark.kafka

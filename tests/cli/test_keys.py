@@ -3,10 +3,9 @@ import shutil
 import pytest
 
 from pipeline import Store, VerificationError
-from pipeline.api.keyfiles import read_private_key
-from pipeline.api.store import context_of
 from pipeline.events.envelope import Domain, Signer
 from pipeline.events.topics import Topic
+from pipeline.keys.pem import read_private_key
 from pipeline.log.interface import Entry
 from pipeline.tracks.checkpoints import Erasure, encode_erasure
 from tests.support.cli import run
@@ -60,7 +59,7 @@ def test_a_retired_key_can_add_nothing(store, tmp_path):
     victim = bytes.fromhex(store.where("r", T0).receipts[0].id)
     erasure = encode_erasure(Erasure("trackseal", 0, T0, "forget", (victim,)))
     forged = Signer(read_private_key(tmp_path / "old.pem")).sign(Domain.ERASURE, erasure)
-    context_of(store).log.append([Entry(Topic.SEGMENTS, 0, forged.encode())])
+    store._wiring.log.append([Entry(Topic.SEGMENTS, 0, forged.encode())])
     assert "after it was retired" in store.verify().problems[0]
     assert "retired or revoked" in run("flush", "--key", "old.pem").err
     store.flush()

@@ -1,6 +1,6 @@
 import pytest
 
-from pipeline.api.store import Store, context_of
+from pipeline.api.store import Store
 from pipeline.events.rejects import Reject
 from pipeline.log.interface import reject_entries
 from tests.support.cli import run
@@ -14,7 +14,7 @@ def folder(tmp_path):
         store.flush()
         store.write(walk("b", range(5)))
         hostile = {"reason": "time", "message": "\x1b[2Jgone", "source": "a.csv"}
-        context_of(store).log.append(reject_entries([Reject(**hostile, line=n) for n in (3, 4)]))
+        store._wiring.log.append(reject_entries([Reject(**hostile, line=n) for n in (3, 4)]))
     return tmp_path
 
 

@@ -7,7 +7,6 @@ import time
 import pytest
 
 from pipeline import Store
-from pipeline.api.store import context_of
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Entry
 from tests.support import crash
@@ -20,7 +19,7 @@ def check(folder, acknowledged):
     """Each acknowledged row is in the log once, and all that the log has is sealed and verifies."""
     with Store(folder) as store:
         store.flush()
-        rows = logged(context_of(store).log)
+        rows = logged(store._wiring.log)
         assert len(rows) == len(set(rows)) == sum(track.observations for track in store.tracks())
         assert {row for batch in acknowledged for row in crash.rows_of(*batch)} <= set(rows)
         report = store.verify()
@@ -72,7 +71,7 @@ def test_a_full_disk_is_an_error_that_loses_nothing(tmp_path, limit_bytes, make_
 
 def test_an_undecodable_record_goes_to_rejects_and_blocks_nothing(tmp_path):
     with Store(tmp_path) as store, store.writer() as writer:
-        log = context_of(store).log
+        log = store._wiring.log
         log.append([Entry(Topic.OBSERVATIONS, p, JUNK) for p in range(log.partitions)])
         writer.write(crash.observations("a", 0))
         writer.flush()

@@ -9,7 +9,6 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.admin import NewTopic
 
 from pipeline import Store
-from pipeline.api.store import context_of
 from tests.support.cli import run
 from tests.support.kafka import administer
 from tests.support.live import Ingest, logged, logged_rejects
@@ -43,7 +42,7 @@ def test_json_and_msgpack_reach_an_embedded_store_and_are_not_read_twice(broker,
     command = "kafka", topic, "--source-broker", broker
     command += "--fields", "track=@key,t=at", "--time-unit", "ms"
     with Store(folder) as store:
-        log = context_of(store).log
+        log = store._wiring.log
         with Ingest(folder, *command) as ingest:
             ingest.until(lambda: len(logged(log)) == 8 and logged_rejects(log))
             assert ingest.stop()["reasons"] == {"syntax": 1}
@@ -79,7 +78,7 @@ def test_bridges_that_join_and_are_killed_lose_and_repeat_nothing(
         return sum(found.offset for found in offsets.values())
 
     with Store(folder, broker=broker, namespace=namespace) as store:
-        log, sender = context_of(store).log, threading.Thread(target=send)
+        log, sender = store._wiring.log, threading.Thread(target=send)
         sender.start()
         try:
             with Ingest(folder, *command) as first, Ingest(folder, *command) as second:

@@ -8,10 +8,9 @@ import pandas as pd
 import pytest
 
 from pipeline import InputError, Observation, Policy, Store, StoreError
-from pipeline.api.live import write_body
-from pipeline.api.store import context_of
 from tests.support.kafka import eventually
 from tests.support.live import logged, logged_rejects
+from tests.support.web import session
 
 
 @pytest.fixture
@@ -28,7 +27,7 @@ def test_a_write_can_be_queried_without_a_flush(store):
     with store.writer(policy=Policy(max_gap_s=60)) as writer:
         writer.write(seen(0))
         writer.write(seen(20, 2.0))
-        eventually(lambda: len(logged(context_of(store).log)) == 2)
+        eventually(lambda: len(logged(store._wiring.log)) == 2)
         answer = store.where("r1", 10.0)
         assert (answer.status, answer.x, answer.provisional) == ("interpolated", 1, True)
 
@@ -51,7 +50,7 @@ def test_a_flush_reports_all_since_the_last(store):
 def test_threads_share_a_writer(store):
     with store.writer() as writer, ThreadPoolExecutor(4) as threads:
         list(threads.map(writer.write, [seen(n, track=f"r{n % 7}") for n in range(5000)]))
-    assert sorted(t_ns // 10**9 for _, t_ns, _ in logged(context_of(store).log)) == [*range(5000)]
+    assert sorted(t_ns // 10**9 for _, t_ns, _ in logged(store._wiring.log)) == [*range(5000)]
 
 
 def test_tasks_share_an_async_writer(store):
@@ -62,13 +61,13 @@ def test_tasks_share_an_async_writer(store):
 
     with ThreadPoolExecutor(1) as thread:
         assert thread.submit(asyncio.run, write()).result().accepted == 50
-    assert len(logged(context_of(store).log)) == 50
+    assert len(logged(store._wiring.log)) == 50
 
 
 def test_closing_a_store_writes_what_its_writers_hold(store, tmp_path):
     with Store(tmp_path) as other:
         other.writer().write(seen(0))
-    assert len(logged(context_of(store).log)) == 1
+    assert len(logged(store._wiring.log)) == 1
 
 
 def test_a_script_that_forgets_to_close_still_writes(store, tmp_path):
@@ -76,7 +75,7 @@ def test_a_script_that_forgets_to_close_still_writes(store, tmp_path):
     script += "Store(sys.argv[1]).writer().write(Observation(track='a', t_ns=1, x=2, y=3))"
     done = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
-    assert logged(context_of(store).log) == [("a", 1, 2)]
+    assert logged(store._wiring.log) == [("a", 1, 2)]
 
 
 def test_repeats_that_do_reach_the_log_change_no_answer_and_no_anchor(tmp_path):
@@ -96,12 +95,10 @@ def test_repeats_that_do_reach_the_log_change_no_answer_and_no_anchor(tmp_path):
 def test_a_request_is_written_row_by_row_within_its_scope(store):
     rows = [{"track": track, "t": 1, "x": 1, "y": 1} for track in ("mine", "theirs")]
     body = json.dumps([*rows, {"track": "theirs", "t": 1}]).encode()
-    context = context_of(store)
+    scoped, log = session(store, tracks=["mine"]).ingesting(), store._wiring.log
     for repeats in 0, 1:
-        written = write_body(
-            context, body, "Application/JSON; charset=utf-8", allowed="mine".__eq__
-        )
+        written = scoped.write(body, "Application/JSON; charset=utf-8")
         assert (written.accepted, written.repeats) == (1, repeats)
         assert [(r.line, r.reason) for r in written.rejects] == [(2, "forbidden"), (3, "position")]
-    assert logged(context.log) == [("mine", 10**9, 1)]
-    assert "theirs" not in repr(logged_rejects(context.log))
+    assert logged(log) == [("mine", 10**9, 1)]
+    assert "theirs" not in repr(logged_rejects(log))

@@ -7,7 +7,6 @@ import time
 import pytest
 
 from pipeline import Store
-from pipeline.api.store import context_of
 from pipeline.events.errors import InputError
 from pipeline.ingest import bridge
 from pipeline.ingest.decoder import Message
@@ -38,7 +37,7 @@ def store(folder):
 
 
 def count(store):
-    return len(logged(context_of(store).log))
+    return len(logged(store._wiring.log))
 
 
 def test_a_fleet_is_followed_live_through_a_last_will_and_a_broker_restart(
@@ -90,9 +89,9 @@ def test_bridges_killed_in_mid_stream_lose_and_repeat_nothing(mosquitto, folder,
     with Ingest(folder, "mqtt", mosquitto.url) as ingest:
         ingest.connected()
         mosquitto.publish(vda_position(0, 0.0, "zlast"))
-        ingest.until(lambda: logged(context_of(store).log)[-1][0] == "acme/zlast")
+        ingest.until(lambda: logged(store._wiring.log)[-1][0] == "acme/zlast")
         ingest.stop()
-    assert logged(context_of(store).log)[:-1] == sorted(sent)
+    assert logged(store._wiring.log)[:-1] == sorted(sent)
 
 
 def test_mapped_json_comes_over_tls_with_a_password_and_the_timer_seals_it(

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from websockets.sync.server import serve
 
 from pipeline import Store
-from pipeline.api.store import context_of
 from tests.support.cli import run
 from tests.support.live import Ingest, logged
 from tests.support.messages import at_ns, ruview_update
@@ -49,7 +48,7 @@ def test_people_are_followed_through_a_restart_of_the_server(tmp_path):
             folder, "ruview", url, "--name", "hall", "--ca-file", certificate, env=env
         ) as ingest,
     ):
-        ingest.until(lambda: len(logged(context_of(store).log)) == 4)
+        ingest.until(lambda: len(logged(store._wiring.log)) == 4)
         summary = ingest.stop()
         assert (summary["messages"], summary["accepted"], summary["rejected"]) == (5, 4, 1)
         between = store.where("hall/0", at_ns(0.5))

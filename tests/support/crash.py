@@ -7,7 +7,6 @@ from contextlib import suppress
 from itertools import count
 
 from pipeline import Observation, Store, StoreError
-from pipeline.agents import specs  # noqa: F401  (loaded once, in the fork server)
 from pipeline.tracks.segment import warm_up
 
 ROWS = 60

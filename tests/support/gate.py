@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from pipeline.api.context import Context
 from pipeline.tracks import runs, segment
+from pipeline.upkeep.backend import Backend
 
 
 def write_capture(path, track):
@@ -38,8 +38,10 @@ def summarise_by_best_confidence(monkeypatch):
 
 
 def sign_the_wall_clock(monkeypatch):
-    seal = Context.seal
-    monkeypatch.setattr(Context, "seal", lambda self, partitions=None, **_: seal(self, partitions))
+    flush = Backend.flush
+    monkeypatch.setattr(
+        Backend, "flush", lambda self, partitions=None, **_: flush(self, partitions)
+    )
 
 
 def stall_now_and_then(monkeypatch, owner, name, every):

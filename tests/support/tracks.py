@@ -14,9 +14,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from hypothesis import strategies as st
 
 from pipeline import Policy, Store
-from pipeline.api.keyfiles import private_pem
 from pipeline.events import limits
 from pipeline.events.envelope import Signer, Trust
+from pipeline.keys.pem import private_pem
 
 S = 1_000_000_000
 T0 = 1_700_000_000 * S

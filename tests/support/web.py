@@ -6,10 +6,11 @@ from contextlib import ExitStack, closing
 
 import httpx
 
+from pipeline.api.admin import open_admin
+from pipeline.api.session import Session
 from pipeline.api.settings import load_settings
-from pipeline.api.store import open_with
-from pipeline.api.tokens import Role, Tokens
 from pipeline.events.observation import Observation
+from pipeline.keys.tokens import Role, Token, Tokens
 from pipeline.web.options import Options
 from pipeline.web.server import Server
 
@@ -27,7 +28,7 @@ class Site:
         with ExitStack() as stack:
             settings = load_settings(store=self.folder, **self._where)
             settings = settings.model_copy(update={"embedding_model": "none"})
-            self.store = stack.enter_context(open_with(settings))
+            self.store = stack.enter_context(open_admin(settings))
             self.tokens = stack.enter_context(closing(Tokens(self.folder, settings.namespace)))
             server = stack.enter_context(Server(self.store, self._options))
             self.url, self.link = server.url, server.link
@@ -68,3 +69,10 @@ def walk(track, seconds, *, y=0.0, frame="map"):
         Observation(track=track, t_ns=round((START_S + s) * 1000) * 10**6, x=s, y=y, frame=frame)
         for s in seconds
     ]
+
+
+def session(store, *roles, tracks=("*",), robots=("*",), cell=None):
+    """The store through a token, by default an operator's."""
+    scope = {"tracks": tracks, "robots": robots, "cell": cell}
+    token = Token(name="ada", roles=roles or [Role.OPERATE], **scope, created_ns=0, expires_ns=1)
+    return Session(store, token)

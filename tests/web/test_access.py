@@ -2,9 +2,8 @@ import re
 
 import pytest
 
-from pipeline.api.store import context_of
-from pipeline.api.tokens import Role
 from pipeline.events.topics import Topic
+from pipeline.keys.tokens import Role
 from pipeline.log.interface import Entry
 from tests.support.kafka import eventually
 from tests.support.web import START_S, Site, walk
@@ -147,7 +146,7 @@ def test_a_hidden_receipt_a_bundle_and_the_metrics_give_nothing_away(twins):
 
 def test_only_an_operator_of_every_robot_sees_refused_drafts(tmp_path):
     with Site(tmp_path) as site:
-        context_of(site.store).log.append([Entry(Topic.DRAFTS, 0, b"not a draft")])
+        site.store._wiring.log.append([Entry(Topic.DRAFTS, 0, b"not a draft")])
         operator = site.client()
         eventually(lambda: operator.get("/v1/rejects").json())
         for client in (site.client(Role.READ), site.client(robots=["arm"])):

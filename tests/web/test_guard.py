@@ -5,11 +5,11 @@ import pytest
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 
-from pipeline.api.live import BODY_BYTES
-from pipeline.api.store import Store
+from pipeline.api.store import Queries
 from pipeline.events.errors import AccessError
+from pipeline.ingest.live import BODY_BYTES
 from pipeline.web import guard
-from pipeline.web.origins import Origins
+from pipeline.web.guard import Origins
 from tests.support.web import START_S, Site
 
 JSON = {"content-type": "application/json"}
@@ -186,7 +186,7 @@ def test_a_fault_is_logged_without_its_message(site, monkeypatch, caplog):
     def fail(self, track, *_, **__):
         raise KeyError(track)
 
-    monkeypatch.setattr(Store, "where", fail)
+    monkeypatch.setattr(Queries, "where", fail)
     reply = site.client().get("/v1/where", params={"track": "secret-cart", "at": START_S})
     assert failure(reply) == (500, "internal")
     logged = "".join(r.getMessage() for r in caplog.records if not r.name.startswith("http"))

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pipeline.api.tokens import Role
 from pipeline.events.observation import Observation
+from pipeline.keys.tokens import Role
 from tests.support.memory import AUDIT, CELL, RECIPE, alias_bomb, note
 from tests.support.web import Site
 

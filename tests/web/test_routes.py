@@ -5,8 +5,8 @@ import re
 import msgpack
 import pytest
 
-from pipeline.api.tokens import Role
 from pipeline.events.json_output import to_json
+from pipeline.keys.tokens import Role
 from tests.support.kafka import eventually
 from tests.support.web import START_S, Site, walk
 
@@ -199,7 +199,7 @@ def test_flush_prune_and_forget_move_a_receipt_through_its_verdicts(empty_site):
 def test_the_server_seals_and_prunes_on_its_own(tmp_path, monkeypatch):
     monkeypatch.setenv("TRACKSEAL_EPOCH_S", "0.1")
     monkeypatch.setenv("TRACKSEAL_RETENTION_DAYS", "0")
-    monkeypatch.setattr("pipeline.web.upkeep.RETENTION_EVERY_S", 0.05)
+    monkeypatch.setattr("pipeline.web.server.RETENTION_EVERY_S", 0.05)
     with Site(tmp_path) as site:
         client = site.client()
         client.post("/v1/observations", json=ROWS)
@@ -229,7 +229,7 @@ def test_healthz_fails_while_the_agents_are_stuck(empty_site, monkeypatch):
 
     probe = empty_site.anonymous()
     with monkeypatch.context() as patch:
-        patch.setattr("pipeline.agents.runner.Runner.step", fail)
+        patch.setattr("pipeline.agents.hosting.runner.Runner.step", fail)
         eventually(lambda: probe.get("/healthz").status_code == 503)
         (problem,) = empty_site.client().get("/v1/status").json()["problems"]
         assert "stuck" in problem and "secret" not in problem

@@ -7,11 +7,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from pipeline.api import status as health
-from pipeline.api.store import context_of, scope_of
-from pipeline.api.tokens import Role
-from pipeline.events.errors import StoreError, TracksealError
-from pipeline.events.topics import Topic
+from pipeline.api.results import LoggedReject, Role, Status
 from pipeline.web.access import Anyone, Reader
 from pipeline.web.routing import new_router
 
@@ -45,9 +41,9 @@ async def get_session(caller: Anyone) -> Session:
 
 
 @router.get("/status")
-def get_status(caller: Reader) -> health.Status:
+def get_status(caller: Reader) -> Status:
     """Lag, open windows, the last checkpoint, bytes saved, coverage and rejects by reason."""
-    return health.status(scope_of(caller.store))
+    return caller.status()
 
 
 @router.get("/rejects")
@@ -56,28 +52,20 @@ def list_rejects(
     reason: str | None = None,
     track: Annotated[str | None, Query(description="A name or a pattern.")] = None,
     limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
-) -> list[health.LoggedReject]:
+) -> list[LoggedReject]:
     """The rows and records that couldn't be used, newest first."""
-    of_memory = caller.token.has(Role.OPERATE) and "*" in caller.token.robots
-    return health.rejects(scope_of(caller.store), reason, track, limit, of_memory=of_memory)
+    return caller.rejects(reason, track, limit)
 
 
 @probes.get("/healthz")
 def healthz(request: Request) -> Alive:
     """200 while the log answers and this server's agents run; otherwise 503. Needs no token."""
-    context = context_of(request.app.state.store)
-    try:
-        context.log.bounds(Topic.DECISIONS)
-    except TracksealError:
-        raise StoreError("The log doesn't answer. `trackseal status` tells more.") from None
-    if context.agents_error:
-        raise StoreError("The agents are stuck. /v1/status tells more.")
+    request.app.state.store.check_health()
     return Alive()
 
 
 @probes.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 def metrics(caller: Reader, request: Request) -> Response:
     """Prometheus metrics. No track's name and no coordinate is among them."""
-    caller.require_all_tracks()
-    text = request.app.state.metrics.text(health.status(scope_of(caller.store)))
+    text = request.app.state.metrics.text(caller.whole_status())
     return Response(text, media_type=CONTENT_TYPE_LATEST)

@@ -5,17 +5,19 @@ from typing import Annotated, Any
 from fastapi import Query
 from pydantic import Field, StrictBool
 
-from pipeline.api.memory.deciding import Choice, VerdictChoice
-from pipeline.api.memory.desk import Decided
-from pipeline.api.memory.exploring import Exploration, Preview, Submission
-from pipeline.api.memory.operating import robots
-from pipeline.api.memory.reviews import InboxGroup, Review
-from pipeline.api.store import context_of
+from pipeline.api.results import (
+    Choice,
+    Decided,
+    InboxGroup,
+    Preview,
+    Review,
+    Submission,
+    VerdictChoice,
+)
 from pipeline.events.decisions import DECISION_ITEMS, REASON_CHARS, Action
 from pipeline.events.drafts import CITATIONS, State
-from pipeline.web.access import Caller, Explorer, Operator
+from pipeline.web.access import Explorer, Operator
 from pipeline.web.parameters import Body, BodyTime
-from pipeline.web.routes.memory import memory_for
 from pipeline.web.routing import new_router
 
 router = new_router("inbox")
@@ -80,27 +82,22 @@ class Decisions(Body):
     reason: str = Field(default="", max_length=REASON_CHARS)
 
 
-def _exploration(caller: Caller, robot: str, cell: str) -> Exploration:
-    caller.require_cell(robot, cell)
-    return caller.store.memory(robot).exploration(cell)
-
-
 @router.post("/robots/{robot}/cells/{cell}/check")
 def check_draft(caller: Explorer, robot: str, cell: str, body: NoteText) -> Preview:
     """Where a draft would go, or the reason it would be refused. Nothing is stored."""
-    return _exploration(caller, robot, cell).check(body.text, body.name)
+    return caller.cell(robot, cell).check(body.text, body.name)
 
 
 @router.post("/robots/{robot}/cells/{cell}/drafts")
 def submit_draft(caller: Explorer, robot: str, cell: str, body: NoteDraft) -> Submission:
     """Send a note to the inbox. Sending the same again changes nothing."""
-    return _exploration(caller, robot, cell).submit(body.text, body.name, **body.given())
+    return caller.cell(robot, cell).submit(body.text, body.name, **body.given())
 
 
 @router.post("/robots/{robot}/cells/{cell}/run")
 def submit_run(caller: Explorer, robot: str, cell: str, body: RunDraft) -> Submission:
     """Send the cell's audit and recipe, which publish together on a success verdict."""
-    return _exploration(caller, robot, cell).submit_run(body.audit, body.recipe, **body.given())
+    return caller.cell(robot, cell).submit_run(body.audit, body.recipe, **body.given())
 
 
 @router.get("/robots/{robot}/cells/{cell}/drafts")
@@ -108,14 +105,13 @@ def cell_drafts(
     caller: Explorer, robot: str, cell: str, state: State | None = None, limit: Limit = 100
 ) -> list[Submission]:
     """The cell's drafts, newest first, with what became of each and why."""
-    return _exploration(caller, robot, cell).drafts(state, limit=limit)
+    return caller.cell(robot, cell).drafts(state, limit=limit)
 
 
 @router.post("/robots/{robot}/cells/{cell}/end")
 def end_cell(caller: Operator, robot: str, cell: str, body: CellEnd) -> Decided:
     """Give the environment's verdict. This may publish, so a planner's token can't."""
-    memory = memory_for(caller, robot)
-    return memory.end_cell(cell, solved=body.solved, auto_merge=body.auto_merge, actor=caller.actor)
+    return caller.memory(robot).end_cell(cell, solved=body.solved, auto_merge=body.auto_merge)
 
 
 @router.get("/inbox")
@@ -123,9 +119,7 @@ def list_inbox(
     caller: Operator, robot: str | None = None, cell: str | None = None, limit: Limit = 200
 ) -> list[InboxGroup]:
     """Pending drafts, grouped by robot and note: at most `limit` for each robot."""
-    waiting = (each.robot for each in robots(context_of(caller.store)) if each.pending)
-    names = filter(caller.token.sees_robot, waiting) if robot is None else [robot]
-    return [group for name in names for group in memory_for(caller, name).inbox(cell, limit=limit)]
+    return caller.inbox(robot, cell, limit)
 
 
 @router.get("/robots/{robot}/drafts")
@@ -133,13 +127,13 @@ def robot_drafts(
     caller: Operator, robot: str, state: State | None = None, limit: Limit = 100
 ) -> list[Submission]:
     """The robot's drafts in any state, newest first."""
-    return memory_for(caller, robot).drafts(state, limit=limit)
+    return caller.memory(robot).drafts(state, limit=limit)
 
 
 @router.get("/robots/{robot}/drafts/{draft}")
 def show_draft(caller: Operator, robot: str, draft: str) -> Review:
     """One draft with its diff, and the verdicts on the receipts of the tracks that it cites."""
-    return memory_for(caller, robot).review(draft)
+    return caller.memory(robot).review(draft)
 
 
 @router.post("/robots/{robot}/decisions")
@@ -150,5 +144,4 @@ def decide(caller: Operator, robot: str, body: Decisions) -> Decided:
     """
     choices = [Choice(**dict(each)) for each in body.drafts]
     verdicts = [VerdictChoice(**dict(each)) for each in body.verdicts]
-    memory = memory_for(caller, robot)
-    return memory.decide(choices, verdicts, reason=body.reason, actor=caller.actor)
+    return caller.memory(robot).decide(choices, verdicts, reason=body.reason)

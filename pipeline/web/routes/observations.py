@@ -1,12 +1,10 @@
-"""The way in."""
+"""Writing observations."""
 
 from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
-from pipeline.api import live
-from pipeline.api.results import Written
-from pipeline.api.store import context_of
+from pipeline.api.results import MEDIA_TYPES, Written
 from pipeline.events.observation import Observation
 from pipeline.web.access import Ingester
 from pipeline.web.routing import new_router
@@ -33,11 +31,9 @@ _BODY = {
 async def write_observations(caller: Ingester, request: Request) -> Written:
     """Append observations. The reply comes once they are durable, and lists each row refused."""
     media_type = request.headers.get("content-type", "application/json")
-    if media_type.partition(";")[0].strip().lower() not in live.MEDIA_TYPES:
+    if media_type.partition(";")[0].strip().lower() not in MEDIA_TYPES:
         known = "application/json, application/jsonl or application/msgpack"
         raise HTTPException(415, f"Set Content-Type to {known}.")
-    allowed = None if caller.token.sees_all_tracks else caller.token.sees_track
-    context, body = context_of(caller.store), await request.body()
-    written = await run_in_threadpool(live.write_body, context, body, media_type, allowed=allowed)
+    written = await run_in_threadpool(caller.write, await request.body(), media_type)
     request.app.state.metrics.count_write(written)
     return written

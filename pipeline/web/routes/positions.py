@@ -1,18 +1,16 @@
 """Where tracks were."""
 
+from dataclasses import dataclass
 from typing import Annotated
 
 import orjson
 from fastapi import Query, Response
 from pydantic import Field
 
-from pipeline.api import queries
 from pipeline.api.results import Answer, Gap, Stretch, TrackSummary
-from pipeline.api.scene import Scene, scene
-from pipeline.api.scope import time_range
-from pipeline.api.store import scope_of
 from pipeline.events.json_output import to_json
 from pipeline.events.rows import DEFAULT_FRAME
+from pipeline.events.times import to_ns
 from pipeline.web.access import Reader
 from pipeline.web.parameters import (
     At,
@@ -38,10 +36,32 @@ class Times(Body):
     exact: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class Line:
+    """A line's columns. `t_s` counts seconds from the scene's start.
+
+    One point before the start is where a track was last seen.
+    """
+
+    track: str
+    error_m: float
+    t_s: list[float]
+    x: list[float]
+    y: list[float]
+
+
+@dataclass(frozen=True, slots=True)
+class Scene:
+    frame: str
+    from_ns: int
+    to_ns: int
+    lines: list[Line]
+
+
 @router.get("/tracks")
 def list_tracks(caller: Reader) -> list[TrackSummary]:
     """Every track that the token covers."""
-    return caller.store.tracks()
+    return caller.tracks()
 
 
 @router.get("/where")
@@ -49,13 +69,13 @@ def where(
     caller: Reader, track: Track, at: At, frame: Frame = None, exact: Exact = False
 ) -> Answer:
     """A track's position at a time, with its error bound and receipts."""
-    return caller.store.where(track, at, frame=frame, exact=exact)
+    return caller.where(track, at, frame=frame, exact=exact)
 
 
 @router.post("/where")
 def where_at_times(caller: Reader, body: Times) -> list[Answer]:
     """The same for many times, in the order given."""
-    return queries.where(scope_of(caller.store), body.track, body.times, body.frame, body.exact)
+    return caller.answers(body.track, body.times, body.frame, body.exact)
 
 
 @router.get("/last-seen")
@@ -68,13 +88,13 @@ def last_seen(
     exact: Exact = False,
 ) -> Answer:
     """The latest position up to `before`; with `zone`, the end of the last visit there."""
-    return caller.store.last_seen(track, before=before, zone=zone, frame=frame, exact=exact)
+    return caller.last_seen(track, before=before, zone=zone, frame=frame, exact=exact)
 
 
 @router.get("/snapshot")
 def snapshot(caller: Reader, at: At, track: Tracks = None, frame: Frame = None) -> list[Answer]:
     """`where` for every track that had been seen by then."""
-    return caller.store.snapshot(at, track=track, frame=frame)
+    return caller.snapshot(at, track=track, frame=frame)
 
 
 @router.get("/path")
@@ -82,7 +102,7 @@ def path(
     caller: Reader, track: Track, start: Start = None, end: End = None, frame: Frame = None
 ) -> list[Stretch]:
     """A track's line in a period, broken at its gaps."""
-    return caller.store.path(track, start=start, end=end, frame=frame)
+    return caller.path(track, start=start, end=end, frame=frame)
 
 
 @router.get("/gaps")
@@ -90,7 +110,7 @@ def gaps(
     caller: Reader, track: Tracks = None, start: Start = None, end: End = None, frame: Frame = None
 ) -> list[Gap]:
     """The gaps between observations that reach into the period."""
-    return caller.store.gaps(track, start=start, end=end, frame=frame)
+    return caller.gaps(track, start=start, end=end, frame=frame)
 
 
 @router.get("/scene", response_model=Scene)
@@ -103,10 +123,11 @@ def get_scene(
     source: Source = False,
 ) -> Response:
     """Many tracks' lines over a period as columns, for drawing. `where` gives the receipts."""
-    from_ns, to_ns = time_range(start, end)
-    assert from_ns is not None and to_ns is not None
-    found = scene(scope_of(caller.store), frame, from_ns, to_ns, track, source)
-    head = to_json({"frame": frame, "from_ns": from_ns, "to_ns": to_ns})
+    lines, from_ns = [], to_ns(start)
+    for line in caller.scene(frame, start, end, track, source):
+        x, y, _ = line.rows.xyz.T.tolist()
+        t_s = ((line.rows.t_ns - from_ns) / 1e9).tolist()
+        lines.append(Line(line.track, line.error_m, t_s, x, y))
+    head = to_json({"frame": frame, "from_ns": from_ns, "to_ns": to_ns(end)})
     # The columns skip to_json, which would visit every number.
-    body = orjson.dumps({**head, "lines": found.lines})
-    return Response(body, media_type="application/json")
+    return Response(orjson.dumps({**head, "lines": lines}), media_type="application/json")

@@ -12,10 +12,7 @@ from fastapi import Query
 from fastapi.responses import StreamingResponse
 from starlette.exceptions import HTTPException
 
-from pipeline.api.bundles import Required
-from pipeline.api.evidence import Digest, ReceiptVerdict
-from pipeline.api.export import FORMATS
-from pipeline.api.results import Report
+from pipeline.api.results import FORMATS, Digest, ReceiptVerdict, Report, Required
 from pipeline.events.errors import InputError
 from pipeline.web.access import Reader
 from pipeline.web.parameters import End, Frame, Source, Start, Tracks
@@ -43,7 +40,7 @@ def _long_read() -> Iterator[None]:
 @router.get("/receipts/{id}")
 def get_receipt(caller: Reader, id: str) -> ReceiptVerdict:
     """One segment, checked against its source now. Eight digits of the id will do."""
-    return caller.store.receipt(id)
+    return caller.receipt(id)
 
 
 @router.get("/verify")
@@ -57,18 +54,16 @@ def verify(
 ) -> Report:
     """Check every segment that the token covers. A check that fails is a 200 with passed false."""
     with _long_read():
-        report = caller.store.verify(require=require, expect_heads=expect_head or ())
+        report = caller.verify(require, expect_head or ())
     listed = tuple(each for each in report.verdicts if verdicts in ("all", each.verdict))
-    # A head of a partition that holds none of the token's tracks would show that others exist.
-    heads = report.heads if caller.token.sees_all_tracks else ()
-    return replace(report, verdicts=listed, heads=heads)
+    return replace(report, verdicts=listed)
 
 
 @router.get("/digest")
 def digest(caller: Reader) -> Digest:
     """Hashes by which to compare two stores."""
     with _long_read():
-        return caller.store.digest()
+        return caller.digest()
 
 
 @router.get("/export", response_class=StreamingResponse, responses={200: _FILE})
@@ -84,9 +79,9 @@ def export(
     """Anchors or exact observations as a file. A `bundle` is proof that verifies anywhere."""
     if format not in FORMATS:
         raise InputError(f"The format must be one of: {', '.join(FORMATS)}.")
-    store, kind = caller.store, FORMATS[format]
+    kind = FORMATS[format]
     return _file(
-        lambda path: store.export(
+        lambda path: caller.export(
             path, format, track=track, start=start, end=end, frame=frame, source=source
         ),
         kind.suffix,
@@ -105,9 +100,8 @@ def plot(
     source: Source = False,
 ) -> StreamingResponse:
     """A picture of the tracks."""
-    store = caller.store
     return _file(
-        lambda path: store.plot(
+        lambda path: caller.plot(
             path, track=track, start=start, end=end, frame=frame, source=source
         ),
         f".{format}",

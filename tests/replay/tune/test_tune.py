@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from pipeline.api import queries
+from pipeline.queries import positions
 from pipeline.tracks import runs, segment
 from replay.demo.scenarios import objects
 from replay.tune import judge, search
@@ -85,15 +85,15 @@ def test_the_smallest_candidate_loses_if_its_bytes_vary(monkeypatch):
 
 
 def test_the_smallest_candidate_loses_if_it_finds_less(monkeypatch):
-    where = queries.where
+    where = positions.where
 
     def astray(scope, *arguments):
         found = where(scope, *arguments)
-        segments = scope.context.tracks.reading().segments
+        segments = scope.view.reader().segments
         policy = segments.evidence(bytes.fromhex(found[0].receipts[0].id)).policy
         return [replace(a, x=a.x + 1) for a in found] if policy.max_error_s > 30 else found
 
-    monkeypatch.setattr(queries, "where", astray)
+    monkeypatch.setattr(positions, "where", astray)
     assert winner_and_refusals() == ((0.1, 30), ["retrieval"])
 
 

@@ -2,7 +2,7 @@ import re
 
 from playwright.sync_api import expect
 
-from pipeline.api.tokens import Role
+from pipeline.keys.tokens import Role
 from tests.support.memory import AUDIT, BODY, CELL, RECIPE, note
 from tests.support.web import START_S, walk
 

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from playwright.sync_api import expect
 
-from pipeline.api.tokens import Role
+from pipeline.keys.tokens import Role
 from tests.support.web import START_S, walk
 
 # START_S is 2023-11-14 22:13:20 UTC. This view puts (30, 0) in the map's centre.

@@ -1,0 +1,61 @@
+"""The store as the command line and the server hold it."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+
+from pipeline.api.settings import Settings
+from pipeline.api.store import Queries, Store
+from pipeline.api.wiring import Wiring
+from pipeline.events.errors import StoreError, TracksealError
+from pipeline.events.times import Time
+from pipeline.events.topics import Topic
+from pipeline.queries import positions
+from pipeline.queries.search import index_steps
+from pipeline.tracks.answers import Answer
+from pipeline.upkeep import rotation
+from pipeline.upkeep.retention import Pruned, apply_retention
+
+
+class Admin(Store):
+    """Adds what the store's owner may do that is not in the public Python API."""
+
+    def __init__(self, wiring: Wiring) -> None:
+        Queries.__init__(self, wiring)
+        self.settings = wiring.settings
+
+    def answers(
+        self, track: str, times: Iterable[Time], frame: str | None, exact: bool
+    ) -> list[Answer]:
+        return positions.where(self._scope, track, times, frame, exact)
+
+    def checkpoint(self) -> int:
+        """As `flush`, and return how many partitions had anything open."""
+        return self._wiring.flush()
+
+    def rotate_key(self) -> str:
+        return rotation.rotate_key(self._wiring)
+
+    def retire_key(self, key_id: str) -> None:
+        rotation.retire_key(self._wiring, key_id)
+
+    def running_agents(self) -> AbstractContextManager[None]:
+        return self._wiring.agents.running()
+
+    def index_steps(self) -> Iterator[None]:
+        return index_steps(self._wiring.tracks, self.settings.semantic)
+
+    def apply_retention(self) -> Pruned | None:
+        return apply_retention(self._wiring)
+
+    def check_health(self) -> None:
+        """Raise StoreError unless the log answers and this process's agents run."""
+        try:
+            self._wiring.log.bounds(Topic.DECISIONS)
+        except TracksealError:
+            raise StoreError("The log doesn't answer. `trackseal status` tells more.") from None
+        if self._wiring.agents.failure():
+            raise StoreError("The agents are stuck. /v1/status tells more.")
+
+
+def open_admin(settings: Settings, *, create: bool = True) -> Admin:
+    return Admin(Wiring(settings, create=create))

@@ -1,1 +1,0 @@
-"""Exploration memory, as planners, runners and operators hold it."""

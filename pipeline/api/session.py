@@ -1,0 +1,201 @@
+"""A store seen through one token. Every access rule is here, so a shell needs none of its own.
+
+A shell asks the session for a role's access, and can then do only what that object offers. Each
+refusal depends on the token and the request alone, so none shows what exists.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pipeline.api.store import Queries, Store
+from pipeline.api.wiring import Wiring
+from pipeline.events.annotations import Zone
+from pipeline.events.errors import AccessError
+from pipeline.events.names import matches
+from pipeline.events.times import Time
+from pipeline.ingest.live import write_body
+from pipeline.ingest.writer import Written
+from pipeline.keys.tokens import Role, Token
+from pipeline.queries import lines, positions, search, verification
+from pipeline.queries.lines import Line
+from pipeline.queries.scope import Scope, Tracks, period_of
+from pipeline.queries.verification import Required
+from pipeline.queries.zones import Zones, find_zones, import_zones
+from pipeline.review.client import MemoryClient
+from pipeline.review.operators import OperatorMemory, RobotSummary, robots
+from pipeline.review.planners import CellInbox, MemoryReader, Note
+from pipeline.review.reviews import InboxGroup
+from pipeline.tracks.answers import Answer
+from pipeline.tracks.verify import Report
+from pipeline.upkeep.erasure import Erased, forget
+from pipeline.upkeep.retention import Pruned, prune
+from pipeline.upkeep.status import Status, rejects
+from pipeline.views.rejects import LoggedReject
+
+
+class Session:
+    """Each method gives one kind of access, or raises AccessError. `operate` includes all roles."""
+
+    def __init__(self, store: Store, token: Token) -> None:
+        self._wiring, self.token = store._wiring, token
+
+    def reading(self) -> "ReadAccess":
+        return ReadAccess(self._needs(Role.READ), self.token)
+
+    def ingesting(self) -> "IngestAccess":
+        return IngestAccess(self._needs(Role.INGEST), self.token)
+
+    def reading_notes(self) -> "NoteAccess":
+        return NoteAccess(self._needs(Role.READ, Role.EXPLORE), self.token)
+
+    def exploring(self) -> "ExploreAccess":
+        return ExploreAccess(self._needs(Role.EXPLORE), self.token)
+
+    def operating(self) -> "OperateAccess":
+        return OperateAccess(self._needs(Role.OPERATE), self.token)
+
+    def _needs(self, *roles: Role) -> Wiring:
+        if not {Role.OPERATE, *roles}.intersection(self.token.roles):
+            raise AccessError(f"This needs a token with the role {' or '.join(roles)}.")
+        return self._wiring
+
+
+class _Access:
+    def __init__(self, wiring: Wiring, token: Token) -> None:
+        self._wiring, self._token = wiring, token
+        self._scope = Scope(wiring.tracks, wiring.settings.privacy, token.tracks)
+        self._operates = Role.OPERATE in token.roles
+
+    def _require_all_tracks(self) -> None:
+        if not self._scope.sees_all:
+            raise AccessError("This concerns every track, so it needs a token with no --track.")
+
+    def _robots(self) -> list[RobotSummary]:
+        found = robots(self._wiring.part(MemoryClient))
+        return [each for each in found if matches(each.robot, self._token.robots)]
+
+    def _memory(self, robot: str) -> OperatorMemory:
+        if not matches(robot, self._token.robots):
+            raise AccessError("This token doesn't cover that robot.")
+        return OperatorMemory(self._wiring.part(MemoryClient), robot, self._scope, self._token.name)
+
+
+class ReadAccess(_Access, Queries):
+    """Every query, export and check on the token's tracks. All tokens share the zones."""
+
+    def answers(
+        self, track: str, times: Iterable[Time], frame: str | None, exact: bool
+    ) -> list[Answer]:
+        return positions.where(self._scope, track, times, frame, exact)
+
+    def scene(self, frame: str, start: Time, end: Time, tracks: Tracks, source: bool) -> list[Line]:
+        rules = self._wiring.settings.policy_rules()
+        return lines.scene(self._scope, frame, period_of(start, end), tracks, source, rules)
+
+    def zones(self) -> list[Zone]:
+        return find_zones(self._scope.view)
+
+    def verify(self, require: Required, expect_heads: Sequence[str]) -> Report:
+        keys = self._wiring.keys.public()
+        report = verification.check_log(self._scope, keys, require, expect_heads)
+        # A head of a partition that holds none of the token's tracks would show that others exist.
+        return report if self._scope.sees_all else replace(report, heads=())
+
+    def rejects(self, reason: str | None, track: str | None, limit: int) -> list[LoggedReject]:
+        of_memory = self._operates and "*" in self._token.robots
+        return rejects(self._scope, reason, track, limit, of_memory=of_memory)
+
+    def whole_status(self) -> Status:
+        """For metrics, which describe every track."""
+        self._require_all_tracks()
+        return self.status()
+
+
+class IngestAccess(_Access):
+    """Writing observations, captions and labels for the token's tracks."""
+
+    def write(self, body: bytes, media_type: str) -> Written:
+        allowed = None if self._scope.sees_all else self._scope.visible
+        return write_body(self._wiring.part(Wiring.intake), body, media_type, allowed)
+
+    def label(self, track: str, label: str | None) -> None:
+        search.label(self._scope, track, label)
+
+    def annotate(
+        self, track: str, text: str, start: Time, end: Time, embedding: Sequence[float] | None
+    ) -> None:
+        self._wiring.settings.require_semantic()
+        search.annotate(self._scope, track, period_of(start, end), text, embedding)
+
+
+class NoteAccess(_Access):
+    """The published notes of the token's robots. A planner's `task` defaults to its cell's."""
+
+    def robots(self) -> list[RobotSummary]:
+        return self._robots()
+
+    def notes(self, robot: str, task: str | None, at: int | None, **listing: Any) -> list[Note]:
+        return self._reader(robot, task, at).notes(at=at, **listing)
+
+    def read(self, robot: str, note: str, task: str | None, at: int | None) -> Note:
+        return self._reader(robot, task, at).read(note, at=at)
+
+    def search(
+        self, robot: str, text: str, layer: str | None, task: str | None, limit: int
+    ) -> list[Note]:
+        return self._reader(robot, task).search(text, layer, limit=limit)
+
+    def evaluation(self, robot: str, task: str | None) -> list[Note]:
+        return self._memory(robot).evaluation(task or self._token.cell).notes()
+
+    def _reader(self, robot: str, task: str | None, at: int | None = None) -> MemoryReader:
+        reader = self._memory(robot).reader(task or self._token.cell)
+        if at is not None and not self._operates:  # the past holds retracted notes
+            raise AccessError("Looking back with `at` needs a token with the role operate.")
+        return reader
+
+
+class ExploreAccess(_Access):
+    """A cell's inbox, which is open to its own planner and to its robot's operators."""
+
+    def cell(self, robot: str, cell: str) -> CellInbox:
+        memory = self._memory(robot)
+        if not self._operates and cell != self._token.cell:
+            raise AccessError("This token doesn't cover that cell.")
+        return CellInbox(self._wiring.part(MemoryClient), memory.robot, cell)
+
+
+class OperateAccess(_Access):
+    """Upkeep, zones and decisions. Decisions are signed in the token's name."""
+
+    def flush(self) -> None:
+        self._wiring.flush()
+
+    def prune(self, older_than_days: float | None, dry_run: bool) -> Pruned:
+        self._require_all_tracks()
+        return prune(self._wiring, older_than_days, dry_run=dry_run)
+
+    def forget(
+        self, track: str, start: Time | None, end: Time | None, whole_segments: bool
+    ) -> Erased:
+        if not self._scope.visible(track):
+            raise AccessError("This token doesn't cover that track.")
+        return forget(self._wiring, self._scope, track, period_of(start, end), whole_segments)
+
+    def zones(self) -> Zones:
+        self._require_all_tracks()
+        return Zones(self._scope)
+
+    def import_zones(self, document: object, frame: str | None) -> list[Zone]:
+        self._require_all_tracks()
+        return import_zones(self._scope, document, Path("body"), frame)
+
+    def memory(self, robot: str) -> OperatorMemory:
+        return self._memory(robot)
+
+    def inbox(self, robot: str | None, cell: str | None, limit: int) -> list[InboxGroup]:
+        """The drafts of one robot, or of all that the token covers."""
+        names = [r.robot for r in self._robots() if r.pending] if robot is None else [robot]
+        return [group for name in names for group in self._memory(name).inbox(cell, limit=limit)]

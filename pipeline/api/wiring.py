@@ -1,0 +1,96 @@
+"""Opening a store's parts as its settings say."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache, partial
+
+from pipeline.agents.hosting.agent import Agent, Environment
+from pipeline.agents.hosting.runner import Agents, LocalAgents
+from pipeline.api.settings import Settings
+from pipeline.events.errors import NotFoundError
+from pipeline.events.policy import Policy
+from pipeline.ingest.intake import Intake
+from pipeline.ingest.live import Writer
+from pipeline.ingest.writer import BatchWriter
+from pipeline.log.embedded import EmbeddedLog
+from pipeline.log.interface import Log
+from pipeline.upkeep.backend import Backend
+
+_REMEMBERED_POLICIES = 65_536
+
+
+class Wiring(Backend):
+    """Without `create`, a store or namespace that doesn't exist is an error."""
+
+    def __init__(self, settings: Settings, *, create: bool = True) -> None:
+        self.settings = settings
+        self._writers: set[Writer] = set()
+        keys = settings.keyring()
+        keys.trust()  # a bad key file should stop us before anything is made
+        lock = settings.store / f"{settings.namespace}.lock"
+        super().__init__(
+            folder=settings.store,
+            broker=settings.broker,
+            epoch_s=settings.epoch_s,
+            retention_days=settings.retention_days,
+            robots=settings.robots,
+            log=_open_log(settings, create),
+            keys=keys,
+            agents=Agents() if settings.broker else LocalAgents(all_agents, self.environment, lock),
+        )
+
+    def environment(self) -> Environment:
+        cache = None if self.broker else self.view_path("merger").with_suffix(".snapshot")
+        return Environment(self.log, self.keys.signer, self.keys.trust(), self.epoch_s, cache)
+
+    def batch_writer(
+        self, policy_for: Callable[[str], Policy], source: str = "", capture: bytes = b""
+    ) -> BatchWriter:
+        return BatchWriter(self.log, policy_for, source, capture, privacy=self.settings.privacy)
+
+    def intake(
+        self, flags: Policy | None = None, gap_s: float | None = None, *, retry: bool = False
+    ) -> Intake:
+        """`gap_s` is the gap limit that suits the source."""
+        policy_for = partial(self.settings.policy_rules(flags).for_track, source_gap_s=gap_s)
+        return Intake(self.batch_writer(lru_cache(_REMEMBERED_POLICIES)(policy_for)), retry=retry)
+
+    def live_writer(self, policy: Policy | None, timeout_s: float) -> Writer:
+        writer = self.batch_writer(self.settings.policy_rules(policy).for_track)
+        return Writer(writer, timeout_s, self._while_open)
+
+    def close(self) -> None:
+        for writer in list(self._writers):  # first, so that nothing buffered is lost
+            writer.close()
+        super().close()
+
+    @contextmanager
+    def _while_open(self, writer: Writer) -> Iterator[None]:
+        with self.agents.running():
+            self._writers.add(writer)
+            try:
+                yield
+            finally:
+                self._writers.discard(writer)
+
+
+def all_agents() -> Sequence[type[Agent]]:
+    """The agents of `agents/app.py`, for the embedded log, which must not wait for Faust."""
+    from pipeline.agents import compactor, merger, router  # no query needs them, or YAML
+
+    return compactor.Compactor, router.Router, merger.Merger
+
+
+def _open_log(settings: Settings, create: bool) -> Log:
+    if settings.broker:
+        from pipeline.log.kafka import KafkaLog  # aiokafka is slow to import
+
+        given = settings.broker, settings.namespace, settings.partitions, settings.kafka
+        return KafkaLog(*given, create=create)
+    path = settings.store / "log.db"
+    if not create and not path.exists():
+        raise NotFoundError(
+            f"There is no store in {settings.store}. Replay a capture first, or name the store "
+            "with --store or TRACKSEAL_STORE."
+        )
+    return EmbeddedLog(path, settings.namespace, settings.partitions)

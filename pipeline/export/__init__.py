@@ -1,0 +1,1 @@
+"""Tracks for other tools: files, DataFrames, plots and bundles. Lines break at every gap."""

@@ -1,0 +1,1 @@
+"""Signing keys, whose signatures count, and access tokens."""

@@ -1,0 +1,1 @@
+"""Questions about tracks, within a caller's scope. They read through the views."""

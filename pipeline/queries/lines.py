@@ -1,0 +1,281 @@
+"""Tracks as unbroken lines, for paths, the console's map, exports and plots."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pipeline.events.errors import LimitError
+from pipeline.events.policy import PolicyRules
+from pipeline.events.rows import Rows
+from pipeline.kernels.interpolate import interpolate
+from pipeline.queries.positions import positions_at
+from pipeline.queries.scope import Period, Scope, Tracks, frames_of
+from pipeline.tracks.runs import STRAY
+from pipeline.tracks.timeline import Receipt, Timeline
+from pipeline.views.tracks.reader import TrackReader
+from pipeline.views.tracks.view import TrackView
+
+SCENE_POINTS = 500_000
+DEPARTED_TRACKS = 500
+_DENSE_ROWS = 256
+_SEGMENTS_AT_ONCE = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    """A track's rows with no gap between them, within `error_m` of every observation along them.
+
+    Lines that share a `stretch` number follow each other with no gap. Others must not be joined.
+    """
+
+    track: str
+    frame: str
+    stretch: int
+    rows: Rows
+    error_m: float
+    receipts: tuple[Receipt, ...] = ()
+    provisional: bool = False
+
+    @property
+    def receipt(self) -> str | None:
+        """The id of a single run's receipt, or None if the run is provisional."""
+        return self.receipts[0].id if self.receipts else None
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    t_ns: int
+    x: float
+    y: float
+    z: float
+
+
+@dataclass(frozen=True, slots=True)
+class Stretch:
+    """A line as `path` returns it: within `error_m` of the observations at their own times.
+
+    Its points are anchors, except where the period asked for cuts it.
+    """
+
+    track: str
+    frame: str
+    from_ns: int
+    to_ns: int
+    error_m: float
+    points: tuple[Point, ...]
+    receipts: tuple[Receipt, ...]
+    provisional: bool
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Tracks' anchors, or with `source` their observations, as a line for each run.
+
+    They come by track, frame and time, with stretches numbered from 1. Iterating reads the log.
+    """
+
+    view: TrackView
+    tracks: Sequence[str]
+    frame: str | None
+    period: Period
+    source: bool = False
+
+    def __iter__(self) -> Iterator[Line]:
+        reader, numbers = self.view.reader(self.tracks), itertools.count(1)
+        for track in self.tracks:
+            for frame in reader.frames(track) if self.frame is None else [self.frame]:
+                yield from run_lines(reader, track, frame, self.period, numbers, source=self.source)
+
+
+def run_lines(
+    reader: TrackReader,
+    track: str,
+    frame: str,
+    period: Period,
+    numbers: Iterator[int] | None = None,
+    *,
+    source: bool = False,
+    around: bool = False,
+) -> Iterator[Line]:
+    """A line for each run. `around` adds the anchors that carry a line out of the period."""
+    numbers = numbers or itertools.count(1)
+    from_ns, to_ns = period
+    firsts = sorted(span.first_ns for span in reader.spans(track, frame, *period))
+    cuts = sorted({t for t in firsts[_SEGMENTS_AT_ONCE::_SEGMENTS_AT_ONCE] if t > from_ns})
+    end_ns, stretch = None, 0
+    # A stray waits for the end of its stretch, so that it doesn't break the line that it left.
+    strays: list[Line] = []
+    for low, high in zip([from_ns, *cuts], [*(cut - 1 for cut in cuts), to_ns], strict=True):
+        line = reader.timeline(track, frame, low, high)
+        bridged, runs = _runs_of(line, from_ns, to_ns, around)
+        runs = [run for run in runs if low == from_ns or line.first_ns[run] >= low]
+        runs = [run for run in runs if high == to_ns or line.first_ns[run] <= high]
+        for run, whole in _source_rows(reader, line, runs) if source else _anchor_rows(line, runs):
+            if not len(rows := _clipped(whole, from_ns, to_ns, around)):
+                continue
+            receipt = line.evidence[line.run_evidence[run]].receipt
+            proof = ((receipt,), False) if receipt else ((), True)
+            error_m = 0.0 if source else float(line.run_error_m[run])
+            if line.flags[run] == STRAY:
+                strays.append(Line(track, frame, 0, rows, error_m, *proof))
+                continue
+            if run not in bridged or line.last_ns[bridged[run]] != end_ns:
+                yield from (replace(stray, stretch=next(numbers)) for stray in strays)
+                strays, stretch = [], next(numbers)
+            end_ns = line.last_ns[run]
+            yield Line(track, frame, stretch, rows, error_m, *proof)
+    yield from (replace(stray, stretch=next(numbers)) for stray in strays)
+
+
+def joined(lines: Iterable[Line], most_rows: int | None = None) -> Iterator[Line]:
+    """One line for each stretch. Past `most_rows`, a further one starts on the last row."""
+    for _, runs in itertools.groupby(lines, lambda line: line.stretch):
+        held: list[Line] = []
+        size = 0
+        for run in runs:
+            if most_rows and size >= most_rows:
+                yield _join(held)
+                held, size = [replace(held[-1], rows=held[-1].rows.take(slice(-1, None)))], 0
+            held.append(run)
+            size += len(run.rows)
+        yield _join(held)
+
+
+def path(scope: Scope, track: str, period: Period, frame: str | None) -> list[Stretch]:
+    reader, name = scope.one(track)
+    found = []
+    for each in frames_of(reader, name, frame):
+        for line in joined(run_lines(reader, name, each, period, around=True)):
+            t_ns, xyz = line.rows.t_ns, line.rows.xyz
+            low, high = max(period[0], int(t_ns[0])), min(period[1], int(t_ns[-1]))
+            if low <= high:
+                times = np.unique(t_ns.clip(low, high))
+                cut = interpolate(t_ns, xyz, np.searchsorted(t_ns, times, "right") - 1, times)
+                points = tuple(map(Point, times.tolist(), *cut.T.tolist()))
+                proof = line.receipts, line.provisional
+                found.append(Stretch(name, each, low, high, line.error_m, points, *proof))
+    return sorted(found, key=lambda stretch: stretch.from_ns)
+
+
+def scene(
+    scope: Scope, frame: str, period: Period, tracks: Tracks, source: bool, rules: PolicyRules
+) -> list[Line]:
+    """All that a map needs to draw a period. A lone row before it is where a track was last seen.
+
+    With `source`, it is the exact observations of the period, and nothing from outside it.
+    """
+    reader, names = scope.many(tracks)
+    lines: list[Line] = []
+    room = SCENE_POINTS
+    for track in _scene_tracks(reader, names, frame, *period):
+        runs = run_lines(reader, track, frame, period, source=source, around=not source)
+        own = []
+        for line in joined(runs if source else (_thinned(run, rules) for run in runs)):
+            if (room := room - len(line.rows)) < 0:
+                raise LimitError(
+                    f"That period holds over {SCENE_POINTS:,} points. Choose a shorter one, "
+                    "or fewer tracks."
+                )
+            own.append(line)
+        if not source and all(line.rows.t_ns[0] > period[0] for line in own):
+            (seen,) = positions_at(reader, track, [period[0]], [frame])
+            if seen.frame:
+                rows = Rows.in_frame(np.array([seen.t_ns]), np.array([[seen.x, seen.y, seen.z]]))
+                lines.append(Line(track, frame, 0, rows, 0.0, seen.receipts, seen.provisional))
+        lines += own
+    return lines
+
+
+def _scene_tracks(
+    reader: TrackReader, names: list[str], frame: str, from_ns: int, to_ns: int
+) -> list[str]:
+    """The tracks that may have rows in the period, and those that left most recently before it."""
+    latest = reader.last_times(frame, to_ns)
+    for tail in reader.tails.values():
+        latest.update(dict.fromkeys(tail.tracks(), to_ns))
+    known = [name for name in names if name in latest]
+    departed = sorted((name for name in known if latest[name] < from_ns), key=latest.__getitem__)
+    return [name for name in known if latest[name] >= from_ns] + departed[-DEPARTED_TRACKS:]
+
+
+def _thinned(run: Line, rules: PolicyRules) -> Line:
+    """Provisional rows are dense. Keep about those that their segment will."""
+    if not run.provisional or len(run.rows) <= _DENSE_ROWS:
+        return run
+    from pipeline.kernels.simplify import choose_anchors  # numba is slow to import
+
+    policy, rows = rules.for_track(run.track), run.rows
+    bounds = policy.max_error_m, policy.max_error_ns
+    kept = choose_anchors(rows.t_ns, rows.xyz, np.zeros(1, np.int64), *bounds)
+    return replace(run, rows=rows.take(kept), error_m=run.error_m + policy.max_error_m)
+
+
+def _join(runs: Sequence[Line]) -> Line:
+    if len(runs) == 1:
+        return runs[0]
+    return replace(
+        runs[0],
+        rows=Rows.concat([run.rows for run in runs]),
+        error_m=max(run.error_m for run in runs),
+        receipts=tuple({r.id: r for run in runs for r in run.receipts}.values()),
+        provisional=any(run.provisional for run in runs),
+    )
+
+
+def _runs_of(
+    line: Timeline, from_ns: int, to_ns: int, around: bool
+) -> tuple[dict[int, int], list[int]]:
+    """For each run that a bridge leads to, the run before; and the runs of the period, in order."""
+    holes = line.holes
+    before, after = holes.before[holes.bridged], holes.after[holes.bridged]
+    wanted = (line.last_ns >= from_ns) & (line.first_ns <= to_ns)
+    if around:
+        crossed = (line.last_ns[before] < to_ns) & (line.first_ns[after] > from_ns)
+        wanted[before[crossed]] = wanted[after[crossed]] = True
+    bridged = dict(zip(after.tolist(), before.tolist(), strict=True))
+    return bridged, line.order[wanted[line.order]].tolist()
+
+
+def _anchor_rows(line: Timeline, runs: list[int]) -> Iterator[tuple[int, Rows]]:
+    anchors: dict[int, Rows] = {}
+    for run in runs:
+        if (source := int(line.run_evidence[run])) not in anchors:
+            anchors[source] = _in_frame(line.evidence[source].runs.anchors, line.frame)
+        base = line.first_anchor[np.searchsorted(line.run_evidence, source)]
+        own = slice(line.first_anchor[run] - base, line.last_anchor[run] + 1 - base)
+        yield run, anchors[source].take(own)
+
+
+def _source_rows(
+    reader: TrackReader, line: Timeline, runs: list[int]
+) -> Iterator[tuple[int, Rows]]:
+    """A run's exact rows include those that became strays."""
+    runs = [run for run in runs if line.flags[run] != STRAY]
+    used = {source: line.evidence[source] for source in set(line.run_evidence[runs].tolist())}
+    segments = [item.segment for item in used.values() if item.segment]
+    proven = {segment.receipt: rows for segment, rows in reader.source(segments)}
+    exact = {}
+    for source, item in used.items():
+        rows = _in_frame(
+            proven[item.segment.receipt] if item.segment else item.runs.anchors, line.frame
+        )
+        exact[source] = rows.take(np.argsort(rows.t_ns, kind="stable"))
+    for run in runs:
+        whole = exact[int(line.run_evidence[run])]
+        yield run, _clipped(whole, line.first_ns[run], line.last_ns[run], around=False)
+
+
+def _in_frame(rows: Rows, frame: str) -> Rows:
+    if not (mine := rows.frame == rows.frames.index(frame)).all():
+        rows = rows.take(mine)
+    return replace(rows, frame=np.zeros(len(rows), np.int32), frames=(frame,))
+
+
+def _clipped(rows: Rows, from_ns: int, to_ns: int, around: bool) -> Rows:
+    if around:
+        start = max(0, int(np.searchsorted(rows.t_ns, from_ns, "right")) - 1)
+        return rows.take(slice(start, np.searchsorted(rows.t_ns, to_ns) + 1))
+    start = int(np.searchsorted(rows.t_ns, from_ns))
+    return rows.take(slice(start, np.searchsorted(rows.t_ns, to_ns, "right")))

@@ -1,0 +1,118 @@
+"""Where tracks were: `where`, `snapshot` and `last-seen`."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pipeline.events import limits
+from pipeline.events.errors import InputError
+from pipeline.events.rows import Ints
+from pipeline.events.times import SECOND_NS, Time, to_ns
+from pipeline.kernels.degrees import is_geographic, to_degrees
+from pipeline.kernels.regions import Region
+from pipeline.queries.scope import Scope, Tracks, frames_of
+from pipeline.queries.visits import last_visit
+from pipeline.queries.zones import find_zones
+from pipeline.tracks.answers import Answer, answers, preference
+from pipeline.views.tracks.reader import TrackReader
+
+# Times this close together are answered from one load of segments.
+_GROUP_NS = 3600 * SECOND_NS
+_GROUP_TIMES = 8192
+
+
+def where(
+    scope: Scope, track: str, times: Iterable[Time], frame: str | None, exact: bool
+) -> list[Answer]:
+    if isinstance(times, str):
+        raise InputError("Give a list of times, not one text.")
+    times_ns = list(map(to_ns, times))
+    reader, name = scope.one(track)
+    found = positions_at(reader, name, times_ns, frames_of(reader, name, frame), exact)
+    return with_degrees(found)
+
+
+def snapshot(scope: Scope, at: Time, tracks: Tracks, frame: str | None) -> list[Answer]:
+    at_ns = to_ns(at)
+    reader, names = scope.many(tracks)
+    found = (
+        positions_at(reader, name, [at_ns], reader.frames(name) if frame is None else [frame])
+        for name in names
+    )
+    return with_degrees([answer for (answer,) in found if answer.frame])
+
+
+def last_seen(
+    scope: Scope, track: str, before: Time | None, zone: str | None, frame: str | None, exact: bool
+) -> Answer:
+    at_ns = None if before is None else to_ns(before)
+    until_ns = limits.TIME_NS if at_ns is None else at_ns
+    zones = None if zone is None else find_zones(scope.view, zone, frame)
+    reader, name = scope.one(track)
+    frames = frames_of(reader, name, frame)
+    if zones is None:
+        (answer,) = positions_at(reader, name, [until_ns], frames, exact)
+    else:
+        found = [Answer(name, "unknown", until_ns, until_ns)]
+        for area in (area for area in zones if area.frame in frames):
+            region = Region.of(area.rings)
+            if visit := last_visit(reader, name, area.frame, region, until_ns, exact):
+                found += positions_at(reader, name, [visit.exit_ns], [area.frame], exact)
+        answer = min(found, key=preference)
+        if answer.status == "observed" and answer.t_ns < until_ns:
+            answer = replace(answer, status="last_seen")
+    if at_ns is None and answer.frame is None:
+        at_ns = time.time_ns()
+        answer = replace(answer, t_ns=at_ns)
+    return with_degrees([replace(answer, at_ns=answer.t_ns if at_ns is None else at_ns)])[0]
+
+
+def with_degrees(answers: list[Answer]) -> list[Answer]:
+    for frame in {answer.frame for answer in answers}:
+        if frame and is_geographic(frame):
+            places = [place for place, answer in enumerate(answers) if answer.frame == frame]
+            x, y = np.array([(answers[place].x, answers[place].y) for place in places]).T
+            for place, lat, lon in zip(places, *to_degrees(frame, x, y), strict=True):
+                answers[place] = replace(answers[place], lat=float(lat), lon=float(lon))
+    return answers
+
+
+def positions_at(
+    reader: TrackReader,
+    track: str,
+    times: Sequence[int],
+    frames: Sequence[str],
+    exact: bool = False,
+) -> list[Answer]:
+    """One answer for each time, in the order given, from the best of `frames`."""
+    found = {t_ns: Answer(track, "unknown", t_ns, t_ns) for t_ns in times}
+    for group in _groups(np.array(sorted(found), np.int64)):
+        for frame in frames:
+            for answer in _in_frame(reader, track, frame, group, exact):
+                if answer.frame and preference(answer) < preference(found[answer.at_ns]):
+                    found[answer.at_ns] = answer
+    return [found[t_ns] for t_ns in times]
+
+
+def _in_frame(
+    reader: TrackReader, track: str, frame: str, times: Ints, exact: bool
+) -> list[Answer]:
+    period = int(times[0]), int(times[-1])
+    found = answers(track, reader.timeline(track, frame, *period), times)
+    if not exact or not any(answer.error_m or answer.status == "interpolated" for answer in found):
+        return found
+    # Only the segments in use are read, so a pruned neighbour does no harm.
+    used = {bytes.fromhex(receipt.id) for answer in found for receipt in answer.receipts}
+    line = reader.timeline(
+        track, frame, *period, exact=True, needs=lambda spans: [s for s in spans if s.id in used]
+    )
+    return answers(track, line, times)
+
+
+def _groups(times: Ints) -> Iterator[Ints]:
+    while len(times):
+        size = min(int(np.searchsorted(times, times[0] + _GROUP_NS)), _GROUP_TIMES)
+        yield times[:size]
+        times = times[size:]

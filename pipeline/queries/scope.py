@@ -1,0 +1,105 @@
+"""Which tracks a caller may see. A hidden track looks exactly like one that doesn't exist."""
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from pipeline.events import limits
+from pipeline.events.errors import InputError, NotFoundError
+from pipeline.events.names import matches, name_fault
+from pipeline.events.times import Time, format_time, to_ns
+from pipeline.ingest.privacy import Privacy
+from pipeline.views.tracks.reader import TrackReader
+from pipeline.views.tracks.view import TrackView
+
+Tracks = str | Sequence[str] | None
+Period = tuple[int, int]
+ALL_TIME: Period = -limits.TIME_NS, limits.TIME_NS
+
+
+@dataclass(frozen=True)
+class Scope:
+    """`patterns` is None for the store's owner, who sees all and may ask by real ids."""
+
+    view: TrackView
+    privacy: Privacy
+    patterns: tuple[str, ...] | None = None
+
+    def visible(self, track: str) -> bool:
+        return self.patterns is None or matches(track, self.patterns)
+
+    @property
+    def sees_all(self) -> bool:
+        return self.patterns is None or "*" in self.patterns
+
+    def one(self, track: str) -> tuple[TrackReader, str]:
+        """A reader of the track, and the name that it is stored under."""
+        if found := self._find(track):
+            return found
+        raise self._missing(track)
+
+    def many(self, tracks: Tracks) -> tuple[TrackReader, list[str]]:
+        """The same for names or patterns. None stands for all tracks."""
+        if isinstance(tracks, str) and (found := self._find(tracks)):
+            return found[0], [found[1]]
+        reader = self.view.reader()
+        names = list(filter(self.visible, reader.names()))
+        if tracks is None:
+            return reader, names
+        known, chosen = set(names), set()
+        for wanted in [tracks] if isinstance(tracks, str) else tracks:
+            matching = [name for name in self._aliases(wanted) if name in known][:1]
+            matching = matching or [name for name in names if fnmatchcase(name, wanted)]
+            if not matching:
+                raise self._missing(wanted)
+            chosen.update(matching)
+        return reader, sorted(chosen)
+
+    def stored_name(self, track: str) -> str:
+        """The name that the log has or would have for the track, even if it holds no rows."""
+        name = found[1] if (found := self._find(track)) else self._aliases(track)[-1]
+        if not self.visible(name):
+            raise self._missing(track)
+        return name
+
+    def _find(self, track: str) -> tuple[TrackReader, str] | None:
+        for name in self._aliases(track):
+            # Read first, so that a hidden track takes as long, and fails as, a missing one.
+            reader = self.view.reader([name])
+            if reader.has(name) and self.visible(name):
+                return reader, name
+        return None
+
+    def _aliases(self, track: str) -> list[str]:
+        if fault := name_fault(track):
+            raise InputError(f"The track's name {fault}.")
+        if self.patterns is not None:
+            return [track]
+        return list(dict.fromkeys([track, self.privacy.stored_name(track)]))
+
+    def _missing(self, track: str) -> NotFoundError:
+        names = [n for n in self.view.reader(strict=False).names() if self.visible(n)]
+        close = difflib.get_close_matches(track, names[:2000], 1)
+        hint = f"Did you mean {close[0]!r}?" if close else "`trackseal tracks` lists them."
+        return NotFoundError(f"There is no track {track!r}. {hint}")
+
+
+def period_of(start: Time | None, end: Time | None) -> Period:
+    """Both ends are included. One that is left out reaches as far as a time can."""
+    from_ns = ALL_TIME[0] if start is None else to_ns(start)
+    end_ns = ALL_TIME[1] if end is None else to_ns(end)
+    if from_ns > end_ns:
+        raise InputError(
+            f"The period starts at {format_time(from_ns)}, after its end at {format_time(end_ns)}."
+        )
+    return from_ns, end_ns
+
+
+def frames_of(reader: TrackReader, track: str, frame: str | None) -> list[str]:
+    """The track's frames, or the one asked for."""
+    frames = reader.frames(track)
+    if frame is not None and frame not in frames:
+        known = ", ".join(map(repr, frames[:10])) or "none"
+        raise NotFoundError(f"The track {track!r} has no frame {frame!r}. Its frames: {known}.")
+    return frames if frame is None else [frame]

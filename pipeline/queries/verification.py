@@ -1,0 +1,196 @@
+"""Checking segments against their receipts: a whole log, a bundle, a period or one segment."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from pipeline.events.envelope import Trust
+from pipeline.events.errors import InputError, NotFoundError, VerificationError
+from pipeline.events.policy import Policy
+from pipeline.events.records import Slices
+from pipeline.events.topics import Topic
+from pipeline.keys.pem import File, PublicKey, keys_in, trust_in
+from pipeline.log.interface import Log
+from pipeline.queries.lines import run_lines
+from pipeline.queries.scope import ALL_TIME, Scope
+from pipeline.tracks.binary import pack_text
+from pipeline.tracks.bundle import MAGIC, check_bundle, resembles_bundle
+from pipeline.tracks.source import check_runs, slices_in
+from pipeline.tracks.timeline import Receipt
+from pipeline.tracks.verify import Findings, Report, Verdict, verify_partition
+from pipeline.views.tracks.reader import TrackReader
+from pipeline.views.tracks.summaries import tracks_by_id
+
+Required = Literal["signed", "verified"]
+
+
+@dataclass(frozen=True, slots=True)
+class ReceiptVerdict:
+    """One segment, checked against its source now. `error_m` and `error_s` are as measured."""
+
+    track: str
+    receipt: Receipt
+    verdict: Verdict
+    reason: str | None
+    first_ns: int
+    last_ns: int
+    frames: tuple[str, ...]
+    observations: int
+    anchors: int
+    error_m: float
+    error_s: float
+    incompressible: bool
+    policy: Policy
+
+
+@dataclass(frozen=True, slots=True)
+class Digest:
+    """SHA-256 of the checkpointed anchors' times and positions, and of the segments' bodies."""
+
+    geometry: str
+    segments: str
+
+
+def verify_bundle(
+    bundle: File,
+    trust: File | Sequence[File],
+    *,
+    require: Required = "signed",
+    expect_heads: Sequence[str] = (),
+) -> Report:
+    """Check a bundle against the public keys in the PEM files `trust`. It needs no store."""
+    return check_bundle_file(Path(bundle), keys_in(trust), require, expect_heads)
+
+
+def check_bundle_file(
+    path: Path, keys: Sequence[PublicKey], require: str, expect_heads: Sequence[str]
+) -> Report:
+    require_verified = _requires_source(require)
+    try:
+        with path.open("rb") as file:
+            if not resembles_bundle(file.peek(len(MAGIC))[: len(MAGIC)]):
+                raise InputError(
+                    f"{path} is not a bundle. `trackseal export --format bundle` makes one."
+                )
+            findings = check_bundle(file.read, partial(trust_in, keys))
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}.") from None
+    return findings.report(require_verified=require_verified, heads=expect_heads)
+
+
+def check_log(
+    scope: Scope, keys: Sequence[PublicKey], require: str, expect_heads: Sequence[str]
+) -> Report:
+    log, require_verified = scope.view.log, _requires_source(require)
+    findings = log_findings(log, trust_in(keys, log.namespace))
+    if not scope.sees_all:
+        findings.keep_only(scope.visible)
+    return findings.report(require_verified=require_verified, heads=expect_heads)
+
+
+def log_findings(log: Log, trust: Trust) -> Findings:
+    """Reads the log itself, never a view of it."""
+    findings = Findings(trust)
+    for partition, bounds in enumerate(log.bounds(Topic.SEGMENTS)):
+        verify_partition(
+            findings,
+            log.namespace,
+            partition,
+            _followed(log, partition),
+            partial(_source, log, partition),
+            partial(_source_start, log, partition),
+            bounds.end,
+        )
+    return findings
+
+
+def receipt_verdict(scope: Scope, id_: str) -> ReceiptVerdict:
+    """`id_` may be the first eight or more digits of an id."""
+    reader = scope.view.reader(strict=False)
+    rows = []
+    if 8 <= len(id_) <= 64 and not id_.lower().strip("0123456789abcdef"):
+        ends = [bytes.fromhex(id_.ljust(64, digit)) for digit in "0f"]
+        found = tracks_by_id(reader.database, *ends)
+        rows = [key for key, track in found.items() if scope.visible(track)]
+    if len(rows) != 1:
+        raise NotFoundError(f"No single segment has the id {id_[:64]!r}. Give more of its digits.")
+    return _checked(reader, rows[0])
+
+
+def cited(scope: Scope, track: str, from_ns: int, to_ns: int) -> list[ReceiptVerdict]:
+    """The segments that cover a track's period, in time order. Empty if it is out of scope."""
+    if not scope.visible(track):
+        return []
+    reader = scope.view.reader([track])
+    found = [_checked(reader, id_) for id_ in reader.segments_of([track], from_ns, to_ns)]
+    return sorted(found, key=lambda verdict: verdict.first_ns)
+
+
+def digest(scope: Scope) -> Digest:
+    reader = scope.view.reader().sealed()
+    tracks = list(filter(scope.visible, reader.names()))
+    geometry = hashlib.sha256()
+    for track in tracks:
+        for frame in reader.frames(track):
+            anchors = hashlib.sha256()
+            for line in run_lines(reader, track, frame, ALL_TIME):
+                table = np.column_stack([line.rows.t_ns, line.rows.xyz.view(np.int64)])
+                anchors.update(np.ascontiguousarray(table, "<i8").data)
+            geometry.update(pack_text(track) + pack_text(frame) + anchors.digest())
+    segments = hashlib.sha256(b"".join(reader.segments_of(tracks, *ALL_TIME)))
+    return Digest(geometry.hexdigest(), segments.hexdigest())
+
+
+def _checked(reader: TrackReader, id_: bytes) -> ReceiptVerdict:
+    evidence = reader.segments.evidence(id_)
+    segment, runs = evidence.segment, evidence.runs
+    assert segment is not None and evidence.receipt is not None
+    verdict: Verdict = "verified"
+    reason = None
+    try:
+        for _, rows in reader.source([segment]):
+            check_runs(segment, rows)
+    except NotFoundError:
+        verdict = "signed"
+    except VerificationError as error:
+        verdict, reason = "failed", str(error)
+    return ReceiptVerdict(
+        segment.track,
+        evidence.receipt,
+        verdict,
+        reason,
+        *runs.period,
+        runs.anchors.frames,
+        segment.observations,
+        len(runs.anchors),
+        float(runs.error_m.max(initial=0)),
+        int(runs.error_ns.max(initial=0)) / 1e9,
+        segment.incompressible,
+        segment.policy,
+    )
+
+
+def _followed(log: Log, partition: int) -> Iterator[tuple[int, int, bytes]]:
+    """The partition's segments, then what was added meanwhile: an erasure may be among it."""
+    end = log.bounds(Topic.SEGMENTS)[partition].end
+    yield from log.scan(Topic.SEGMENTS, partition, 0, end)
+    yield from log.scan(Topic.SEGMENTS, partition, end)
+
+
+def _source(log: Log, partition: int, start: int, end: int) -> Iterator[tuple[int, Slices]]:
+    return slices_in(log.scan(Topic.OBSERVATIONS, partition, start, end), partition, log.partitions)
+
+
+def _source_start(log: Log, partition: int) -> int:
+    return log.bounds(Topic.OBSERVATIONS)[partition].start
+
+
+def _requires_source(require: str) -> bool:
+    if require not in ("signed", "verified"):
+        raise InputError(f"require must be 'signed' or 'verified', not {require!r}.")
+    return require == "verified"

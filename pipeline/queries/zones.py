@@ -1,0 +1,156 @@
+"""Named zones, and the area that a question is about: a zone, a box or a circle."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from pipeline.events import annotations, limits
+from pipeline.events.annotations import Annotation, Zone, encode_annotation
+from pipeline.events.errors import InputError, LimitError, NotFoundError, validated
+from pipeline.events.rows import DEFAULT_FRAME
+from pipeline.events.topics import Topic
+from pipeline.kernels.regions import Region
+from pipeline.keys.pem import File
+from pipeline.log.interface import Entry, Log
+from pipeline.queries.scope import Scope
+from pipeline.queries.shapes import Numbers, box_ring, coordinates, read_document, zones_in
+from pipeline.views.search.annotations import stored_zones
+from pipeline.views.tracks.reader import TrackReader
+from pipeline.views.tracks.view import TrackView
+
+
+def find_zones(view: TrackView, name: str | None = None, frame: str | None = None) -> list[Zone]:
+    """The zones, or those of one name, which must exist."""
+    view.sync_annotations()
+    # A name that can't be encoded can't be a zone's.
+    key, place = (text and text.encode(errors="replace").decode() for text in (name, frame))
+    found = stored_zones(view.database, key, place)
+    if name is not None and not found:
+        within = f" in the frame {frame!r}" if frame else ""
+        raise NotFoundError(f"There is no zone {name!r}{within}. `trackseal zones` lists them.")
+    return found
+
+
+def areas(
+    view: TrackView,
+    reader: TrackReader,
+    tracks: Sequence[str],
+    zone: str | None,
+    box: Numbers | None,
+    near: Numbers | None,
+    within_m: float,
+    frame: str | None,
+) -> dict[str, Region]:
+    """The region in each frame that has it. Only a zone's name can be in several."""
+    if sum(area is not None for area in (zone, box, near)) != 1:
+        raise InputError("Give exactly one of a zone, a box, or a point and radius (near).")
+    if not 0 <= within_m <= limits.COORDINATE_M:
+        raise InputError("The distance must be 0 or more metres.")
+    if zone is not None:
+        return {z.frame: Region.of(z.rings, within_m) for z in find_zones(view, zone, frame)}
+    if box is not None:
+        region = Region.of([box_ring(box)], within_m)
+    else:
+        x, y, radius_m = coordinates(near or (), "X,Y,R")
+        if radius_m < 0:
+            raise InputError("The radius must be 0 or more metres.")
+        region = Region.of([[(x, y)]], radius_m + within_m)
+    frames = known_frames(reader, tracks)
+    if frame is not None and frames and frame not in frames:
+        raise NotFoundError(f"No such track has the frame {frame!r}. Theirs: {_listed(frames)}.")
+    return {frame or default_frame(frames): region}
+
+
+def known_frames(reader: TrackReader, tracks: Sequence[str]) -> set[str]:
+    return {frame for track in tracks for frame in reader.frames(track)}
+
+
+def default_frame(frames: set[str]) -> str:
+    """The frame that bare coordinates mean: the only one, or else `map`."""
+    if len(frames) == 1:
+        return next(iter(frames))
+    if frames and DEFAULT_FRAME not in frames:
+        raise InputError(f"Say which frame the coordinates are in with --frame: {_listed(frames)}.")
+    return DEFAULT_FRAME
+
+
+def _listed(frames: set[str]) -> str:
+    return ", ".join(map(repr, sorted(frames)[:10]))
+
+
+class Zones:
+    """A name may be used once in each frame. Adding it again replaces its shape.
+
+    With no `frame`, coordinates are in the tracks' only frame, or else in `map`.
+    """
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+
+    def __iter__(self) -> Iterator[Zone]:
+        return iter(find_zones(self._scope.view))
+
+    def add(
+        self,
+        name: str,
+        *,
+        box: Numbers | None = None,
+        polygon: Sequence[Numbers] | None = None,
+        frame: str | None = None,
+    ) -> Zone:
+        """Name a box (x0, y0, x1, y1), or a polygon of (x, y) corners."""
+        if (box is None) == (polygon is None):
+            raise InputError("Give either a box or a polygon.")
+        ring = polygon if box is None else box_ring(box)
+        zone = validated(
+            Zone,
+            "The zone",
+            name=name,
+            frame=frame or _default_frame(self._scope),
+            polygons=[[ring]],
+        )
+        return _store(self._scope, [zone])[0]
+
+    def import_file(self, path: File, *, frame: str | None = None) -> list[Zone]:
+        """Add the polygons of a GeoJSON file, or the rooms of a RuView WorldGraph: all or none."""
+        return import_zones(self._scope, read_document(Path(path)), Path(path), frame)
+
+    def remove(self, name: str, *, frame: str | None = None) -> list[Zone]:
+        """Remove the name from `frame`, or from every frame. Return what was removed."""
+        zones = find_zones(self._scope.view, name, frame)
+        append_annotations(
+            self._scope.view.log, [z.model_copy(update={"polygons": ()}) for z in zones]
+        )
+        return zones
+
+
+def append_annotations(log: Log, items: Sequence[Annotation]) -> None:
+    log.append([Entry(Topic.ANNOTATIONS, 0, encode_annotation(item)) for item in items])
+
+
+def _check_shape(zone: Zone) -> None:
+    import shapely  # slow to import, and no query needs it
+
+    shape = shapely.MultiPolygon([(rings[0], rings[1:]) for rings in zone.polygons])
+    if not (shape.is_valid and shape.area):
+        raise InputError(
+            f"The zone {zone.name!r} has no area, or its outline crosses itself "
+            f"({shapely.is_valid_reason(shape)}). List its corners in order."
+        )
+
+
+def import_zones(scope: Scope, document: object, path: Path, frame: str | None) -> list[Zone]:
+    """Add the zones of a parsed document. `path` names it in errors."""
+    return _store(scope, zones_in(document, path, frame or _default_frame(scope)))
+
+
+def _default_frame(scope: Scope) -> str:
+    return default_frame(known_frames(*scope.many(None)))
+
+
+def _store(scope: Scope, zones: list[Zone]) -> list[Zone]:
+    for zone in zones:
+        _check_shape(zone)
+    if len({(z.name, z.frame) for z in (*find_zones(scope.view), *zones)}) > annotations.ZONES:
+        raise LimitError(f"A store holds at most {annotations.ZONES:,} zones. Remove some.")
+    append_annotations(scope.view.log, zones)
+    return zones

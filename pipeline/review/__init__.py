@@ -1,0 +1,1 @@
+"""What planners and operators do with drafts and notes."""

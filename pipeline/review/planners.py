@@ -1,0 +1,280 @@
+"""What a planner may do: read its robot's published memory, and send drafts from its own cell."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pipeline.events.drafts import FILE_BYTES, NOTE_BYTES, Citation, Draft, checked_tag
+from pipeline.events.errors import AccessError, InputError, LimitError, NotFoundError, validated
+from pipeline.events.times import Time, to_ns
+from pipeline.log.sqlite import Database
+from pipeline.memory import index, notes, paths, rules
+from pipeline.memory.checks import check, decoded, naming
+from pipeline.memory.frontmatter import body_of, parse, to_display
+from pipeline.review.client import MemoryClient
+from pipeline.views.memory import inbox
+from pipeline.views.memory.notes import NoteRow, RobotView, signed_by
+
+SEARCH_CHARS = 2000
+PENDING_PER_CELL = 500
+
+Cite = tuple[str, Time, Time]
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """A published file. `cells` counts those credited, and `decision` is the last to change it.
+
+    `text` is the whole file and `body` what follows its front matter; a plain listing has neither.
+    """
+
+    path: str
+    layer: str
+    title: str
+    applies_when: str
+    kind: str
+    confidence: str
+    cells: int
+    revision: int
+    decision: int
+    changed_ns: int | None
+    text: str | None = None
+    body: str | None = None
+
+
+class MemoryReader:
+    """One robot's published memory. With a `task` (or one of its cells), only what applies to it.
+
+    `at` gives the memory as it stood just after that decision.
+    """
+
+    def __init__(self, client: MemoryClient, robot: str, task: str | None = None) -> None:
+        self.robot = checked_tag(robot, "robot")
+        self.task = None if task is None else checked_tag(task, "task")
+        self._client = client
+
+    def notes(
+        self,
+        layer: str | None = None,
+        *,
+        at: int | None = None,
+        text: bool = False,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> list[Note]:
+        view = self._client.robot(self.robot, at)
+        rows = view.notes(
+            layer=_checked_layer(layer), task=self.task, content=text, limit=limit, offset=offset
+        )
+        return [self._note(row, view) for row in rows]
+
+    def read(self, note: str, *, at: int | None = None) -> Note:
+        """`note` is a path from the memory's root, or a note's id."""
+        view = self._client.robot(self.robot, at)
+        for path in candidates(note):
+            if rows := view.notes(path=path, task=self.task, content=True):
+                return self._note(rows[0], view)
+            if path == paths.INDEX and (text := self._index(view, None)):
+                return Note(path, "root", "Memory index", "", "", "", 0, 0, 0, None, text, text)
+        raise NotFoundError(
+            f"{self.robot} has no note {note[:200]!r}. See `trackseal memory list`."
+        )
+
+    def search(self, text: str, layer: str | None = None, *, limit: int = 10) -> list[Note]:
+        """The notes that share the most, and the rarest, words with `text`."""
+        view = self._client.robot(self.robot)
+        words = text[:SEARCH_CHARS].encode(errors="replace").decode()
+        rows = view.search(words, _checked_layer(layer), self.task, limit)
+        return [self._note(row, view) for row in rows]
+
+    def _note(self, row: NoteRow, view: RobotView) -> Note:
+        fields = row._asdict()
+        if (content := fields.pop("content")) is None:
+            return Note(**fields)
+        text = self._index(view, content) if row.path == paths.INDEX else to_display(content)
+        return Note(**fields, text=text, body=body_of(text))
+
+    def _index(self, view: RobotView, stored: bytes | None) -> str:
+        entries = view.entries()
+        if self.task is not None:
+            shown = {row.path for row in view.notes(task=self.task)}
+            entries = [entry for entry in entries if entry[0] in shown]
+        return to_display(index.refresh(stored, entries)[0] or b"")
+
+
+def candidates(note: str) -> list[str]:
+    """The paths that `note` may mean. Anything outside the published layers is closed."""
+    path = posixpath.normpath(note)
+    found = [path]
+    if "/" not in path:
+        name = f"{path.removesuffix('.md')}.md"
+        found += [*(f"{layer}/{name}" for layer in paths.LAYERS), name, f"task-specific/{path}"]
+    if not (published := list(filter(paths.is_published, found))):
+        raise AccessError(
+            f"{note[:200]!r} is not in global/, task-family/ or task-specific/, nor Markdown at "
+            "the root. The rest is closed."
+        )
+    return published
+
+
+def _checked_layer(layer: str | None) -> str | None:
+    if layer not in (None, "root", *paths.LAYERS):
+        raise InputError(f"The layer must be one of {', '.join(paths.LAYERS)} and root.")
+    return layer
+
+
+@dataclass(frozen=True, slots=True)
+class Submission:
+    """A draft and its outcome. `reason` is the router's if it was refused, else the operator's.
+
+    `state` is pending, superseded (by a later draft of the same name), refused, published,
+    credited, unchanged, replaced, contradicted or rejected.
+    """
+
+    id: str
+    robot: str
+    cell: str
+    name: str
+    path: str | None
+    state: str
+    reason: str
+    decided_by: str | None
+    attempt: int | None
+    model: str
+    submitted_ns: int
+    text: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Preview:
+    """Where a valid draft would go, how it stands there, and the confidence if it is approved."""
+
+    path: str
+    standing: rules.Standing
+    explanation: str
+    confidence: str | None
+
+
+class CellInbox:
+    """Where a planner sends one cell's drafts. Nothing here can publish."""
+
+    def __init__(self, client: MemoryClient, robot: str, cell: str) -> None:
+        self.cell, self.robot = checked_tag(cell, "cell"), checked_tag(robot, "robot")
+        self._client = client
+
+    def check(self, text: str | bytes, name: str | None = None) -> Preview:
+        """Raises InputError, with the router's reason, if the draft would be refused."""
+        draft = self._note_draft(text, name)
+        with naming(draft.name):
+            checked = check(draft)
+        view = self._client.robot(self.robot)
+        standing = rules.standing_of(checked, view)
+        approvable = "approve" in rules.actions_for(checked, standing)
+        confidence = rules.confidence_after("approve", checked, view) if approvable else None
+        return Preview(checked.path, standing, rules.EXPLANATIONS[standing], confidence)
+
+    def submit(
+        self,
+        text: str | bytes,
+        name: str | None = None,
+        *,
+        attempt: int | None = None,
+        model: str = "",
+        tracks: Sequence[Cite] = (),
+    ) -> Submission:
+        """Send a note for review. `tracks` cites (track, from, to). A refusal raises InputError."""
+        provenance = {"attempt": attempt, "model": model, "tracks": _citations(tracks)}
+        return self._send(self._note_draft(text, name, **provenance))
+
+    def submit_run(
+        self,
+        audit: str | bytes,
+        recipe: str | bytes,
+        *,
+        attempt: int | None = None,
+        model: str = "",
+        tracks: Sequence[Cite] = (),
+    ) -> Submission:
+        """Send the cell's audit (JSON) and recipe (JSON lines), to publish on a success verdict."""
+        with naming(name := f"{self.cell}.json"):
+            pair = {
+                "audit": decoded(audit, FILE_BYTES, "the audit"),
+                "recipe": decoded(recipe, FILE_BYTES, "the recipe"),
+            }
+        provenance = {"attempt": attempt, "model": model, "tracks": _citations(tracks)}
+        return self._send(self._draft(name, **pair, **provenance))
+
+    def drafts(self, state: str | None = None, *, limit: int = 100) -> list[Submission]:
+        """This cell's drafts, newest first."""
+        database = self._client.settled()
+        found = inbox.recent(database, self.robot, self.cell, state, limit)
+        return [submission(database, filed) for filed in found]
+
+    def _note_draft(self, text: str | bytes, name: str | None, **provenance: object) -> Draft:
+        with naming(name or "The draft"):
+            note = decoded(text, NOTE_BYTES, "the note")
+        return self._draft(name or _default_name(note), note=note, **provenance)
+
+    def _draft(self, name: str, **fields: object) -> Draft:
+        return validated(Draft, "The draft", robot=self.robot, cell=self.cell, name=name, **fields)
+
+    def _send(self, draft: Draft) -> Submission:
+        if inbox.count_pending(self._client.fresh(), self.robot, self.cell) >= PENDING_PER_CELL:
+            raise LimitError(
+                f"{PENDING_PER_CELL} drafts of {self.cell} are waiting. Have them decided first."
+            )
+        self._client.submit([draft])
+        database = self._client.fresh()
+        filed = inbox.find(database, draft.id, self.robot)
+        if filed.refusal is not None:
+            with naming(draft.name):
+                check(draft)  # to raise the same kind of error as `check` does
+                raise InputError(filed.refusal)
+        return submission(database, filed)
+
+
+class Exploration(CellInbox, MemoryReader):
+    """A cell's inbox, with the notes that apply to its task."""
+
+    def __init__(self, client: MemoryClient, robot: str, cell: str) -> None:
+        super().__init__(client, robot, cell)
+        self.task = cell
+
+
+def submission(database: Database, filed: inbox.Filed) -> Submission:
+    draft, actor, reason = filed.draft, None, filed.refusal or ""
+    if number := inbox.last_decision(database, filed.id):
+        actor, reason, *_ = signed_by(database, number)
+    return Submission(
+        id=filed.id,
+        robot=draft.robot,
+        cell=draft.cell,
+        name=draft.name,
+        path=filed.path or None,
+        state=filed.state,
+        reason=reason,
+        decided_by=actor,
+        attempt=draft.attempt,
+        model=draft.model,
+        submitted_ns=filed.submitted_ms * 1_000_000,
+        text=(draft.note or draft.audit or "")[:NOTE_BYTES] or None,
+    )
+
+
+def _citations(tracks: Sequence[Cite]) -> list[Citation]:
+    return [
+        validated(Citation, "A cited track", track=track, from_ns=to_ns(start), to_ns=to_ns(end))
+        for track, start, end in tracks
+    ]
+
+
+def _default_name(text: str) -> str:
+    """A global note with no id takes its file's name, so make one from its title."""
+    label = ""
+    with suppress(InputError):
+        fields = parse(text).fields
+        label = notes.words(fields.get("id")) or notes.words(fields.get("title"))
+    slug = "-".join(re.findall(r"\w+", label.lower())).encode()[:100].decode(errors="ignore")
+    return f"{slug or 'draft'}.md"

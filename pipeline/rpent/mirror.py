@@ -1,0 +1,207 @@
+"""Keeping a folder in step with the log.
+
+Each file is compared three ways: the folder's, the log's, and the base that both last agreed on.
+What a person changed in the folder is imported first, and only then is anything written there.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from pipeline.events.decisions import DECISION_BYTES, DECISION_ITEMS, Write
+from pipeline.events.errors import InputError
+from pipeline.memory import audits, index, paths
+from pipeline.review.client import MemoryClient
+from pipeline.rpent.bindings import Bindings
+from pipeline.rpent.folder import Folder, Listing, digest
+from pipeline.rpent.migration import read_migrated
+from pipeline.views.memory.notes import RobotView
+
+
+@dataclass
+class Exchanged:
+    """Paths that went into the log, and into the folder. `skipped` says why others did not."""
+
+    robot: str
+    source: str
+    imported: list[str] = field(default_factory=list)
+    retracted: list[str] = field(default_factory=list)
+    written: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+
+
+def bindings_of(client: MemoryClient) -> Bindings:
+    return client.backend.part(Bindings)
+
+
+def import_folder(
+    client: MemoryClient, folder: Folder, robot: str | None, actor: str | None
+) -> Exchanged:
+    folder.require()
+    if folder.has_earliest_layout():
+        listing, _ = read_migrated(folder)
+        others = [path for path in listing.files if not paths.is_published(path)]
+        for path in others:
+            listing.pass_over(path, paths.NOT_MEMORY)
+    else:
+        folder.check_layout()
+        listing = folder.scan()
+        listing.unread |= dict.fromkeys(folder.strays(), paths.NOT_MEMORY)
+    mirror = Mirror(client, bindings_of(client).bind(folder, robot), str(folder.root), listing)
+    mirror.pull(actor, f"imported from the folder {folder.root.name}", restoring=True)
+    return mirror.report
+
+
+def export_folder(
+    client: MemoryClient,
+    folder: Folder,
+    robot: str | None,
+    actor: str | None,
+    at: int | None = None,
+) -> Exchanged:
+    folder.check_layout()
+    if at is not None:
+        assert robot is not None
+        return _export_past(client.robot(robot, at), folder)
+    robot = bindings_of(client).bind(folder, robot, is_copy=not folder.scan().files)
+    with folder.locked():
+        mirror = Mirror.of(client, folder, robot, actor)
+        mirror.push(folder)
+    return mirror.report
+
+
+def _export_past(view: RobotView, folder: Folder) -> Exchanged:
+    with folder.locked():
+        if folder.scan().files:
+            raise InputError(
+                f"{folder.given} holds a memory. Export an earlier one to a new folder."
+            )
+        files = {row.path: row.content for row in view.notes(content=True)}
+        if (listed := _index(view, files.get(paths.INDEX), always=False)[0]) is not None:
+            files[paths.INDEX] = listed
+        return Exchanged(view.robot, str(folder.root), written=folder.replace(files, {}))
+
+
+class Mirror:
+    def __init__(self, client: MemoryClient, robot: str, source: str, listing: Listing) -> None:
+        self._client, self._robot, self._source, self.listing = client, robot, source, listing
+        self._base = bindings_of(client).base(source, robot)
+        for path, content in list(listing.files.items()):
+            is_audit = path.endswith(".json") and paths.pair_cell(path)
+            if is_audit and (failure := audits.recorded_failure(content)):
+                listing.pass_over(path, failure)
+        for path in list(listing.unread):
+            for other in set(paths.together(path)) & set(listing.files):
+                listing.pass_over(other, f"it goes with {path}")
+        self._digests = {path: digest(content) for path, content in listing.files.items()}
+        skipped = [f"{path}: {why}" for path, why in sorted(listing.unread.items())]
+        self.report = Exchanged(robot, source, skipped=skipped)
+
+    @classmethod
+    def of(cls, client: MemoryClient, folder: Folder, robot: str, actor: str | None) -> "Mirror":
+        """The mirror of a locked folder, whose edits are then in the log."""
+        mirror = cls(client, robot, str(folder.root), folder.scan())
+        mirror.pull(actor, f"found in the folder {folder.root.name}")
+        return mirror
+
+    def pull(
+        self, actor: str | None, reason: str, *, restoring: bool = False, yielding: bool = False
+    ) -> None:
+        """Import what changed at the source. Where the log changed too, the source wins unless
+        it is `yielding`, or only holds an earlier revision and isn't `restoring` it."""
+
+        def attempt() -> None:
+            view = self._client.robot(self._robot)
+            logged = view.digests()
+            changed = [
+                path
+                for path in sorted({*self._digests, *self._base} - set(self.listing.unread))
+                if self._is_news(view, path, logged.get(path, (None, 0))[0], restoring, yielding)
+            ]
+            for writes in _batches(changed, self.listing.files):
+                seen = {write.path: logged.get(write.path, (None, 0))[1] for write in writes}
+                fields = {"reason": reason, "via": "import", "writes": writes, "seen": seen}
+                self._client.decide(self._robot, actor, **fields)
+                for write in writes:
+                    gone = write.content is None
+                    (self.report.retracted if gone else self.report.imported).append(write.path)
+
+        self._client.retrying(attempt)
+        self._agree({*self._digests, *self._base} - set(self.listing.unread))
+
+    def push(self, folder: Folder, *, index_always: bool = False) -> None:
+        """Write what the log holds and the folder doesn't, and then the index."""
+        view = self._client.robot(self._robot).pinned()
+        files, unread = self.listing.files, set(self.listing.unread)
+        contents = {
+            path: view.content(path)
+            for path, (logged, _) in view.digests().items()
+            if logged != self._digests.get(path)
+            and unread.isdisjoint(paths.together(path))
+            and (path != paths.INDEX or logged is None)
+        }
+        if paths.INDEX not in unread:
+            stored = view.content(paths.INDEX)
+            always = index_always or index.is_generated(files.get(paths.INDEX, b""))
+            listed, loses = _index(view, stored, always)
+            contents.pop(paths.INDEX, None)
+            if listed != files.get(paths.INDEX):
+                contents[paths.INDEX] = listed
+                if loses and stored == files.get(paths.INDEX):
+                    folder.set_aside(paths.INDEX, files[paths.INDEX])
+        for path in (done := folder.replace(contents, files)):
+            self._digests[path] = digest(content := contents[path])
+            if content is None:
+                del files[path]
+            else:
+                files[path] = content
+            (self.report.removed if content is None else self.report.written).append(path)
+        self._agree(done)
+
+    def _is_news(
+        self, view: RobotView, path: str, logged: bytes | None, restoring: bool, yielding: bool
+    ) -> bool:
+        found, base = self._digests.get(path), self._base.get(path)
+        if found == logged:
+            return False
+        if found == base and path == paths.INDEX and found is not None:
+            return not view.revision(path) and index.has_own_text(self.listing.files[path])
+        if found == base:  # unless the log was replaced, it has held this and moved on
+            return found is not None and not yielding and not view.once_held(path, found)
+        if logged == base and (base is not None or not view.revision(path)):
+            return True
+        if yielding:
+            self.report.skipped.append(f"{path}: it has changed here too, and stays as it is here")
+            return False
+        return restoring or path == paths.INDEX or not view.once_held(path, found)
+
+    def _agree(self, agreed: Iterable[str]) -> None:
+        news = {p: found for p in agreed if (found := self._digests.get(p)) != self._base.get(p)}
+        bindings_of(self._client).save(self._source, self._robot, news)
+        self._base = {p: found for p, found in (self._base | news).items() if found is not None}
+
+
+def _index(view: RobotView, stored: bytes | None, always: bool) -> tuple[bytes | None, bool]:
+    """A corpus that was only ever imported goes out as it came in, with or without an index."""
+    if always or not view.is_as_imported() or index.is_generated(stored or b""):
+        return index.refresh(stored, view.entries())
+    return stored, False
+
+
+def _batches(changed: list[str], files: Mapping[str, bytes]) -> Iterator[list[Write]]:
+    """As few decisions as fit, with a pair's halves in the same one."""
+    batch: list[Write] = []
+    size, left = 0, set(changed)
+    for path in changed:
+        group = [Write(path=p, content=files.get(p)) for p in paths.together(path) if p in left]
+        left.difference_update(write.path for write in group)
+        added = sum(
+            len(write.content or b"") + 2 * len(write.path.encode()) + 64 for write in group
+        )
+        if size + added > DECISION_BYTES - 2**16 or len(batch) + len(group) > DECISION_ITEMS:
+            yield batch
+            batch, size = [], 0
+        batch += group
+        size += added
+    if batch:
+        yield batch

@@ -1,0 +1,180 @@
+"""How a store is doing, and what it refused."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice
+
+from pipeline.events.errors import InputError, StoreError
+from pipeline.events.names import matches
+from pipeline.events.topics import Topic
+from pipeline.log.interface import Log
+from pipeline.queries.scope import Scope
+from pipeline.upkeep.backend import Backend
+from pipeline.views.rejects import LoggedReject, RejectCounts, newest_rejects
+from pipeline.views.tracks.summaries import Sizes, last_checkpoint, sizes_by_track, store_totals
+from pipeline.views.tracks.view import TrackView
+
+_OVERDUE_S = 120
+_MEMORY_TOPICS = (Topic.DRAFTS, Topic.DECISIONS)
+
+
+@dataclass(frozen=True, slots=True)
+class PartitionStatus:
+    """`head` is the last checkpoint's id. `lag` records follow it, the oldest `lag_s` old."""
+
+    partition: int
+    end_offset: int
+    lag: int
+    lag_s: float
+    head: str | None
+    checkpoint_ns: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    """`observations` includes the `provisional` ones; the sizes count only what is checkpointed.
+
+    `coverage` is the share of segments whose signature and checkpoint hold. What concerns all
+    tracks (lag, checkpoints, erasures, partitions) is None or empty for a scoped token.
+    """
+
+    log: str
+    namespace: str
+    tracks: int
+    observations: int
+    provisional: int
+    open_windows: int
+    segments: int
+    anchors: int
+    dense_bytes: int
+    compact_bytes: int
+    saved_bytes: int
+    coverage: float
+    erased: int | None
+    lag: int | None
+    lag_s: float | None
+    last_checkpoint_ns: int | None
+    rejects: dict[str, int]
+    partitions: tuple[PartitionStatus, ...]
+    problems: tuple[str, ...]
+
+
+def status(backend: Backend, scope: Scope) -> Status:
+    view, whole = backend.tracks, scope.sees_all
+    problems = []
+    try:
+        reader = view.reader(strict=False)
+        starts = [reader.tails[partition].start for partition in range(backend.log.partitions)]
+        live = {
+            track: sum(span[3] for span in tail.spans(track))
+            for tail in reader.tails.values()
+            for track in filter(scope.visible, tail.tracks())
+        }
+    except StoreError as error:
+        # The backlog is too long to read. Report the rest all the same.
+        starts, live = [view.head(p).end for p in range(backend.log.partitions)], {}
+        problems.append(str(error))
+    sealed = {t: s for t, s in sizes_by_track(view.database, starts).items() if scope.visible(t)}
+    sums = [sum(getattr(sizes, name) for sizes in sealed.values()) for name in Sizes._fields]
+    segments, observations, anchors, dense_bytes, compact_bytes = sums
+    erased, failed, checkpoint_bytes = store_totals(view.database) if whole else (None, 0, 0)
+    compact_bytes += checkpoint_bytes
+    partitions = _partitions(backend, view) if whole else ()
+    lag_s = max((partition.lag_s for partition in partitions), default=None)
+    sealed_at = [p.checkpoint_ns for p in partitions if p.checkpoint_ns is not None]
+    return Status(
+        log="kafka" if backend.broker else "embedded",
+        namespace=backend.log.namespace,
+        tracks=len(sealed.keys() | live.keys()),
+        observations=observations + sum(live.values()),
+        provisional=sum(live.values()),
+        open_windows=len(live),
+        segments=segments,
+        anchors=anchors,
+        dense_bytes=dense_bytes,
+        compact_bytes=compact_bytes,
+        saved_bytes=dense_bytes - compact_bytes,
+        coverage=segments / (segments + failed) if failed else 1.0,
+        erased=erased,
+        lag=sum(partition.lag for partition in partitions) if whole else None,
+        lag_s=lag_s,
+        last_checkpoint_ns=max(sealed_at, default=None),
+        rejects=_rejects_by_reason(backend, scope),
+        partitions=partitions,
+        problems=(*problems, *_problems(backend, view, failed, lag_s or 0)) if whole else (),
+    )
+
+
+def rejects(
+    scope: Scope,
+    reason: str | None = None,
+    track: str | None = None,
+    limit: int = 100,
+    *,
+    of_memory: bool = True,
+) -> list[LoggedReject]:
+    """The newest first. `track` is a name or a pattern. Memory's may quote any robot's drafts."""
+    if limit < 1:
+        raise InputError("The limit must be 1 or more.")
+
+    def wanted(reject: LoggedReject) -> bool:
+        if not of_memory and reject.source in _MEMORY_TOPICS:
+            return False
+        name = reject.track or ""
+        named = track in (None, name) or (bool(name) and matches(name, [track or ""]))
+        return named and reason in (None, reject.reason) and _shows(scope, reject.track)
+
+    return list(islice(filter(wanted, newest_rejects(scope.view.log)), min(limit, 2**31)))
+
+
+def _shows(scope: Scope, track: str | None) -> bool:
+    """A reject with no track may quote anyone's data."""
+    return scope.sees_all if track is None else scope.visible(track)
+
+
+def _reject_counts(backend: Backend) -> RejectCounts:
+    return RejectCounts(backend.log)
+
+
+def _rejects_by_reason(backend: Backend, scope: Scope) -> dict[str, int]:
+    reasons: Counter[str] = Counter()
+    for (reason, track), count in backend.part(_reject_counts).count().items():
+        if _shows(scope, track):
+            reasons[reason] += count
+    return dict(reasons.most_common())
+
+
+def _partitions(backend: Backend, view: TrackView) -> tuple[PartitionStatus, ...]:
+    log, found = backend.log, []
+    for partition, (_, end) in enumerate(log.bounds(Topic.OBSERVATIONS)):
+        last = last_checkpoint(view.database, partition)
+        done, head, sealed_ns = (
+            (last.end, last.id.hex(), last.barrier_ns) if last else (0, None, None)
+        )
+        if last and sealed_ns is None:  # a replay's barrier has no time
+            sealed_ns = _appended_ns(log, Topic.SEGMENTS, partition, last.cursor - 1, last.cursor)
+        oldest_ns = _appended_ns(log, Topic.OBSERVATIONS, partition, done, end)
+        lag_s = max(0.0, (time.time_ns() - oldest_ns) / 1e9) if oldest_ns else 0.0
+        lag = max(0, end - done)
+        found.append(PartitionStatus(partition, end, lag, round(lag_s, 3), head, sealed_ns))
+    return tuple(found)
+
+
+def _appended_ns(log: Log, topic: Topic, partition: int, start: int, stop: int) -> int | None:
+    records = log.read(topic, partition, start, stop, 1) if start < stop else []
+    return records[0].appended_ms * 1_000_000 if records else None
+
+
+def _problems(backend: Backend, view: TrackView, failed: int, lag_s: float) -> list[str]:
+    problems = []
+    if failed or any(map(view.doubt, range(backend.log.partitions))):
+        problems.append("Some segments or checkpoints fail their checks. Run `trackseal verify`.")
+    if isinstance(error := backend.agents.failure(), StoreError):
+        problems.append(f"The agents are stuck. {error}")
+    elif error:
+        problems.append(f"The agents are stuck on a {type(error).__name__}. Run `trackseal flush`.")
+    if lag_s > backend.epoch_s + _OVERDUE_S:
+        remedy = "Start `trackseal worker`" if backend.broker else "Run `trackseal flush`"
+        problems.append(f"Records have waited {lag_s / 60:,.0f} min for a checkpoint. {remedy}.")
+    return problems

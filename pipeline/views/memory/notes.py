@@ -1,0 +1,226 @@
+"""Queries on one robot's published memory and on the decisions that made it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from pipeline.events.decisions import Result
+from pipeline.log.sqlite import Database
+from pipeline.memory import paths
+
+_NOTE = "path, layer, title, applies_when, kind, confidence, cells, revision, since, t_ns"
+_CONTENT = "(SELECT content FROM contents WHERE id = versions.id)"
+_SEARCH_WORDS = 64
+
+
+@dataclass(frozen=True, slots=True)
+class CellVerdict:
+    """Whether a cell was solved, on whose word. A `claim` publishes nothing."""
+
+    cell: str
+    solved: bool
+    source: str
+
+
+@dataclass(frozen=True, slots=True)
+class Decided:
+    """A decision and what came of it. `changed` maps each path to its new revision."""
+
+    number: int
+    id: str
+    key_id: str
+    robot: str
+    actor: str
+    reason: str
+    t_ns: int | None
+    via: str
+    refusal: str | None
+    message: str
+    results: list[Result]
+    verdicts: list[CellVerdict]
+    changed: dict[str, int]
+
+
+class NoteRow(NamedTuple):
+    """`decision` is the last to change the file. `content` is None unless it was asked for."""
+
+    path: str
+    layer: str
+    title: str
+    applies_when: str
+    kind: str
+    confidence: str
+    cells: int
+    revision: int
+    decision: int
+    changed_ns: int | None
+    content: bytes | None
+
+
+class RobotView:
+    """Also the `Corpus` that the merge rules read. `at` looks back to just after a decision."""
+
+    def __init__(self, database: Database, robot: str, at: int | None = None) -> None:
+        self._database, self._query, self.robot = database, database.query, robot
+        held = "until IS NULL" if at is None else f"since <= {at:d} AND ifnull(until > {at:d}, 1)"
+        self._current = f"robot = ? AND {held}"
+        self._present = f"{self._current} AND digest IS NOT NULL"
+
+    def pinned(self) -> "RobotView":
+        """The memory as it is now, whatever is decided while it is being read."""
+        return RobotView(self._database, self.robot, last_number(self._database))
+
+    def content(self, path: str) -> bytes | None:
+        sql = f"SELECT {_CONTENT} FROM versions WHERE {self._current} AND path = ?"
+        rows = self._query(sql, (self.robot, path))
+        return rows[0][0] if rows else None
+
+    def revision(self, key: str) -> int:
+        if key.startswith(prefix := paths.verdict_key("")):
+            sql = "SELECT count(*) FROM verdicts WHERE robot = ? AND cell = ? AND source != 'claim'"
+            return int(self._query(sql, (self.robot, key.removeprefix(prefix)))[0][0])
+        sql = "SELECT ifnull(max(revision), 0) FROM versions WHERE robot = ? AND path = ?"
+        return int(self._query(sql, (self.robot, key))[0][0])
+
+    def solved(self, cell: str) -> bool | None:
+        counted = [each for _, each in self.verdicts(cell) if each.source != "claim"]
+        return counted[-1].solved if counted else None
+
+    def verdicts(self, cell: str) -> list[tuple[int, CellVerdict]]:
+        """Each with its decision's number, oldest first."""
+        sql = "SELECT number, solved, source FROM verdicts WHERE robot = ? AND cell = ?"
+        rows = self._query(f"{sql} ORDER BY rowid", (self.robot, cell))
+        return [(number, CellVerdict(cell, bool(solved), by)) for number, solved, by in rows]
+
+    def notes(
+        self,
+        *,
+        layer: str | None = None,
+        task: str | None = None,
+        path: str | None = None,
+        content: bool = False,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> list[NoteRow]:
+        """By path."""
+        where, values = self._where(layer, task, path)
+        sql = f"SELECT {_NOTE}, {_CONTENT if content else 'NULL'} FROM versions WHERE {where}"
+        window = -1 if limit is None else limit, offset
+        rows = self._query(f"{sql} ORDER BY path LIMIT ? OFFSET ?", (*values, *window))
+        return list(map(NoteRow._make, rows))
+
+    def search(self, text: str, layer: str | None, task: str | None, limit: int) -> list[NoteRow]:
+        """As `notes`, best first. Text without spaces, as Chinese is, is found as a substring."""
+        where, values = self._where(layer, task, None)
+        columns = ", ".join(f"versions.{name}" for name in _NOTE.split(", "))
+        sql = f"SELECT {columns}, {_CONTENT} FROM words CROSS JOIN versions ON id = words.rowid"
+        sql += f" WHERE {where} AND path != '{paths.INDEX}' AND"
+        if not (words := re.findall(r"[^\W_]+", text)[:_SEARCH_WORDS]):
+            return []
+        match = " OR ".join(f'"{word}"' for word in words)
+        ranked = f"{sql} words MATCH ? ORDER BY bm25(words, 4, 1), path LIMIT ?"
+        rows = self._query(ranked, (*values, match, limit))
+        if not rows and not text.isascii():
+            within = f"{sql} instr(text, ?) ORDER BY path LIMIT ?"
+            rows = self._query(within, (*values, words[0], limit))
+        return list(map(NoteRow._make, rows))
+
+    def digests(self) -> dict[str, tuple[bytes | None, int]]:
+        """Every path that was ever published: its digest, or None if it is gone, and revision."""
+        sql = f"SELECT path, digest, revision FROM versions WHERE {self._current}"
+        return {path: (digest, n) for path, digest, n in self._query(sql, (self.robot,))}
+
+    def once_held(self, path: str, digest: bytes | None) -> bool:
+        sql = "SELECT 1 FROM versions WHERE robot = ? AND path = ? AND digest = ?"
+        return bool(self._query(sql, (self.robot, path, digest)))
+
+    def entries(self) -> list[tuple[str, str]]:
+        sql = f"SELECT path, entry FROM versions WHERE {self._present} AND entry != ''"
+        return self._query(sql, (self.robot,))
+
+    def is_as_imported(self) -> bool:
+        sql = f"SELECT 1 FROM versions WHERE {self._current} AND action != 'import' LIMIT 1"
+        return not self._query(sql, (self.robot,))
+
+    def versions(self, path: str) -> list[Any]:
+        """Rows of (decision, revision, action, confidence, content), oldest first."""
+        sql = f"SELECT since, revision, action, confidence, {_CONTENT} FROM versions"
+        return self._query(
+            f"{sql} WHERE robot = ? AND path = ? ORDER BY revision", (self.robot, path)
+        )
+
+    def results(self, path: str | None = None) -> list[tuple[int, Result]]:
+        """What became of drafts, for one path or all, with their decisions' numbers."""
+        where, values = ("", ()) if path is None else ("AND path = ?", (path,))
+        sql = f"SELECT * FROM results WHERE robot = ? {where} ORDER BY rowid"
+        return [(row[0], _result(row)) for row in self._query(sql, (self.robot, *values))]
+
+    def numbers(self, before: int | None, limit: int) -> list[int]:
+        sql = "SELECT number FROM decisions WHERE robot = ? AND number < ? ORDER BY 1 DESC LIMIT ?"
+        values = self.robot, 2**63 - 1 if before is None else before, limit
+        return [row[0] for row in self._query(sql, values)]
+
+    def _where(
+        self, layer: str | None, task: str | None, path: str | None
+    ) -> tuple[str, Sequence[str]]:
+        given = {
+            "layer = ?": layer,
+            "path = ?": path,
+            "(tasks = '' OR instr(tasks, ?))": task and f"\n{paths.task_key(task)}\n",
+        }
+        used = {clause: value for clause, value in given.items() if value is not None}
+        return " AND ".join([self._present, *used]), [self.robot, *used.values()]
+
+
+def last_number(database: Database) -> int:
+    return int(database.query("SELECT ifnull(max(number), 0) FROM decisions")[0][0])
+
+
+def first_with_id(database: Database, decision_id: bytes) -> int:
+    """Its number, or 0."""
+    sql = "SELECT ifnull(min(number), 0) FROM decisions WHERE id = ?"
+    return int(database.query(sql, (decision_id,))[0][0])
+
+
+def signed_by(database: Database, number: int) -> tuple[str, str, int | None, str]:
+    """A decision's actor, reason, time and way in."""
+    sql = "SELECT actor, reason, t_ns, via FROM decisions WHERE number = ?"
+    actor, reason, t_ns, via = database.query(sql, (number,))[0]
+    return actor, reason, t_ns, via
+
+
+def decided(database: Database, number: int) -> Decided:
+    def rows(columns: str, table: str, key: str = "number") -> list[Any]:
+        sql = f"SELECT {columns} FROM {table} WHERE {key} = ? ORDER BY rowid"
+        return database.query(sql, (number,))
+
+    names = "robot", "actor", "reason", "t_ns", "via", "refusal", "message"
+    [(decision_id, key_id, *said)] = rows(f"id, key_id, {', '.join(names)}", "decisions")
+    return Decided(
+        number=number,
+        id=decision_id.hex(),
+        key_id=key_id.hex(),
+        **dict(zip(names, said, strict=True)),
+        results=[_result(row) for row in rows("*", "results")],
+        verdicts=[
+            CellVerdict(cell, bool(solved), source)
+            for cell, solved, source in rows("cell, solved, source", "verdicts")
+        ],
+        changed=dict(rows("path, revision", "versions", "since")),
+    )
+
+
+def robot_counts(database: Database) -> dict[str, dict[str, int]]:
+    """For each robot, its files by layer, and its drafts by state."""
+    counts: dict[str, dict[str, int]] = {}
+    for robot, name, count in database.query(
+        "SELECT robot, layer, count(digest) FROM versions WHERE until IS NULL GROUP BY 1, 2 "
+        "UNION ALL SELECT robot, state, count(*) FROM drafts GROUP BY 2, 1 ORDER BY 1"
+    ):
+        counts.setdefault(robot, {})[name] = count
+    return counts
+
+
+def _result(row: Sequence[Any]) -> Result:
+    return Result.model_validate(dict(zip(Result.model_fields, row[2:], strict=True)))

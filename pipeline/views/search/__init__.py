@@ -1,0 +1,1 @@
+"""Zones, labels, captions and phases, which share the track view's file."""

@@ -1,0 +1,1 @@
+"""The view of `segments`, with the provisional rows after them."""
