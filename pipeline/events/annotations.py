@@ -1,4 +1,4 @@
-"""The `annotations` topic: zones, labels and captions. They index the evidence and are never it."""
+"""The `annotations` topic: zones, labels and captions. They are unsigned, and are not evidence."""
 
 from typing import Annotated, Any, Self, TypeVar
 
@@ -39,7 +39,7 @@ class Zone(_Annotation):
         return [ring for polygon in self.polygons for ring in polygon]
 
     @model_validator(mode="after")
-    def _is_small(self) -> Self:
+    def _check_corners(self) -> Self:
         if not all(self.polygons) or sum(map(len, self.rings)) > ZONE_CORNERS:
             raise ValueError(f"a zone has 3 to {ZONE_CORNERS} corners; simplify its outline")
         return self
@@ -62,7 +62,7 @@ class Caption(_Annotation):
     embedding: bytes = Field(default=b"", max_length=4 * EMBEDDING_VALUES, strict=True)
 
     @model_validator(mode="after")
-    def _is_sound(self) -> Self:
+    def _check_contents(self) -> Self:
         if self.from_ns > self.to_ns or not self.text.strip():
             raise ValueError("a caption needs some text, and a period that doesn't end first")
         values = np.frombuffer(self.embedding, "<f4")
@@ -78,11 +78,11 @@ class Removal(_Annotation):
 
 
 Annotation = Zone | Label | Caption | Removal
-_KINDS: dict[str, type[Annotation]] = {
-    "zone": Zone,
-    "label": Label,
-    "caption": Caption,
-    "removal": Removal,
+DECODERS: dict[str, wire.Decoders[Annotation]] = {
+    "zone": {1: Zone.model_validate},
+    "label": {1: Label.model_validate},
+    "caption": {1: Caption.model_validate},
+    "removal": {1: Removal.model_validate},
 }
 _Kind = TypeVar("_Kind", bound=Annotation)
 
@@ -109,12 +109,11 @@ def unit_vector(values: Any) -> bytes:
 
 
 def encode_annotation(annotation: Annotation) -> bytes:
-    return wire.pack(type(annotation).__name__.lower(), annotation.model_dump())
+    return wire.pack(type(annotation).__name__.lower(), annotation.model_dump(), DECODERS)
 
 
 def decode_annotation(data: bytes) -> Annotation:
-    kind, fields = wire.unpack(data, *_KINDS)
     try:
-        return _KINDS[kind].model_validate(fields)
+        return wire.unpack(data, DECODERS)
     except ValidationError as error:
-        raise FormatError(f"The {kind} is malformed: {explain(error)}.") from None
+        raise FormatError(f"The {error.title.lower()} is malformed: {explain(error)}.") from None

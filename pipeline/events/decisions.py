@@ -4,6 +4,7 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
+from pipeline.events import wire
 from pipeline.events.drafts import Count, Draft, Message, Part, Stamp, Tag
 from pipeline.events.names import Name
 
@@ -38,7 +39,7 @@ class Write(Part):
 
 
 class Verdict(Part):
-    """Whether a cell was solved. A `claim` is an environment's word where only an operator's
+    """Whether a cell was solved. A `claim` is an environment's verdict where only an operator's
     counts: it is shown, and publishes nothing."""
 
     cell: Tag
@@ -89,7 +90,7 @@ class Change(Part):
 
 
 class Merge(Message):
-    """The merger's word on one offset of `decisions`. `previous` chains it to the one before."""
+    """The merger's result for one offset of `decisions`. `previous` chains it to the one before."""
 
     kind: ClassVar[str] = "merge"
 
@@ -108,3 +109,7 @@ class Merge(Message):
     verdicts: tuple[Verdict, ...] = ()
     results: tuple[Result, ...] = ()
     changes: tuple[Change, ...] = ()
+
+
+DECISION_DECODERS: wire.Decoders[Decision] = {1: Decision.decode}
+MEMORY_DECODERS: wire.Decoders[Merge] = {1: Merge.decode}

@@ -1,4 +1,4 @@
-"""A planner's draft, and what the router makes of it."""
+"""A planner's draft, and the router's signed record of it."""
 
 import hashlib
 import re
@@ -66,13 +66,18 @@ class Message(Part):
 
     kind: ClassVar[str]
 
+    @classmethod
+    def decoders(cls) -> wire.Decoders[Self]:
+        """A kind that gains a version overrides this, and keeps the earlier entries."""
+        return {1: cls.model_validate}
+
     def encode(self) -> bytes:
-        return wire.pack(self.kind, self.model_dump())
+        return wire.pack(self.kind, self.model_dump(), {self.kind: self.decoders()})
 
     @classmethod
     def decode(cls, data: bytes) -> Self:
         try:
-            return cls.model_validate(wire.unpack(data, cls.kind)[1])
+            return wire.unpack(data, {cls.kind: cls.decoders()})
         except ValidationError as error:
             # Refusals are signed, so their wording can't be a library's.
             field = min(str(fault["loc"][0]) if fault["loc"] else "" for fault in error.errors())
@@ -113,7 +118,7 @@ class Draft(Message):
 
 
 class Routed(Message):
-    """The router's word on one offset of `drafts`. A refused draft travels without its content.
+    """The router's result for one offset of `drafts`. A refused draft travels without its content.
 
     `before` is the last offset that had been sent to each inbox topic, so a write that was lost
     in a crash shows in the other two.
@@ -127,3 +132,6 @@ class Routed(Message):
     id: str = ""
     draft: Draft | None = None
     refusal: str | None = None
+
+
+INBOX_DECODERS: wire.Decoders[Routed] = {1: Routed.decode}

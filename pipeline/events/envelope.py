@@ -1,13 +1,14 @@
 """Signed envelopes: `[body, key id, Ed25519 signature]`.
 
 A body starts with a four-letter domain tag and a version byte, so a signature on one kind of
-thing can't pass for another. Its id is its SHA-256, and doesn't depend on who signed it.
+thing is not valid for another. Its id is its SHA-256, and doesn't depend on who signed it.
 """
 
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
+from typing import TypeVar
 
 import msgpack
 from cryptography.exceptions import InvalidSignature
@@ -16,10 +17,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from pipeline.events import wire
 from pipeline.events.errors import FormatError, VerificationError
 
-VERSION = 1
 KEY_ID_BYTES = 8
 ID_BYTES = 32
-HEADER_BYTES = 5
+_HEADER_BYTES = 5
+_T = TypeVar("_T")
 
 
 class Domain(Enum):
@@ -33,7 +34,19 @@ class Domain(Enum):
 
     @property
     def header(self) -> bytes:
-        return self.value + bytes([VERSION])
+        return self.value + bytes([VERSIONS[self]])
+
+
+# The version that each domain is signed with: the highest in its table of decoders.
+VERSIONS = {
+    Domain.SEGMENT: 1,
+    Domain.CHECKPOINT: 1,
+    Domain.ERASURE: 1,
+    Domain.MANIFEST: 1,
+    Domain.INBOX: 1,
+    Domain.DECISION: 1,
+    Domain.MEMORY: 1,
+}
 
 
 def key_id(key: Ed25519PublicKey) -> bytes:
@@ -68,17 +81,13 @@ class Envelope:
     def is_in(self, domain: Domain) -> bool:
         return self.body.startswith(domain.value)
 
-    def payload(self, domain: Domain) -> bytes:
-        """The body after its header. This checks no signature: `Trust.check` does."""
+    def read(self, domain: Domain, decoders: wire.Decoders[_T]) -> _T:
+        """The payload, decoded as its version says. `Trust.check` checks the signature."""
         name = domain.name.lower()
-        if not self.is_in(domain) or len(self.body) < HEADER_BYTES:
+        if not self.is_in(domain) or len(self.body) < _HEADER_BYTES:
             raise FormatError(f"The envelope holds no {name}.")
-        if (version := self.body[HEADER_BYTES - 1]) != VERSION:
-            raise FormatError(
-                f"The {name} has format version {version}, and this release reads {VERSION}. "
-                "Upgrade Trackseal."
-            )
-        return self.body[HEADER_BYTES:]
+        decode = wire.decoder_for(name, self.body[_HEADER_BYTES - 1], decoders)
+        return decode(self.body[_HEADER_BYTES:])
 
 
 class Signer:
@@ -103,7 +112,7 @@ class Place:
 
 @dataclass(frozen=True)
 class Retirement:
-    """How far a retired key's word still counts.
+    """Which signatures of a retired key are still valid.
 
     `ends` is each topic's end offsets when it retired. `heads` is the id of the last checkpoint of
     each partition then: a chain that the key signed must lead there.
@@ -146,9 +155,3 @@ class Trust:
             key.verify(envelope.signature, envelope.body)
         except InvalidSignature:
             raise VerificationError(f"The signature of key {name} doesn't match.") from None
-
-    def open(self, data: bytes, domain: Domain, place: Place | None = None) -> bytes:
-        """The payload of an encoded envelope, once its signature is checked."""
-        envelope = Envelope.decode(data)
-        self.check(envelope, place)
-        return envelope.payload(domain)

@@ -22,6 +22,10 @@ class FormatError(InputError):
     code = "invalid_format"
 
 
+class LaterVersionError(FormatError):
+    """A record is refused only because a later release wrote it."""
+
+
 class LimitError(InputError):
     """An input is past a stated limit of size, nesting or rate."""
 

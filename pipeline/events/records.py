@@ -20,9 +20,9 @@ from pipeline.events.screening import row_faults
 from pipeline.events.topics import partition_of
 
 CAPTURE_ID_BYTES = 8
-# A fleet sends the same names in every record, so the last few lists of them are remembered.
-_REMEMBERED_LISTS = 32
-_REMEMBERED_NAMES = 2048
+# A fleet sends the same names in every record, so the last few lists of them are cached.
+_CACHED_LISTS = 32
+_CACHED_NAMES = 2048
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +63,7 @@ class Barrier:
 
 def encode_record(record: Slices | Barrier) -> bytes:
     if isinstance(record, Barrier):
-        return wire.pack("barrier", {"t_ns": record.t_ns})
+        return wire.pack("barrier", {"t_ns": record.t_ns}, DECODERS)
     rows = record.rows
     frame, frames = used_codes(rows.frame, rows.frames)
     table: dict[tuple[float, float, float, bool], int] = {}
@@ -76,17 +76,22 @@ def encode_record(record: Slices | Barrier) -> bytes:
             columns[name] = _raw(rows.extras[name], "<f8")
     fields = {"tracks": record.tracks, "counts": record.counts, "policy": policy}
     fields |= {"policies": list(table), "frames": frames}
-    return wire.pack("slices", {**fields, "capture": record.capture, "columns": columns})
+    return wire.pack("slices", {**fields, "capture": record.capture, "columns": columns}, DECODERS)
 
 
 def decode_record(data: bytes, partition: int = 0, partitions: int = 1) -> Slices | Barrier:
     """The record, with every field and row checked: anyone may have written to the topic."""
-    kind, fields = wire.unpack(data, "slices", "barrier")
-    if kind == "barrier":
-        t_ns = fields.get("t_ns")
-        if t_ns is not None and (type(t_ns) is not int or abs(t_ns) > limits.TIME_NS):
-            raise FormatError("The barrier's t_ns is not a time in nanoseconds.")
-        return Barrier(t_ns)
+    return wire.unpack(data, DECODERS, partition, partitions)
+
+
+def _barrier_v1(fields: dict[str, Any], *_: int) -> Barrier:
+    t_ns = fields.get("t_ns")
+    if t_ns is not None and (type(t_ns) is not int or abs(t_ns) > limits.TIME_NS):
+        raise FormatError("The barrier's t_ns is not a time in nanoseconds.")
+    return Barrier(t_ns)
+
+
+def _slices_v1(fields: dict[str, Any], partition: int, partitions: int) -> Slices:
     try:
         slices = _slices(fields, partition, partitions)
     except (KeyError, IndexError, TypeError, ValueError):
@@ -94,6 +99,12 @@ def decode_record(data: bytes, partition: int = 0, partitions: int = 1) -> Slice
     for _, message, _ in row_faults(slices.rows):
         raise FormatError(f"A row of the record can't be used. {message}")
     return slices
+
+
+DECODERS: dict[str, wire.Decoders[Slices | Barrier]] = {
+    "slices": {1: _slices_v1},
+    "barrier": {1: _barrier_v1},
+}
 
 
 def _raw(values: np.ndarray[Any, Any], dtype: str) -> memoryview:
@@ -128,23 +139,23 @@ def _policy(values: Any) -> Policy:
 def _names(names: Any, partition: int = 0, partitions: int = 1) -> tuple[str, ...]:
     if type(names) is not list:
         raise FormatError("The record's tracks and frames must be lists.")
-    check = _remembered_names if len(names) <= _REMEMBERED_NAMES else _checked_names
+    check = _cached_names if len(names) <= _CACHED_NAMES else _checked_names
     return check(tuple(names), partition, partitions)
 
 
 def _checked_names(names: tuple[str, ...], partition: int, partitions: int) -> tuple[str, ...]:
     if len(set(names)) != len(names):
         raise FormatError("The record names a track or frame twice.")
-    if not all(_home(name, partitions) == partition for name in names):
+    if not all(_checked_partition(name, partitions) == partition for name in names):
         raise FormatError("The record holds a track of another partition. Partition by murmur2.")
     return names
 
 
-_remembered_names = lru_cache(maxsize=_REMEMBERED_LISTS)(_checked_names)
+_cached_names = lru_cache(maxsize=_CACHED_LISTS)(_checked_names)
 
 
 @lru_cache(maxsize=16_384)
-def _home(name: str, partitions: int) -> int:
+def _checked_partition(name: str, partitions: int) -> int:
     if name_fault(name):
         raise FormatError("A track or frame of the record has an unusable name.")
     return partition_of(name, partitions)

@@ -40,15 +40,21 @@ class Reject(BaseModel):
 
 def encode_rejects(rejects: Sequence[Reject]) -> Iterator[bytes]:
     for start in range(0, len(rejects), _PER_RECORD):
-        some = rejects[start : start + _PER_RECORD]
-        yield wire.pack("rejects", {"rejects": [r.model_dump(exclude_defaults=True) for r in some]})
+        items = [r.model_dump(exclude_defaults=True) for r in rejects[start : start + _PER_RECORD]]
+        yield wire.pack("rejects", {"rejects": items}, DECODERS)
 
 
 def decode_rejects(data: bytes) -> list[Reject]:
-    _, fields = wire.unpack(data, "rejects")
+    return wire.unpack(data, DECODERS)
+
+
+def _rejects_v1(fields: dict[str, object]) -> list[Reject]:
     if not isinstance(items := fields.get("rejects"), list):
         raise FormatError("The record holds no list of rejects.")
     try:
         return [Reject.model_validate(item) for item in items]
     except ValidationError as error:
         raise FormatError(f"A reject is malformed: {explain(error)}.") from None
+
+
+DECODERS: dict[str, wire.Decoders[list[Reject]]] = {"rejects": {1: _rejects_v1}}

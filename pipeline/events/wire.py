@@ -1,34 +1,46 @@
-"""Versioned msgpack maps: the outer form of every unsigned record."""
+"""Format versions, and the msgpack map that is the outer form of every unsigned record.
 
-from collections.abc import Mapping
-from typing import Any
+Each kind of record has a table of decoders by version. A table only grows: writing uses its
+highest version, and reading uses the version that the record states.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import msgpack
 
 from pipeline.events import limits
-from pipeline.events.errors import FormatError
+from pipeline.events.errors import FormatError, LaterVersionError
 
-VERSION = 1
+_T = TypeVar("_T")
+Decoders = dict[int, Callable[..., _T]]
+# The router and the merger sign their refusals, so this wording must not change.
+_UPGRADE = "The {} has format version {}, and this release reads {}. Upgrade Trackseal."
 
 
-def pack(kind: str, fields: Mapping[str, object]) -> bytes:
-    packed: bytes = msgpack.packb({"v": VERSION, "kind": kind, **fields})
+def decoder_for(name: str, version: int, decoders: Decoders[_T]) -> Callable[..., _T]:
+    if version not in decoders:
+        error = LaterVersionError if version > max(decoders) else FormatError
+        raise error(_UPGRADE.format(name, version, max(decoders)))
+    return decoders[version]
+
+
+def pack(kind: str, fields: Mapping[str, object], kinds: Mapping[str, Decoders[Any]]) -> bytes:
+    packed: bytes = msgpack.packb({"v": max(kinds[kind]), "kind": kind, **fields})
     return packed
 
 
-def unpack(data: bytes, *kinds: str) -> tuple[str, dict[str, Any]]:
-    """The record's kind, which must be one of `kinds`, and its other fields."""
+def unpack(data: bytes, kinds: Mapping[str, Decoders[_T]], *context: object) -> _T:
+    """Call the decoder for the record's kind and version, with its other fields and `context`."""
     fields = unpack_value(data)
     if not isinstance(fields, dict) or type(fields.get("v")) is not int:
         raise FormatError("The record is not a msgpack map with a format version 'v'.")
-    if (version := fields.pop("v")) != VERSION:
-        raise FormatError(
-            f"The record has format version {version}, and this release reads {VERSION}. "
-            "Upgrade Trackseal."
-        )
-    if (kind := fields.pop("kind", None)) not in kinds:
-        raise FormatError(f"The record's kind is not {' or '.join(kinds)}.")
-    return kind, fields
+    version, kind = fields.pop("v"), fields.pop("kind", None)
+    if type(kind) is str and kind in kinds:
+        return decoder_for("record", version, kinds[kind])(fields, *context)
+    if version not in (known := set[int]().union(*kinds.values())):
+        raise FormatError(_UPGRADE.format("record", version, max(known)))
+    raise FormatError(f"The record's kind is not {' or '.join(kinds)}.")
 
 
 def unpack_value(data: bytes) -> Any:

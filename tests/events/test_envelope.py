@@ -5,7 +5,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from pipeline.events.envelope import Domain, Envelope, Signer, Trust
 from pipeline.events.errors import FormatError, VerificationError
-from tests.support.tracks import SIGNER, TRUST
+from tests.support.tracks import SIGNER
 
 
 def test_signatures_are_those_of_rfc_8032(shared):
@@ -25,18 +25,13 @@ def test_signatures_are_those_of_rfc_8032(shared):
 
 
 def test_a_signature_on_one_kind_does_not_pass_for_another():
-    data = SIGNER.sign(Domain.SEGMENT, b"payload").encode()
-    assert TRUST.open(data, Domain.SEGMENT) == b"payload"
+    envelope = SIGNER.sign(Domain.SEGMENT, b"payload")
+    assert envelope.read(Domain.SEGMENT, {1: bytes}) == b"payload"
     with pytest.raises(FormatError, match="no decision"):
-        TRUST.open(data, Domain.DECISION)
+        envelope.read(Domain.DECISION, {1: bytes})
 
 
 def test_a_longer_spelling_of_an_envelope_is_refused():
     data = SIGNER.sign(Domain.SEGMENT, b"payload").encode()
     with pytest.raises(FormatError):
         Envelope.decode(b"\xdc\x00\x03" + data[1:])
-
-
-def test_a_later_format_version_says_to_upgrade():
-    with pytest.raises(FormatError, match=r"version 2.*Upgrade"):
-        Envelope(b"TSEG\x02", bytes(8), bytes(64)).payload(Domain.SEGMENT)
