@@ -11,6 +11,8 @@ from typing import Any
 
 from pipeline.events.decisions import (
     DECISION_BYTES,
+    DECISION_DECODERS,
+    MEMORY_DECODERS,
     Change,
     Decision,
     Item,
@@ -19,7 +21,7 @@ from pipeline.events.decisions import (
     Result,
     Write,
 )
-from pipeline.events.drafts import FILE_BYTES, Routed
+from pipeline.events.drafts import FILE_BYTES, INBOX_DECODERS, Routed
 from pipeline.events.envelope import Domain, Envelope, Place, Trust
 from pipeline.events.errors import FormatError, InputError, StaleError, VerificationError
 from pipeline.events.topics import Topic
@@ -39,7 +41,7 @@ def next_in_chain(
     trust.check(envelope, Place(Topic.MEMORY, 0, offset))
     if not envelope.is_in(Domain.MEMORY):
         return None
-    merge = Merge.decode(envelope.payload(Domain.MEMORY))
+    merge = envelope.read(Domain.MEMORY, MEMORY_DECODERS)
     return (merge, envelope.id) if (merge.previous, merge.namespace) == (head, namespace) else None
 
 
@@ -67,7 +69,7 @@ class Ledger:
         try:
             envelope = Envelope.decode(value)
             trust.check(envelope, Place(Topic.DECISIONS, 0, offset))
-            decision = Decision.decode(envelope.payload(Domain.DECISION))
+            decision = envelope.read(Domain.DECISION, DECISION_DECODERS)
         except VerificationError as error:
             return Merge(**known, refusal="untrusted", message=str(error))
         except FormatError as error:
@@ -219,5 +221,5 @@ def open_routed(value: bytes, place: Place, namespace: str, trust: Trust) -> Rou
     trust.check(envelope, place)
     if not envelope.is_in(Domain.INBOX):
         return None
-    routed = Routed.decode(envelope.payload(Domain.INBOX))
+    routed = envelope.read(Domain.INBOX, INBOX_DECODERS)
     return routed if routed.namespace == namespace else None

@@ -12,6 +12,7 @@ from enum import IntEnum
 from pipeline.events import limits
 from pipeline.events.envelope import Domain, Envelope, Signer, Trust
 from pipeline.events.errors import FormatError, VerificationError
+from pipeline.events.wire import Decoders
 from pipeline.tracks.binary import pack_text, read_fields
 from pipeline.tracks.checkpoints import Chain, Epoch, Head
 from pipeline.tracks.segment import Segment, read_leaves
@@ -19,6 +20,7 @@ from pipeline.tracks.source import check_root, check_runs
 from pipeline.tracks.verify import Findings
 
 MAGIC = b"TSBUNDLE\x01"
+MANIFEST_DECODERS: Decoders[bytes] = {1: bytes}
 _FRAME = struct.Struct("<BI")
 
 
@@ -83,7 +85,8 @@ def _parts(read: Callable[[int], bytes], trust: Callable[[], Trust]) -> Iterator
             break
         digest.update(frame + data)
         yield kind, data
-    if trust().open(data, Domain.MANIFEST) != digest.digest():
+    trust().check(manifest := Envelope.decode(data))
+    if manifest.read(Domain.MANIFEST, MANIFEST_DECODERS) != digest.digest():
         raise VerificationError("Its contents were changed after its manifest was signed.")
     if read(1):
         raise VerificationError("Bytes were added after its manifest.")

@@ -13,6 +13,7 @@ from pipeline.events import limits
 from pipeline.events.envelope import ID_BYTES, Domain, Envelope, Place, Trust
 from pipeline.events.errors import FormatError, VerificationError
 from pipeline.events.topics import Topic
+from pipeline.events.wire import Decoders
 from pipeline.kernels.column_coding import pack_varint
 from pipeline.tracks.binary import Fields, pack_ids, pack_text, read_fields
 
@@ -66,7 +67,11 @@ def encode_checkpoint(checkpoint: Checkpoint) -> bytes:
 
 
 def decode_checkpoint(envelope: Envelope) -> Checkpoint:
-    with read_fields(envelope.payload(Domain.CHECKPOINT), "checkpoint") as fields:
+    return envelope.read(Domain.CHECKPOINT, CHECKPOINT_DECODERS)
+
+
+def _checkpoint_v1(payload: bytes) -> Checkpoint:
+    with read_fields(payload, "checkpoint") as fields:
         namespace = fields.text()
         partition, partitions = fields.varint(), fields.varint(limits.PARTITIONS)
         start = fields.varint()
@@ -92,10 +97,18 @@ def encode_erasure(erasure: Erasure) -> bytes:
 
 
 def decode_erasure(envelope: Envelope) -> Erasure:
-    with read_fields(envelope.payload(Domain.ERASURE), "erasure") as fields:
+    return envelope.read(Domain.ERASURE, ERASURE_DECODERS)
+
+
+def _erasure_v1(payload: bytes) -> Erasure:
+    with read_fields(payload, "erasure") as fields:
         return Erasure(
             fields.text(), fields.varint(), _read_time(fields), fields.text(), fields.ids()
         )
+
+
+CHECKPOINT_DECODERS: Decoders[Checkpoint] = {1: _checkpoint_v1}
+ERASURE_DECODERS: Decoders[Erasure] = {1: _erasure_v1}
 
 
 def _pack_time(t_ns: int | None) -> bytes:

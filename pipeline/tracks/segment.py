@@ -13,6 +13,7 @@ from pipeline.events.policy import Policy, policy_values, shared_policy
 from pipeline.events.rows import EXTRAS, LOST, Rows
 from pipeline.events.screening import row_faults
 from pipeline.events.topics import Topic
+from pipeline.events.wire import Decoders
 from pipeline.kernels.column_coding import pack_columns, pack_floats, pack_ints, pack_varint
 from pipeline.kernels.merkle import merkle_root
 from pipeline.tracks.binary import Fields, pack_bytes, pack_text, read_fields
@@ -133,7 +134,11 @@ def encode_runs(runs: Runs) -> bytes:
 
 def decode_segment(envelope: Envelope) -> Segment:
     """The segment in `envelope`, whose signature the caller has checked."""
-    with read_fields(envelope.payload(Domain.SEGMENT), "segment") as fields:
+    return envelope.read(Domain.SEGMENT, SEGMENT_DECODERS)
+
+
+def _segment_v1(payload: bytes) -> Segment:
+    with read_fields(payload, "segment") as fields:
         namespace = fields.text()
         topic = _SOURCE_TOPICS[fields.varint(len(_SOURCE_TOPICS) - 1)]
         partition, first = fields.varint(limits.PARTITIONS - 1), fields.varint()
@@ -145,6 +150,9 @@ def decode_segment(envelope: Envelope) -> Segment:
         runs = _read_runs(fields, count)
         _check_runs(runs)
     return Segment(receipt, track, capture, policy, runs)
+
+
+SEGMENT_DECODERS: Decoders[Segment] = {1: _segment_v1}
 
 
 def _read_runs(fields: Fields, count: int) -> Runs:

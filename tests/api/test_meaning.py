@@ -183,7 +183,8 @@ def test_caps_hold_against_records_written_straight_to_the_topic(store, monkeypa
     nan = np.array([np.nan], "<f4").tobytes()
     fields = [{"text": "spam " * 1000}, {"text": "spam", "embedding": nan}]
     fields += [{"text": f"spam {n}"} for n in range(50)]
-    values = [wire.pack("caption", {"track": "r1", "from_ns": 0, "to_ns": 1, **f}) for f in fields]
+    period = {"track": "r1", "from_ns": 0, "to_ns": 1}
+    values = [wire.pack("caption", period | f, annotations.DECODERS) for f in fields]
     context_of(store).log.append([Entry(Topic.ANNOTATIONS, 0, v) for v in [b"\xc1", *values]])
     assert sorted(hit.text for hit in store.search("spam")) == ["spam 0", "spam 1", "spam 2"]
     with pytest.raises(InputError, match="at most 3 captions"):

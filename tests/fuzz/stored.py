@@ -76,7 +76,7 @@ def signed():
 
 
 def payloads(domain):
-    return [e.payload(domain) for e in map(Envelope.decode, signed()) if e.is_in(domain)]
+    return [e.read(domain, {1: bytes}) for e in map(Envelope.decode, signed()) if e.is_in(domain)]
 
 
 def record(data):
@@ -141,7 +141,8 @@ def envelope(data):
     trust = Trust.of(SIGNER.public_key)
     for domain in (Domain.SEGMENT, Domain.CHECKPOINT):
         if Envelope.decode(data).is_in(domain):
-            trust.open(data, domain)
+            trust.check(Envelope.decode(data))
+            Envelope.decode(data).read(domain, {1: bytes})
             assert data in signed(), "a changed envelope passed"
 
 
