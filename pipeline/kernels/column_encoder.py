@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from pipeline.kernels import column_coding as coding
 from pipeline.kernels.column_coding import Words
-from pipeline.kernels.compiling import compiled, inner, pasted
+from pipeline.kernels.compiling import compiled, inlined_early, inner
 from pipeline.kernels.interpolate import Floats, Ints
 
 _Bytes = NDArray[np.uint8]
@@ -124,7 +124,7 @@ def _write_listed(values: Words, constant: bool, out: _Bytes, at: int) -> int:
     return at
 
 
-@pasted
+@inlined_early
 def _write_block(values: Words, spare: Words, out: _Bytes, at: int) -> int:
     """Values or deltas, counted up from the least or both ways from the median: the shortest."""
     fewest, end, first = _UNBEATEN, at, _zigzag(values[0])
@@ -241,7 +241,7 @@ def _set_bits(field: _Word, out: _Bytes, bit: int) -> None:
         field >>= 8
 
 
-@pasted
+@inlined_early
 def _write_floats(values: Words, spare: Words, out: _Bytes, at: int) -> int:
     if values[0] == _NAN and _is_constant(values):
         out[at] = coding.ALL_NAN
@@ -281,7 +281,7 @@ def _count_fitting(values: Words, stride: int, digits: int) -> int:
     return fitting
 
 
-@pasted
+@inlined_early
 def _choose_digits(values: Words, telling: Words) -> int:
     """The cheapest number of decimal digits for a sample, if most of it fits them."""
     count = ordinary = 0
@@ -308,7 +308,7 @@ def _choose_digits(values: Words, telling: Words) -> int:
     return best
 
 
-@pasted
+@inlined_early
 def _write_decimals(values: Words, digits: int, spare: Words, out: _Bytes, at: int) -> int:
     odd = 0
     for row in range(len(values)):

@@ -69,8 +69,8 @@ def within(
 
 
 def _parts(region: Region, p0: Floats, p1: Floats, margin_m: Floats) -> tuple[Ints, Floats, Floats]:
-    """The distance can pass a margin only on a circle round a corner or a line beside a side, so
-    one test between each two such crossings settles all.
+    """The parts of edges within their margins. The distance crosses a margin only on a circle
+    round a corner or a line beside a side, so one test between each two crossings is enough.
     """
     every = np.arange(len(p0))
     edges, shares = [every, every], [np.zeros(len(p0)), np.ones(len(p0))]

@@ -30,7 +30,7 @@ _COST_OF_A_TRY = 6
 _CREDIT_AT_START = 16
 _CREDIT_PER_ROW = 28
 # What is kept for each slot of the beam.
-_ROW, _SCANNED, _SPOILER, _NEXT = range(4)
+_ROW, _SCANNED, _FAILED_AT, _NEXT = range(4)
 _SLACK_M = 1e-9
 """Widens the filter, so that rounding doesn't hide a valid shortcut when the bound is zero."""
 
@@ -60,8 +60,8 @@ def choose_anchors(
         raise ValueError(f"starts must rise from 0 and stay under {n}")
     keep = np.zeros(n, np.bool_)
     _search(
-        _frozen(t_ns, np.int64),
-        _frozen(xyz, np.float64),
+        _read_only(t_ns, np.int64),
+        _read_only(xyz, np.float64),
         edges,
         max_error_m + _SLACK_M,
         _largest_square(float(max_error_m)),
@@ -82,10 +82,10 @@ def measure_runs(t_ns: Ints, xyz: Floats, starts: Ints, kept: Ints) -> tuple[Int
     counts, error_ns = np.zeros(len(starts), np.int64), np.zeros(len(starts), np.int64)
     squares = np.zeros(len(starts))
     _measure(
-        _frozen(t_ns, np.int64),
-        _frozen(xyz, np.float64),
-        _frozen(starts, np.int64),
-        _frozen(kept, np.int64),
+        _read_only(t_ns, np.int64),
+        _read_only(xyz, np.float64),
+        _read_only(starts, np.int64),
+        _read_only(kept, np.int64),
         counts,
         squares,
         error_ns,
@@ -93,7 +93,7 @@ def measure_runs(t_ns: Ints, xyz: Floats, starts: Ints, kept: Ints) -> tuple[Int
     return counts, np.sqrt(squares), error_ns
 
 
-def _frozen(array: NDArray[Any], dtype: type) -> NDArray[Any]:
+def _read_only(array: NDArray[Any], dtype: type) -> NDArray[Any]:
     """One array type for every caller, as numba compiles again for each layout and flag."""
     view: NDArray[Any] = np.ascontiguousarray(array, dtype).view()
     if not view.flags.aligned:
@@ -192,12 +192,12 @@ def _parent(
     for slot in range(size):
         if j > beam[_SCANNED, slot] or not marks[j, slot]:
             continue
-        # The row that spoilt the last shortcut from `i` most often spoils this one too.
-        i, k = beam[_ROW, slot], beam[_SPOILER, slot]
+        # The row at which the last shortcut from `i` failed most often fails this one too.
+        i, k = beam[_ROW, slot], beam[_FAILED_AT, slot]
         cost += _COST_OF_A_TRY
         if k < j and _first_outside(t_ns, xyz, i, j, k, k + 1, square) == k:
             continue
-        k = beam[_SPOILER, slot] = _first_outside(t_ns, xyz, i, j, i + 1, j, square)
+        k = beam[_FAILED_AT, slot] = _first_outside(t_ns, xyz, i, j, i + 1, j, square)
         cost += _COST_OF_A_TRY + k - i
         if k == j:
             return i, cost
@@ -263,7 +263,7 @@ def _search(
             for slot in range(size):
                 i = beam[_ROW, slot]
                 scanned = _scan(t_ns, xyz, i, horizon, radius, max_ns, marks, slot)
-                beam[_SCANNED, slot], beam[_SPOILER, slot] = scanned, last
+                beam[_SCANNED, slot], beam[_FAILED_AT, slot] = scanned, last
                 credit -= _COST_OF_A_TRY + 2 * (scanned - i)
                 farthest = max(farthest, scanned)
             size, credit = _advance(t_ns, xyz, square, marks, parents, beam, size, farthest, credit)
