@@ -1,4 +1,4 @@
-"""Every error that a user can cause or cure. Each message names the cause and the next step."""
+"""Every error that a user can cause or fix. Each message names the cause and the next step."""
 
 from pydantic import ValidationError
 

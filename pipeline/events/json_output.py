@@ -1,4 +1,4 @@
-"""Strict JSON for `--json` and HTTP: no NaN, and an RFC 3339 twin for every `*_ns` time."""
+"""Strict JSON for `--json` and HTTP: no NaN, and an RFC 3339 field beside every `*_ns` time."""
 
 import dataclasses
 import math
@@ -14,7 +14,7 @@ from pipeline.events.times import format_time
 
 
 def to_json(value: object) -> Any:
-    """`value` as plain dicts, lists and scalars. `first_ns` gains the twin `first`, and so on.
+    """`value` as plain dicts, lists and scalars. `first_ns` gains the field `first`, and so on.
 
     Fields that hold a duration are in seconds and end in `_s`, so every `_ns` is a time.
     """

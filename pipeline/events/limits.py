@@ -1,4 +1,4 @@
-"""Limits that are part of the stored formats. docs/formats.md gives the reason for each."""
+"""Limits, most of them part of the stored formats. docs/limits.md explains those."""
 
 NAME_BYTES = 256
 COORDINATE_M = 1e9
@@ -23,3 +23,5 @@ EPOCH_AGE_S = 15 * 60
 
 PARTITIONS = 1024
 REJECT_TEXT_CHARS = 2000
+# Writers and decoders keep state for this many tracks, however many ids a source invents.
+CACHED_TRACKS = 65_536

@@ -15,8 +15,8 @@ from pipeline.events import limits, wire
 from pipeline.events.errors import FormatError
 from pipeline.events.names import name_fault
 from pipeline.events.policy import Policy, policy_values, shared_policy
+from pipeline.events.rejects import row_faults
 from pipeline.events.rows import EXTRAS, LOST, Batch, Rows, used_codes
-from pipeline.events.screening import row_faults
 from pipeline.events.topics import partition_of
 
 CAPTURE_ID_BYTES = 8

@@ -1,14 +1,23 @@
-"""What a reader, bridge or agent couldn't use, as kept on the `rejects` topic."""
+"""Which rows may enter the log, and the `rejects` topic's records of what could not be used.
+
+Writers screen rows as they arrive, and the compactor checks them again.
+"""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Annotated
 
+import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from pipeline.events import limits, wire
 from pipeline.events.errors import FormatError, explain
+from pipeline.events.names import name_fault
+from pipeline.events.rows import COVARIANCE, LOST, Batch, Codes, Mask, Rows
+from pipeline.events.times import format_time
 
 _PER_RECORD = 200
+Fault = tuple[str, str, Mask]
 
 
 def _capped(text: object) -> object:
@@ -58,3 +67,86 @@ def _rejects_v1(fields: dict[str, object]) -> list[Reject]:
 
 
 DECODERS: dict[str, wire.Decoders[list[Reject]]] = {"rejects": {1: _rejects_v1}}
+
+
+def row_faults(rows: Rows) -> Iterator[Fault]:
+    """The reason, message and rows of each rule that some row breaks."""
+    if not len(rows):
+        return
+    if rows.t_ns.min() < -limits.TIME_NS or rows.t_ns.max() > limits.TIME_NS:
+        outside = (rows.t_ns < -limits.TIME_NS) | (rows.t_ns > limits.TIME_NS)
+        yield "time", "The time is outside the years 1824 to 2115. Check its unit.", outside
+    if not (rows.xyz.min() >= -limits.COORDINATE_M and rows.xyz.max() <= limits.COORDINATE_M):
+        bad = ~(np.abs(rows.xyz) <= limits.COORDINATE_M).all(axis=1) & (rows.frame != LOST)
+        if bad.any():
+            yield "position", "x, y and z must be finite numbers within 1e9 m of the origin.", bad
+    for name, values in rows.extras.items():
+        if name == "confidence":
+            if (bad := (values < 0) | (values > 1)).any():
+                yield "confidence", "The confidence must be between 0 and 1.", bad
+        elif (bad := np.isinf(values)).any():
+            yield "value", f"{name} must be a finite number, or left out.", bad
+
+
+def screen(
+    batch: Batch, source: str = "", *, latest_ns: int | None = None
+) -> tuple[Batch, list[Reject]]:
+    """The usable rows, and a reject for each other row. Unknown covariances are left out."""
+    batch = replace(batch, rows=_without_unknown_covariance(batch.rows))
+    rows = batch.rows
+    faults = [
+        *_name_faults("track", batch.track, batch.tracks),
+        *_name_faults("frame", rows.frame, rows.frames),
+        *row_faults(rows),
+    ]
+    if latest_ns is not None and (ahead := rows.t_ns > latest_ns).any():
+        faults.append(("future", "The time is in the future. Check the source's clock.", ahead))
+    if not faults:
+        return batch, []
+    rejects: dict[int, Reject] = {}
+    for reason, message, bad in faults:
+        for row in np.flatnonzero(bad).tolist():
+            if row not in rejects:
+                rejects[row] = _reject(batch, row, reason, message, source)
+    good = ~np.logical_or.reduce([bad for _, _, bad in faults])
+    return batch.take(good), [rejects[row] for row in sorted(rejects)]
+
+
+def _name_faults(kind: str, codes: Codes, names: Sequence[str]) -> Iterator[Fault]:
+    unusable = [code for code, name in enumerate(names) if name_fault(name)]
+    if unusable and (bad := np.isin(codes, unusable)).any():
+        rule = f"1 to {limits.NAME_BYTES} bytes of text with no control character"
+        yield kind, f"The {kind}'s name must be {rule}.", bad
+
+
+def _without_unknown_covariance(rows: Rows) -> Rows:
+    """Sensors say "unknown" with all zeros, or with a huge or negative variance on an axis."""
+    present = [name for name in COVARIANCE if name in rows.extras]
+    if not present:
+        return rows
+    silent = np.isnan(rows.variance_m2())
+    unknown = {}
+    for axis in "xyz":
+        variance = rows.extra(f"cov_{axis}{axis}")
+        unknown[axis] = silent | (variance < 0) | (variance >= limits.UNKNOWN_VARIANCE_M2)
+    extras = dict(rows.extras)
+    for name in present:
+        extras[name] = np.where(unknown[name[-2]] | unknown[name[-1]], np.nan, extras[name])
+    return replace(rows, extras=extras)
+
+
+def _reject(batch: Batch, row: int, reason: str, message: str, source: str) -> Reject:
+    rows = batch.rows
+    track = batch.tracks[batch.track[row]]
+    values = dict(zip("xyz", rows.xyz[row].tolist(), strict=True))
+    values |= {name: float(column[row]) for name, column in rows.extras.items()}
+    frame = "lost" if rows.frame[row] == LOST else f"frame={rows.frames[rows.frame[row]]!r}"
+    text = " ".join(f"{name}={value!r}" for name, value in values.items())
+    return Reject(
+        reason=reason,
+        message=message,
+        source=source,
+        line=row + 1 if batch.line is None else int(batch.line[row]),
+        track=None if name_fault(track) else track,
+        text=f"track={track!r} t={format_time(rows.t_ns[row])} {frame} {text}",
+    )

@@ -77,7 +77,7 @@ class Rows:
         return Rows(self.t_ns[which], xyz, self.frame[which], self.frames, extras)
 
     def canonical(self) -> "Rows":
-        """The one form of these rows, whatever shared a record with them.
+        """These rows in a form that doesn't depend on which other tracks shared their record.
 
         Frames are sorted and all used, no extra is empty, markers hold zeros, and NaN has one form.
         """

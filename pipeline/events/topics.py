@@ -25,6 +25,10 @@ class Topic(StrEnum):
         return track_partitions if self in (Topic.OBSERVATIONS, Topic.SEGMENTS) else 1
 
 
+def topic_name(namespace: str, topic: Topic) -> str:
+    return f"{namespace}.{topic}"
+
+
 def partition_of(track: str, partitions: int) -> int:
     """The partition that Kafka's default partitioner gives the track's name as a key."""
     return (_murmur2(track) & 0x7FFFFFFF) % partitions

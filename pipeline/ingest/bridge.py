@@ -1,19 +1,26 @@
-"""A bridge's loop: poll, decode, write, and only then acknowledge."""
+"""What all bridges share: a source's address, reconnection, and the loop that moves messages.
+
+The loop polls, decodes, writes, and only then acknowledges.
+"""
 
 import logging
 import math
+import ssl
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from pipeline.events.errors import InputError, StoreError
 from pipeline.ingest.decoder import Decoder, Message
-from pipeline.ingest.intake import LINGER_S, Intake, Parcel
+from pipeline.ingest.intake import LINGER_S, Intake, WriteRequest
 from pipeline.ingest.writer import Written
+from pipeline.log.connection import tls_context
 
 _BATCH_ROWS = 32_768
 _BATCH_BYTES = 8 * 2**20
@@ -24,8 +31,73 @@ _FIRST_CONNECTION_S = 10.0
 _logger = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Credentials:
+    username: str | None = None
+    password: str | None = field(default=None, repr=False)
+    ca_file: Path | None = None
+    cert_file: Path | None = None
+    key_file: Path | None = None
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """As text it is only the host and port, which are safe to log."""
+
+    host: str
+    port: int
+    path: str = field(repr=False)
+    username: str | None
+    password: str | None = field(repr=False)
+    tls: ssl.SSLContext | None
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def endpoint(url: str, ports: Mapping[str, int], credentials: Credentials) -> Endpoint:
+    """`ports` has the default port of the plain scheme, and then that of the scheme with TLS."""
+    plain, secure = ports
+    certified = credentials.ca_file or credentials.cert_file or credentials.key_file
+    try:
+        parts = urlsplit(url if "://" in url else f"{secure if certified else plain}://{url}")
+        host, port = parts.hostname or "", parts.port or ports[parts.scheme]
+        if not host.encode("idna") or parts.scheme not in ports:
+            raise ValueError
+    except (ValueError, KeyError):
+        raise InputError(
+            f"The address must be {plain}://HOST:PORT, or {secure}://HOST:PORT for TLS."
+        ) from None
+    if certified and parts.scheme == plain:
+        raise InputError(f"Certificate files need TLS. Start the address with {secure}://.")
+    return Endpoint(
+        host,
+        port,
+        parts.path + (f"?{parts.query}" if parts.query else ""),
+        credentials.username or unquote(parts.username or "") or None,
+        credentials.password or unquote(parts.password or "") or None,
+        _tls(credentials) if parts.scheme == secure else None,
+    )
+
+
+def certificate_error(peer: Endpoint, error: ssl.SSLCertVerificationError) -> InputError:
+    return InputError(
+        f"The certificate of {peer} can't be trusted ({error.verify_message}). "
+        "Use the host name that it was made for, and give its authority with --ca-file."
+    )
+
+
+def _tls(files: Credentials) -> ssl.SSLContext:
+    if files.key_file and not files.cert_file:
+        raise InputError("--key-file needs --cert-file.")
+    names, advice = ("--ca-file", "--cert-file"), "give --key-file a key with no password"
+    return tls_context(
+        files.ca_file, files.cert_file, files.key_file, names=names, key_advice=advice
+    )
+
+
 class Source(ABC):
-    """Messages from outside. A source reconnects by itself, and raises only what can't pass."""
+    """Messages from outside. A source reconnects by itself, and raises only permanent errors."""
 
     name: str
 
@@ -100,12 +172,12 @@ class Bridge:
         self._reasons: Counter[str] = Counter()
 
     def run(self, stop: threading.Event) -> Ingested:
-        """Move messages until `stop` is set, then finish writing those in hand."""
+        """Move messages until `stop` is set, then finish writing those already polled."""
         try:
             while not stop.is_set():
                 if self._gather(stop):
                     self._submit(stop)
-            self._take_last(stop)
+            self._submit_remaining(stop)
         finally:
             try:
                 self._finish()
@@ -127,8 +199,8 @@ class Bridge:
                 break
         return due is not None
 
-    def _take_last(self, stop: threading.Event) -> None:
-        """What has already arrived, since not every source would send it again."""
+    def _submit_remaining(self, stop: threading.Event) -> None:
+        """Write what has already arrived, since not every source would send it again."""
         due = time.monotonic() + LINGER_S
         taken = False
         while self._messages and time.monotonic() < due and self._poll():
@@ -152,15 +224,15 @@ class Bridge:
         self._warned = len(self._decoder.warnings)
         # A reject holds text, and so takes the room of many rows.
         rows = len(decoded.batch) + 16 * len(decoded.rejects)
-        parcel = Parcel(lambda: decoded, rows, self._source.name)
+        request = WriteRequest(lambda: decoded, rows, self._source.name)
         # While the queue is full nothing is polled, which holds the source back.
-        while not self._intake.submit(parcel, 0.1):
+        while not self._intake.submit(request, 0.1):
             if stop.is_set() and not self._intake.drain(_SHUTDOWN_S):
-                raise self._unwritten()
+                raise self._unwritten_error()
         waiting = self._source.is_waiting()
-        self._unacknowledged.append((parcel.written, self._source.mark()))
+        self._unacknowledged.append((request.written, self._source.mark()))
         if waiting:
-            wait([parcel.written], LINGER_S)
+            wait([request.written], LINGER_S)
 
     def _acknowledge(self) -> None:
         while self._unacknowledged and self._unacknowledged[0][0].done():
@@ -178,9 +250,9 @@ class Bridge:
         drained = self._intake.drain(_SHUTDOWN_S)
         self._acknowledge()
         if not drained:
-            raise self._unwritten()
+            raise self._unwritten_error()
 
-    def _unwritten(self) -> StoreError:
+    def _unwritten_error(self) -> StoreError:
         return StoreError(
             "Stopped with messages unwritten. None of them was acknowledged. "
             f"{self._intake.outage or 'The log did not answer.'}"

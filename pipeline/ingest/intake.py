@@ -1,37 +1,44 @@
-"""The one way in for live data: a bounded queue before the batching writer.
+"""The entry point for live data: a bounded queue before the batching writer, which drops repeats.
 
-A thread appends all that is waiting as one write, so many small writes make few records, and each
-caller hears of its own rows only once they are durable.
+A thread appends all that is waiting as one write, so many small writes make few records. Each
+caller gets its result only once its rows are durable.
 """
 
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 import numpy as np
+import tenacity
+from numpy.typing import NDArray
 
-from pipeline.events.errors import StoreError
-from pipeline.events.rejects import Reject
-from pipeline.events.rows import Batch
-from pipeline.events.screening import screen
+from pipeline.events.errors import FormatError, StoreError
+from pipeline.events.records import Slices, decode_record
+from pipeline.events.rejects import Reject, screen
+from pipeline.events.rows import LOST, Batch, Mask
 from pipeline.events.times import SECOND_NS
+from pipeline.events.topics import Topic
 from pipeline.ingest.decoder import Decoded
-from pipeline.ingest.repeats import Repeats
 from pipeline.ingest.writer import BatchWriter, Written
+from pipeline.log.interface import Log
 
 LINGER_S = 0.25
 MAX_FUTURE_S = 300.0
 QUEUE_ROWS = 2**17
-# What holding a parcel costs at least, in rows, so that many tiny ones are bounded too.
-_PARCEL_ROWS = 32
-_PAUSES_S = (0.05, 0.1, 0.2, 0.5, 1.0, 2.0)
+# A queued write counts as at least this many rows, so that many tiny ones are bounded too.
+_MIN_REQUEST_ROWS = 32
 
 _logger = logging.getLogger(__name__)
 _Result = TypeVar("_Result")
+REMEMBERED_ROWS = 2**18
+_RECALL_RECORDS = 4096
+
+_Words = NDArray[np.uint64]
 
 
 def latest_ns(max_future_s: float = MAX_FUTURE_S) -> int:
@@ -40,7 +47,7 @@ def latest_ns(max_future_s: float = MAX_FUTURE_S) -> int:
 
 
 @dataclass(frozen=True, slots=True)
-class Parcel:
+class WriteRequest:
     """`load` gives at most `rows` rows and rejects. It is called when their turn comes."""
 
     load: Callable[[], Decoded]
@@ -50,7 +57,7 @@ class Parcel:
 
 
 class Intake:
-    """Safe to share between threads. With `retry` it outlasts a log that is unavailable."""
+    """Safe to share between threads. With `retry` a write waits for an unavailable log."""
 
     def __init__(
         self,
@@ -60,7 +67,7 @@ class Intake:
         linger_s: float = 0.0,
         max_future_s: float = MAX_FUTURE_S,
     ) -> None:
-        self.outage: StoreError | None = None
+        self.outage: BaseException | None = None
         self._writer = writer
         self._retry = retry
         self._linger_s = linger_s
@@ -68,23 +75,23 @@ class Intake:
         self._repeats = Repeats(writer.log, writer.stored_name)
         self._recalled = False
         self._changed = threading.Condition()
-        self._waiting: list[Parcel] = []
+        self._waiting: list[WriteRequest] = []
         self._held_rows = self._submitted = self._answered = 0
         self._due = 0.0
         self._thread: threading.Thread | None = None
         self._abandoned = threading.Event()
 
-    def submit(self, parcel: Parcel, timeout_s: float) -> bool:
-        """Queue `parcel`, once there is room for it. False if there is none in time."""
-        rows = max(parcel.rows, _PARCEL_ROWS)
+    def submit(self, request: WriteRequest, timeout_s: float) -> bool:
+        """Queue `request`, once there is room for it. False if there is none in time."""
+        rows = max(request.rows, _MIN_REQUEST_ROWS)
         with self._changed:
             if not self._has_room(rows):
-                self._hurry()
+                self._end_linger()
                 if not self._changed.wait_for(lambda: self._has_room(rows), timeout_s):
                     return False
             if not self._waiting:
                 self._due = time.monotonic() + self._linger_s
-            self._waiting.append(parcel)
+            self._waiting.append(request)
             self._held_rows += rows
             self._submitted += 1
             if self._thread is None:
@@ -93,9 +100,9 @@ class Intake:
         return True
 
     def drain(self, timeout_s: float) -> bool:
-        """Wait until every parcel submitted so far has its answer. False if some have none."""
+        """Wait until every request submitted so far has its answer. False if some have none."""
         with self._changed:
-            self._hurry()
+            self._end_linger()
             submitted = self._submitted
             return self._changed.wait_for(lambda: self._answered >= submitted, timeout_s)
 
@@ -104,10 +111,10 @@ class Intake:
         self._recalled = False
 
     def abandon(self) -> None:
-        """Stop retrying: parcels that can't be written now fail."""
+        """Stop retrying: requests that can't be written now fail."""
         self._abandoned.set()
 
-    def _hurry(self) -> None:
+    def _end_linger(self) -> None:
         self._due = 0.0
         self._changed.notify_all()
 
@@ -115,36 +122,38 @@ class Intake:
         return not self._held_rows or self._held_rows + rows <= QUEUE_ROWS
 
     def _run(self) -> None:
-        while parcels := self._next():
+        while requests := self._take_waiting():
             try:
-                for parcel, written in zip(parcels, self._write(parcels), strict=True):
-                    parcel.written.set_result(written)
+                for request, written in zip(requests, self._write(requests), strict=True):
+                    request.written.set_result(written)
             except Exception as error:
-                for parcel in parcels:
-                    parcel.written.set_exception(error)
+                for request in requests:
+                    request.written.set_exception(error)
             with self._changed:
-                self._held_rows -= sum(max(parcel.rows, _PARCEL_ROWS) for parcel in parcels)
-                self._answered += len(parcels)
+                self._held_rows -= sum(max(request.rows, _MIN_REQUEST_ROWS) for request in requests)
+                self._answered += len(requests)
                 self._changed.notify_all()
 
-    def _next(self) -> list[Parcel]:
+    def _take_waiting(self) -> list[WriteRequest]:
         with self._changed:
             while self._waiting and (left_s := self._due - time.monotonic()) > 0:
                 self._changed.wait(left_s)
-            parcels, self._waiting = self._waiting, []
-            if not parcels:
+            requests, self._waiting = self._waiting, []
+            if not requests:
                 self._thread = None
-            return parcels
+            return requests
 
-    def _write(self, parcels: list[Parcel]) -> list[Written]:
-        parts = [self._screened(parcel) for parcel in parcels]
+    def _write(self, requests: list[WriteRequest]) -> list[Written]:
+        parts = [self._screened(request) for request in requests]
         batch = Batch.concat([part.batch for part in parts])
-        marks = self._repeats.marks(batch)
-        self._persist(self._recall)
-        fresh = self._repeats.fresh(marks)
+        hashes = self._repeats.hashes(batch)
+        if not self._recalled:
+            self._with_retries(self._recall)
+        fresh = self._repeats.fresh(hashes)
         masked = self._writer.mask(batch if fresh.all() else batch.take(fresh))
-        written = self._append(masked, [reject for part in parts for reject in part.rejects])
-        self._repeats.remember(marks)
+        all_rejects = [reject for part in parts for reject in part.rejects]
+        written = self._with_retries(lambda: self._append(masked, all_rejects))
+        self._repeats.remember(hashes)
         results = []
         ends = np.cumsum([len(part.batch) for part in parts])
         for (own, rejects), new in zip(parts, np.split(fresh, ends[:-1]), strict=True):
@@ -154,39 +163,127 @@ class Intake:
             results.append(Written(len(own), offsets, tuple(rejects), len(own) - int(new.sum())))
         return results
 
-    def _screened(self, parcel: Parcel) -> Decoded:
-        batch, rejects = parcel.load()
-        batch, refused = screen(batch, parcel.source, latest_ns=latest_ns(self._max_future_s))
+    def _screened(self, request: WriteRequest) -> Decoded:
+        batch, rejects = request.load()
+        batch, refused = screen(batch, request.source, latest_ns=latest_ns(self._max_future_s))
         return Decoded(batch, sorted(rejects + refused, key=lambda reject: reject.line or 0))
 
     def _append(self, batch: Batch, rejects: list[Reject]) -> Written:
-        def attempt() -> Written:
-            rest = batch
-            if not self._recalled:
-                # Part of a write that failed may have reached the log.
-                self._recall()
-                rest = batch.take(self._repeats.fresh(self._repeats.marks(batch)))
-            return self._writer.append(rest, rejects)
-
-        return self._persist(attempt)
+        if not self._recalled:
+            # Part of a write that failed may have reached the log.
+            self._recall()
+            batch = batch.take(self._repeats.fresh(self._repeats.hashes(batch)))
+        return self._writer.append(batch, rejects)
 
     def _recall(self) -> None:
-        if not self._recalled:
-            self._recalled = True
-            self._repeats.recall()
+        self._recalled = True
+        self._repeats.recall()
 
-    def _persist(self, action: Callable[[], _Result]) -> _Result:
-        pauses = iter(_PAUSES_S)
-        while True:
-            try:
-                result = action()
-            except StoreError as error:
-                self._recalled = False
-                if self._retry and not self.outage:
-                    _logger.warning("%s Trying again until it works.", error)
-                self.outage = error
-                if not self._retry or self._abandoned.wait(next(pauses, _PAUSES_S[-1])):
-                    raise
-            else:
-                self.outage = None
-                return result
+    def _with_retries(self, action: Callable[[], _Result]) -> _Result:
+        result = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(StoreError),
+            wait=tenacity.wait_exponential(0.05, max=2),
+            before_sleep=self._note_outage,
+            sleep=self._wait_or_give_up,
+        )(action)
+        self.outage = None
+        return result
+
+    def _note_outage(self, state: tenacity.RetryCallState) -> None:
+        error = state.outcome.exception() if state.outcome else None
+        if self._retry and not self.outage:
+            _logger.warning("%s Trying again until it works.", error)
+        self._recalled, self.outage = False, error
+
+    def _wait_or_give_up(self, seconds: float) -> None:
+        if self.outage and (not self._retry or self._abandoned.wait(seconds)):
+            raise self.outage
+
+
+class Repeats:
+    """Remembers at least the last REMEMBERED_ROWS rows, by a 64-bit hash of every column.
+
+    A source repeats what was not acknowledged, which after a crash includes rows that did reach
+    the log, so `recall` reads the log's tail. Two sets take a whole batch in one call, where an
+    LRU cache would take a call for each row.
+    """
+
+    def __init__(self, log: Log, stored_name: Callable[[str], str]) -> None:
+        self._log = log
+        self._stored_name = stored_name
+        self._newer: set[int] = set()
+        self._older: set[int] = set()
+
+    def hashes(self, batch: Batch) -> list[int]:
+        return _row_hashes(batch, [self._stored_name(track) for track in batch.tracks])
+
+    def fresh(self, hashes: list[int]) -> Mask:
+        """Which rows repeat neither a remembered row nor an earlier one of these."""
+        unseen = set(hashes) - self._newer - self._older
+        fresh = np.full(len(hashes), len(unseen) == len(hashes))
+        if 0 < len(unseen) < len(hashes):
+            first = dict(zip(reversed(hashes), range(len(hashes) - 1, -1, -1), strict=True))
+            fresh[[first[hash_] for hash_ in unseen]] = True
+        return fresh
+
+    def remember(self, hashes: list[int]) -> None:
+        if len(self._newer) >= REMEMBERED_ROWS:
+            self._older, self._newer = self._newer, set()
+        self._newer.update(hashes[-REMEMBERED_ROWS:])
+
+    def recall(self) -> None:
+        """Remember the live rows at the end of the log."""
+        hashes: list[int] = []
+        for batch in self._tail():
+            hashes += _row_hashes(batch, batch.tracks)
+            if len(hashes) >= REMEMBERED_ROWS:
+                break
+        self.remember(hashes[:REMEMBERED_ROWS])
+
+    def _tail(self) -> Iterator[Batch]:
+        """The last records, newest first, from each partition in turn and in growing steps."""
+        bounds = self._log.bounds(Topic.OBSERVATIONS)
+        stops = [end for _, end in bounds]
+        read, step, rows = 0, 1, 0
+        while (
+            read < _RECALL_RECORDS
+            and stops != [start for start, _ in bounds]
+            and rows < 4 * REMEMBERED_ROWS
+        ):
+            for partition, (first, _) in enumerate(bounds):
+                start, stop = max(first, stops[partition] - step), stops[partition]
+                for record in self._log.scan(Topic.OBSERVATIONS, partition, start, stop):
+                    with suppress(FormatError):
+                        if isinstance(found := decode_record(record.value), Slices):
+                            rows += len(found.rows)
+                            if not found.capture:
+                                yield found.batch()
+                stops[partition] = start
+                read += stop - start
+            step = min(2 * step, 128)
+
+
+def _row_hashes(batch: Batch, tracks: Sequence[str]) -> list[int]:
+    rows = batch.rows
+    placed = rows.frame != LOST
+    state = _mixed(_name_hashes(tracks)[batch.track] ^ rows.t_ns.view(np.uint64))
+    state = _mixed(state ^ _name_hashes((*rows.frames, ""))[rows.frame])
+    for axis in np.where(placed[:, None], rows.xyz, 0.0).T:
+        state = _mixed(state ^ axis.view(np.uint64))
+    # A sum, so that neither the order of the extras nor an empty one counts.
+    for name, values in rows.extras.items():
+        term = _mixed(_mixed(values.view(np.uint64)) ^ _name_hashes([name]))
+        state += term * (placed & ~np.isnan(values))
+    hashes: list[int] = state.tolist()
+    return hashes
+
+
+def _name_hashes(names: Sequence[str]) -> _Words:
+    return np.fromiter(map(hash, names), np.int64, len(names)).view(np.uint64)
+
+
+def _mixed(words: _Words) -> _Words:
+    """SplitMix64's finaliser: one to one, and each bit of the input affects the whole output."""
+    words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return words ^ (words >> np.uint64(31))

@@ -3,12 +3,11 @@
 import asyncio
 import logging
 import re
-import threading
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
 
@@ -16,13 +15,13 @@ from pipeline.events.errors import AccessError, InputError
 from pipeline.ingest.bridge import Reconnection, Source
 from pipeline.ingest.decoder import Message
 from pipeline.ingest.payloads import MESSAGE_BYTES
-from pipeline.log.kafka_cluster import addresses
-from pipeline.log.security import BrokerSecurity
+from pipeline.log.connection import BrokerSecurity, addresses
+from pipeline.log.loop_thread import LoopThread
 
 _POLL_MESSAGES = 8192
 _HANDOVER_S = 5.0
 _TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
-_INCURABLE = (
+_PERMANENT_ERRORS = (
     errors.CorruptRecordException,
     errors.InconsistentGroupProtocolError,
     errors.InvalidGroupIdError,
@@ -34,7 +33,6 @@ _INCURABLE = (
 )
 
 _Offsets = dict[TopicPartition, int]
-_Result = TypeVar("_Result")
 _logger = logging.getLogger(__name__)
 
 
@@ -78,16 +76,13 @@ class KafkaSource(Source):
         self._fetching: Future[tuple[list[Message], _Offsets]] | None = None
         self._committing: Future[None] | None = None
         self._polled: _Offsets = {}
-        self._loop = asyncio.new_event_loop()
-        self._loop.set_exception_handler(lambda *_: None)
-        self._thread = threading.Thread(target=self._loop.run_forever, name="source", daemon=True)
-        self._thread.start()
+        self._thread = LoopThread("source")
 
     def poll(self, timeout_s: float) -> list[Message]:
         if self._fetching is None:
             if not self._reconnection.is_due(timeout_s):
                 return []
-            self._fetching = self._start(self._fetch())
+            self._fetching = self._thread.submit(self._fetch())
         if not wait([self._fetching], timeout_s).done:
             return []
         fetched, self._fetching = self._fetching, None
@@ -108,16 +103,11 @@ class KafkaSource(Source):
             self._fetching.cancel()
         if self._committing is not None:
             wait([self._committing], _HANDOVER_S)
-        wait([self._start(self._member.leave())], _HANDOVER_S)
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
-
-    def _start(self, work: Coroutine[Any, Any, _Result]) -> Future[_Result]:
-        return asyncio.run_coroutine_threadsafe(work, self._loop)
+        wait([self._thread.submit(self._member.leave())], _HANDOVER_S)
+        self._thread.close()
 
     def _commit(self, offsets: _Offsets) -> None:
-        self._committing = self._start(self._member.commit(offsets))
+        self._committing = self._thread.submit(self._member.commit(offsets))
 
     async def _fetch(self) -> tuple[list[Message], _Offsets]:
         if self._member.consumer is None:
@@ -126,7 +116,7 @@ class KafkaSource(Source):
         try:
             return await self._member.fetch()
         except errors.KafkaError:
-            # aiokafka rides out an outage by itself. After any other fault, start afresh.
+            # aiokafka recovers from an outage by itself. After any other fault, join again.
             await self._member.leave()
             raise
 
@@ -137,7 +127,7 @@ class KafkaSource(Source):
                 f"Kafka at {self._broker} refused the bridge ({kind}). Check its credentials, "
                 "and its right to read the topics and to join the group."
             ) from None
-        if isinstance(error, _INCURABLE):
+        if isinstance(error, _PERMANENT_ERRORS):
             raise InputError(f"Can't read from Kafka at {self._broker}: {error}") from None
         self._reconnection.failed(kind)
 

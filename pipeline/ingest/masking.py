@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 import shapely
+from cachetools import LRUCache
 
+from pipeline.events.limits import CACHED_TRACKS
 from pipeline.events.rows import LOST, Batch, Floats, Ints, Mask, Rows
 from pipeline.ingest.privacy import PrivacyZone
-from pipeline.ingest.recency import RecentTracks
 
 
 class ZoneMask:
@@ -17,7 +18,7 @@ class ZoneMask:
     def __init__(self, zones: Sequence[PrivacyZone]) -> None:
         self._zones = [(z.frame, shapely.make_valid(shapely.Polygon(z.corners))) for z in zones]
         shapely.prepare([shape for _, shape in self._zones])
-        self._last: RecentTracks[tuple[int, float, float]] = RecentTracks()
+        self._last: LRUCache[str, tuple[int, float, float]] = LRUCache(CACHED_TRACKS)
 
     def apply(self, batch: Batch) -> Batch:
         if not len(batch):

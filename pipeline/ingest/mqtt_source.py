@@ -14,9 +14,8 @@ from paho.mqtt.reasoncodes import ReasonCode
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from pipeline.events.errors import AccessError, InputError
-from pipeline.ingest.bridge import Reconnection, Source
+from pipeline.ingest.bridge import Endpoint, Reconnection, Source, certificate_error
 from pipeline.ingest.decoder import Message
-from pipeline.ingest.endpoint import Endpoint, untrusted
 from pipeline.ingest.payloads import MESSAGE_BYTES
 
 PORTS = {"mqtt": 1883, "mqtts": 8883}
@@ -27,7 +26,7 @@ _POLL_MESSAGES = 512
 # Brokers send only so many unacknowledged messages: often 20 or 32, unless MQTT 5 asks for more.
 _LEAST_WINDOW = 10
 _WANTED_WINDOW = 65_535
-_REFUSALS = (133, 134, 135, 138, 140)
+_ACCESS_REFUSALS = (133, 134, 135, 138, 140)
 
 _logger = logging.getLogger(__name__)
 
@@ -86,11 +85,11 @@ class MqttSource(Source):
             self._client.disconnect()
 
     def _connect(self) -> None:
-        modern = self._version == paho.MQTTv5
+        is_v5 = self._version == paho.MQTTv5
         client = paho.Client(
             CallbackAPIVersion.VERSION2,
             self._client_id,
-            clean_session=None if modern else False,
+            clean_session=None if is_v5 else False,
             protocol=self._version,
             manual_ack=True,
         )
@@ -103,16 +102,16 @@ class MqttSource(Source):
         if self._broker.tls:
             client.tls_set_context(self._broker.tls)
         session: dict[str, Any] = {}
-        if modern:
-            wishes = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-            wishes.SessionExpiryInterval = _SESSION_S
-            wishes.ReceiveMaximum = _WANTED_WINDOW
-            session = {"clean_start": False, "properties": wishes}
+        if is_v5:
+            properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+            properties.SessionExpiryInterval = _SESSION_S
+            properties.ReceiveMaximum = _WANTED_WINDOW
+            session = {"clean_start": False, "properties": properties}
         self._fault = ""
         try:
             client.connect(self._broker.host, self._broker.port, _KEEPALIVE_S, **session)
         except ssl.SSLCertVerificationError as error:
-            raise untrusted(self._broker, error) from None
+            raise certificate_error(self._broker, error) from None
         except OSError as error:
             self._reconnection.failed(error.strerror or error)
         else:
@@ -128,7 +127,7 @@ class MqttSource(Source):
     def _on_connect(
         self, client: paho.Client, _data: Any, flags: paho.ConnectFlags, reason: ReasonCode, _: Any
     ) -> None:
-        if reason.value in _REFUSALS:
+        if reason.value in _ACCESS_REFUSALS:
             raise AccessError(
                 f"The MQTT broker at {self._broker} refused the bridge ({reason}). "
                 "Check --username, the password and --client-id."

@@ -4,13 +4,15 @@ import math
 from contextlib import suppress
 from typing import Any
 
+from cachetools import LRUCache
+
 from pipeline.events.errors import InputError
+from pipeline.events.limits import CACHED_TRACKS
 from pipeline.events.names import name_fault
 from pipeline.ingest import payloads, values
 from pipeline.ingest.columns import step_into
 from pipeline.ingest.decoder import Decoder, Message
 from pipeline.ingest.fields import FieldMapping
-from pipeline.ingest.recency import RecentTracks
 
 # A position is a peak on a grid of 0.6 by 0.5 m, so one cell is taken as one sigma.
 _GRID_COVARIANCE = [0.36, 0.0, None, 0.25, None, None]
@@ -41,7 +43,7 @@ class RuViewDecoder(Decoder):
         self._metres_per_pixel = metres_per_pixel
         self._json = payloads.JsonParser("timestamp")
         self._latest: dict[str, tuple[Any, int]] = {}
-        self._seen_ns: RecentTracks[int] = RecentTracks()
+        self._seen_ns: LRUCache[str, int] = LRUCache(CACHED_TRACKS)
 
     def _read(self, message: Message) -> None:
         if type(body := self._json.parse(message.payload)) is not dict:
@@ -82,9 +84,9 @@ class RuViewDecoder(Decoder):
         self._latest[kind] = tick, t_ns
         if {type(tick), type(last_tick)} <= {int, float} and tick < last_tick and t_ns > last_ns:
             # The server has restarted, and will give the same ids to other people.
-            for track, seen_ns in self._seen_ns.items():
+            while self._seen_ns:
+                track, seen_ns = self._seen_ns.popitem()
                 self._add(message, {"track": track, "t_ns": seen_ns + 1, "lost": True})
-            self._seen_ns.clear()
         return (tick, t_ns) != (last_tick, last_ns)
 
     def _read_person(self, message: Message, person: Any, t_ns: int, suffix: str) -> None:

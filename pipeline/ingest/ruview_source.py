@@ -10,9 +10,8 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
 from pipeline.events.errors import AccessError, InputError
-from pipeline.ingest.bridge import Reconnection, Source
+from pipeline.ingest.bridge import Endpoint, Reconnection, Source, certificate_error
 from pipeline.ingest.decoder import Message
-from pipeline.ingest.endpoint import Endpoint, untrusted
 from pipeline.ingest.payloads import MESSAGE_BYTES
 
 PORTS = {"ws": 8765, "wss": 443}
@@ -73,7 +72,7 @@ class RuViewSource(Source):
             )
             self._socket = self._open.enter_context(opening)
         except ssl.SSLCertVerificationError as error:
-            raise untrusted(server, error) from None
+            raise certificate_error(server, error) from None
         except InvalidStatus as error:
             self._refused(error.response.status_code)
         except (OSError, WebSocketException) as error:

@@ -8,14 +8,16 @@ just after the robot's last position or, if none has been seen, just before its 
 from dataclasses import dataclass
 from typing import Any
 
+from cachetools import LRUCache
+
 from pipeline.events.errors import InputError
+from pipeline.events.limits import CACHED_TRACKS
 from pipeline.events.names import name_fault
 from pipeline.events.rows import DEFAULT_FRAME
 from pipeline.ingest import values
 from pipeline.ingest.decoder import Decoder, Message
 from pipeline.ingest.fields import FieldMapping
 from pipeline.ingest.payloads import JsonParser
-from pipeline.ingest.recency import RecentTracks
 
 TOPICS = ("state", "visualization", "connection")
 SUBSCRIPTIONS = tuple(f"{root}/+/+/+/{name}" for root in ("uagv", "vda5050") for name in TOPICS)
@@ -41,7 +43,7 @@ class Vda5050Decoder(Decoder):
     def __init__(self, source: str = "", frame: str = DEFAULT_FRAME) -> None:
         super().__init__(source, FieldMapping(frame=frame))
         self._json = JsonParser("timestamp")
-        self._robots: RecentTracks[_Robot] = RecentTracks()
+        self._robots: LRUCache[str, _Robot] = LRUCache(CACHED_TRACKS)
 
     def _read(self, message: Message) -> None:
         levels = message.topic.split("/")
@@ -49,7 +51,7 @@ class Vda5050Decoder(Decoder):
             return
         if type(body := self._json.parse(message.payload)) is not dict:
             raise InputError("A VDA 5050 message must be a JSON object.")
-        # A broker's access rules vouch for the topic, and not for the payload.
+        # Prefer the topic's names: a broker's access rules cover the topic, not the payload.
         maker, serial = body.get("manufacturer"), body.get("serialNumber")
         if len(levels) >= 5 and levels[-1] in TOPICS:
             maker, serial = levels[-3:-1]
@@ -57,7 +59,8 @@ class Vda5050Decoder(Decoder):
             why = "Not VDA 5050: no usable manufacturer and serialNumber. Map other JSON by fields."
             self._reject(message, "track", why)
             return
-        robot = self._robots[track] = self._robots.get(track) or _Robot()
+        if (robot := self._robots.get(track)) is None:
+            robot = self._robots[track] = _Robot()
         if "connectionState" in body:
             self._read_connection(message, track, robot, body["connectionState"])
         elif (position := body.get("agvPosition") or body.get("mobileRobotPosition")) is not None:

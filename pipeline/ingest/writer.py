@@ -9,12 +9,10 @@ import numpy as np
 from pipeline.events import limits
 from pipeline.events.policy import Policy
 from pipeline.events.records import Slices, encode_record
-from pipeline.events.rejects import Reject
+from pipeline.events.rejects import Reject, screen
 from pipeline.events.rows import Batch, merge_codes
-from pipeline.events.screening import screen
 from pipeline.events.topics import Topic, partition_of
 from pipeline.ingest.privacy import Privacy
-from pipeline.ingest.recency import TRACKS
 from pipeline.log.interface import Entry, Log, reject_entries
 
 
@@ -44,7 +42,7 @@ class BatchWriter:
     """Screens batches, applies the privacy settings, stamps the policy and appends. It has no clock
     and no buffer, so the same batches always make the same records.
 
-    `write` is `screen`, `mask` and `append`, for callers that need no step of their own between.
+    `write` is `screen`, `mask` and `append`, which a caller may also call one by one.
     """
 
     def __init__(
@@ -60,7 +58,7 @@ class BatchWriter:
         self._capture = capture
         self._privacy = privacy or Privacy()
         self._policy_for = policy_for
-        self.stored_name = lru_cache(TRACKS)(self._privacy.stored_name)
+        self.stored_name = lru_cache(limits.CACHED_TRACKS)(self._privacy.stored_name)
         self._privacy.check_key()
         self._zones = None
         if self._privacy.zones:

@@ -4,10 +4,17 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from pipeline.events import limits
-from pipeline.events.errors import InputError, LimitError
+from pipeline.events.errors import InputError
 from pipeline.events.topics import Topic
-from pipeline.log.interface import DEFAULT_PARTITIONS, READ_BYTES, Bounds, Entry, Log, Record
+from pipeline.log.interface import (
+    DEFAULT_PARTITIONS,
+    READ_BYTES,
+    Bounds,
+    Entry,
+    Log,
+    Record,
+    check_sizes,
+)
 from pipeline.log.sqlite import Database
 
 _SCHEMA = (
@@ -29,8 +36,8 @@ class EmbeddedLog(Log):
     def __init__(self, path: Path, namespace: str, partitions: int | None = None) -> None:
         self.namespace = namespace
         self._database = Database(path, _SCHEMA, 1, durable=True)
-        if not self.bounds(Topic.OBSERVATIONS):
-            self._create_topics(partitions or DEFAULT_PARTITIONS)
+        if not all(self.bounds(topic) for topic in Topic):
+            self._create_missing_topics(partitions or DEFAULT_PARTITIONS)
         self.partitions = len(self.bounds(Topic.OBSERVATIONS))
         if partitions not in (None, self.partitions):
             self.close()
@@ -42,8 +49,7 @@ class EmbeddedLog(Log):
     def append(self, entries: Sequence[Entry]) -> list[int]:
         if not entries:
             return []
-        if (size := max(len(entry.value) for entry in entries)) > limits.RECORD_BYTES:
-            raise LimitError(f"A record has {size} bytes; the limit is {limits.RECORD_BYTES}.")
+        check_sizes(entries)
         offsets = []
         with self._database.transaction() as connection:
             now_ms = time.time_ns() // 1_000_000
@@ -115,13 +121,11 @@ class EmbeddedLog(Log):
     def close(self) -> None:
         self._database.close()
 
-    def _name(self, topic: Topic) -> str:
-        return f"{self.namespace}.{topic}"
-
-    def _create_topics(self, partitions: int) -> None:
+    def _create_missing_topics(self, partitions: int) -> None:
         with self._database.transaction() as connection:
-            if not self.bounds(Topic.OBSERVATIONS):
-                connection.executemany(
-                    "INSERT INTO partitions VALUES (?, ?, 0, 0)",
-                    [(self._name(t), p) for t in Topic for p in range(t.partitions(partitions))],
-                )
+            # Read under the write lock: another process may have just fixed the count.
+            count = len(self.bounds(Topic.OBSERVATIONS)) or partitions
+            connection.executemany(
+                "INSERT OR IGNORE INTO partitions VALUES (?, ?, 0, 0)",
+                [(self._name(t), p) for t in Topic for p in range(t.partitions(count))],
+            )

@@ -1,11 +1,13 @@
-"""What both logs do. tests/log/test_contract.py holds each of them to it."""
+"""The interface of both logs. tests/log/test_contract.py checks each against it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from pipeline.events import limits
+from pipeline.events.errors import LimitError
 from pipeline.events.rejects import Reject, encode_rejects
-from pipeline.events.topics import Topic
+from pipeline.events.topics import Topic, topic_name
 
 DEFAULT_PARTITIONS = 8
 READ_BYTES = 4 * 2**20
@@ -37,7 +39,8 @@ class Bounds(NamedTuple):
 class Log(ABC):
     """Ordered, durable partitions. Safe to share between threads; failures raise StoreError.
 
-    `partitions` is the count for the topics of tracks, fixed when the log is made.
+    `partitions` is the count for the topics of tracks, fixed when the log is made. Opening a log
+    creates the topics that it lacks.
     """
 
     kind: Literal["embedded", "kafka"]
@@ -77,7 +80,7 @@ class Log(ABC):
     def close(self) -> None: ...
 
     def repack(self) -> None:  # noqa: B027
-        """Clear the last traces of removed and rewritten records, where the log is our own."""
+        """Clear leftover bytes of removed and rewritten records. Only the embedded log can."""
 
     def scan(
         self, topic: Topic, partition: int, start: int = 0, stop: int | None = None
@@ -88,6 +91,14 @@ class Log(ABC):
         while start < stop and (records := self.read(topic, partition, start, stop)):
             yield from records
             start = records[-1].offset + 1
+
+    def _name(self, topic: Topic) -> str:
+        return topic_name(self.namespace, topic)
+
+
+def check_sizes(entries: Sequence[Entry]) -> None:
+    if (size := max((len(entry.value) for entry in entries), default=0)) > limits.RECORD_BYTES:
+        raise LimitError(f"A record has {size} bytes; the limit is {limits.RECORD_BYTES}.")
 
 
 def reject_entries(rejects: Sequence[Reject]) -> list[Entry]:

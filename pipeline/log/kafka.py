@@ -11,14 +11,13 @@ from typing import Any, TypeVar
 
 from aiokafka.errors import KafkaError
 
-from pipeline.events import limits
-from pipeline.events.errors import LimitError, StoreError
+from pipeline.events.errors import StoreError
 from pipeline.events.topics import Topic
-from pipeline.log import kafka_topics
-from pipeline.log.interface import READ_BYTES, Bounds, Entry, Log, Record
-from pipeline.log.kafka_cluster import Cluster, Message, addresses
+from pipeline.log.connection import BrokerSecurity, addresses
+from pipeline.log.interface import READ_BYTES, Bounds, Entry, Log, Record, check_sizes
+from pipeline.log.kafka_cluster import COMPACTION_MS, REQUEST_S, Cluster, Message
 from pipeline.log.kafka_producer import BATCH_BYTES, Outgoing, Producer
-from pipeline.log.security import BrokerSecurity
+from pipeline.log.loop_thread import LoopThread
 
 _T = TypeVar("_T")
 _NUDGE_KEY = b"nudge"
@@ -43,18 +42,18 @@ class KafkaLog(Log):
     ) -> None:
         self.broker = broker
         self.namespace = namespace
-        options = (security or BrokerSecurity()).client_options()
-        options |= {"bootstrap_servers": addresses(broker), "client_id": "trackseal"}
+        options = (security or BrokerSecurity()).client_options() | {
+            "bootstrap_servers": addresses(broker),
+            "client_id": "trackseal",
+            "request_timeout_ms": REQUEST_S * 1000,
+        }
+        self._thread = LoopThread("kafka")
+        self._cluster = Cluster(options, self._thread.loop)
         self._producer = Producer(options)
         self._closed = False
         self._closing = threading.Lock()
-        self._loop = asyncio.new_event_loop()
-        # aiokafka leaves failures on futures that nobody awaits; callers hear of each anyway.
-        self._loop.set_exception_handler(lambda *_: None)
-        self._thread = threading.Thread(target=self._loop.run_forever, name="kafka", daemon=True)
-        self._thread.start()
         try:
-            self.partitions = self._run(self._open(options, partitions, create))
+            self.partitions = self._run(self._cluster.open_topics(namespace, partitions, create))
         except BaseException:
             self.close()
             raise
@@ -63,8 +62,7 @@ class KafkaLog(Log):
         """As `Log.append`. An entry is sent only once those before it on other topics are stored,
         so a checkpoint can't outlive a crash without the rejects that came before it.
         """
-        if (size := max((len(entry.value) for entry in entries), default=0)) > limits.RECORD_BYTES:
-            raise LimitError(f"A record has {size} bytes; the limit is {limits.RECORD_BYTES}.")
+        check_sizes(entries)
         offsets = []
         for topic, run in groupby(entries, lambda entry: entry.topic):
             # With a key of its own, compaction takes a record only when `remove` asks for that.
@@ -81,7 +79,7 @@ class KafkaLog(Log):
         records: list[Record] = []
         while not records and (messages := self._fetch(topic, partition, start, stop, max_bytes)):
             for offset, appended_ms, _, value in messages:
-                # Checkpoints tile the source's offsets, so there even an empty message counts.
+                # Checkpoints cover every source offset, so there even an empty message counts.
                 if value is not None or topic.expires:
                     records.append(Record(offset, appended_ms, value or b""))
                     if (max_bytes := max_bytes - len(value or b"") - 64) <= 0:
@@ -113,7 +111,7 @@ class KafkaLog(Log):
     def rewrite(self, topic: Topic, partition: int, values: Mapping[int, bytes]) -> bool:
         return False
 
-    def nudge_compaction(self, topic: Topic, quiet_ms: int = kafka_topics.COMPACTION_MS) -> None:
+    def nudge_compaction(self, topic: Topic, quiet_ms: int = COMPACTION_MS) -> None:
         """Let removals finish in partitions that have gone quiet.
 
         Kafka never compacts the file that it is writing, and starts a new one only on a write.
@@ -129,13 +127,8 @@ class KafkaLog(Log):
             if self._closed:
                 return
             self._closed = True
-        asyncio.run_coroutine_threadsafe(self._shut_down(), self._loop).result()
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
-
-    def _name(self, topic: Topic) -> str:
-        return kafka_topics.topic_name(self.namespace, topic)
+        self._thread.submit(self._shut_down()).result()
+        self._thread.close()
 
     def _fetch(
         self, topic: Topic, partition: int, start: int, stop: int, max_bytes: int
@@ -152,32 +145,25 @@ class KafkaLog(Log):
             if self._closed:
                 work.close()
                 raise StoreError("The store is closed.")
-            future = asyncio.run_coroutine_threadsafe(work, self._loop)
+            future = self._thread.submit(work)
         try:
             return future.result()
         except CancelledError:
             raise StoreError("The store is closed.") from None
         except (KafkaError, OSError) as error:
-            raise self._explained(error) from None
+            raise self._store_error(error) from None
         finally:
             future.cancel()
 
-    def _explained(self, error: Exception) -> StoreError:
+    def _store_error(self, error: Exception) -> StoreError:
         remedy = "Check that the broker is up, then try again."
         if "Authorization" in type(error).__name__:
             remedy = f"Give this user the rights that docs/kafka.md lists, on '{self.namespace}.'."
         cause = str(error) or "no answer in time"
         return StoreError(f"Kafka at {self.broker} failed ({cause}). {remedy}")
 
-    async def _open(self, options: dict[str, Any], partitions: int | None, create: bool) -> int:
-        self._cluster = Cluster(options)
-        await self._cluster.connect()
-        return await kafka_topics.prepare(self._cluster, self.namespace, partitions, create)
-
     async def _shut_down(self) -> None:
-        closing = [self._producer.close()]
-        if hasattr(self, "_cluster"):
-            closing.append(self._cluster.close())
+        closing = self._producer.close(), self._cluster.close()
         await asyncio.wait([asyncio.ensure_future(work) for work in closing], timeout=2)
         # Cancelling wakes the threads that still wait on a call.
         if others := asyncio.all_tasks() - {asyncio.current_task()}:

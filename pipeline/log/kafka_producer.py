@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import tenacity
 from aiokafka import AIOKafkaProducer, errors
 
-from pipeline.log.kafka_cluster import REQUEST_S
-from pipeline.log.kafka_topics import MESSAGE_BYTES
+from pipeline.log.kafka_cluster import MESSAGE_BYTES
 
 BATCH_BYTES = 256 * 2**10
 DELIVERY_S = 30
@@ -33,29 +33,36 @@ class Producer:
     async def deliver(self, messages: Sequence[Outgoing]) -> list[int]:
         """Each message's offset. After an error, any prefix of a partition's may be stored."""
         offsets: dict[int, int] = {}
-        for _ in range(3):
-            waiting = [index for index in range(len(messages)) if index not in offsets]
-            results = await self._attempt([messages[index] for index in waiting])
-            for index, result in zip(waiting, results, strict=True):
-                # Before 2.5, a broker forgets a producer whose records have all expired, and
-                # stores nothing more from it. A new producer can safely send those again.
-                if isinstance(result, errors.UnknownProducerId):
-                    continue
-                if isinstance(result, BaseException):
-                    raise result
-                offsets[index] = result.offset
-            if len(offsets) == len(messages):
-                return [offsets[index] for index in range(len(messages))]
-        raise errors.UnknownProducerId
+        try:
+            await self._send_missing(messages, offsets)
+        except tenacity.RetryError:
+            raise errors.UnknownProducerId from None
+        return [offsets[index] for index in range(len(messages))]
 
     async def close(self) -> None:
         if producer := self._current:
             self._current = None
             await _abandon(producer)
 
-    async def _attempt(self, messages: Sequence[Outgoing]) -> list[Any]:
-        async with asyncio.timeout(DELIVERY_S):
-            producer = await self._producer()
+    @tenacity.retry(retry=tenacity.retry_if_not_result(bool), stop=tenacity.stop_after_attempt(3))
+    async def _send_missing(self, messages: Sequence[Outgoing], offsets: dict[int, int]) -> bool:
+        """Send the messages that `offsets` lacks, and fill it in. True once it has them all."""
+        missing = [index for index in range(len(messages)) if index not in offsets]
+        results = await self._send([messages[index] for index in missing])
+        for index, result in zip(missing, results, strict=True):
+            if not isinstance(result, BaseException):
+                offsets[index] = result.offset
+            # Before 2.5, a broker forgets a producer whose records have all expired, and
+            # stores nothing more from it. A new producer can safely send those again.
+            elif not isinstance(result, errors.UnknownProducerId):
+                raise result
+        return len(offsets) == len(messages)
+
+    async def _send(self, messages: Sequence[Outgoing]) -> list[Any]:
+        async with asyncio.timeout(DELIVERY_S), self._starting:
+            if self._current is None:
+                self._current = await self._connect()
+            producer = self._current
         self._users[producer] += 1
         healthy = False
         try:
@@ -71,26 +78,24 @@ class Producer:
         finally:
             await self._release(producer, healthy)
 
-    async def _producer(self) -> AIOKafkaProducer:
-        async with self._starting:
-            while self._current is None:
-                producer = AIOKafkaProducer(
-                    **self._options,
-                    enable_idempotence=True,
-                    acks="all",
-                    max_batch_size=BATCH_BYTES,
-                    max_request_size=MESSAGE_BYTES,
-                    request_timeout_ms=REQUEST_S * 1000,
-                )
-                try:
-                    await producer.start()
-                    self._current = producer
-                except errors.KafkaConnectionError:
-                    await asyncio.sleep(0.2)
-                finally:
-                    if self._current is None:
-                        await producer.stop()
-            return self._current
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(errors.KafkaConnectionError),
+        wait=tenacity.wait_fixed(0.2),
+    )
+    async def _connect(self) -> AIOKafkaProducer:
+        producer = AIOKafkaProducer(
+            **self._options,
+            enable_idempotence=True,
+            acks="all",
+            max_batch_size=BATCH_BYTES,
+            max_request_size=MESSAGE_BYTES,
+        )
+        try:
+            await producer.start()
+        except BaseException:
+            await producer.stop()
+            raise
+        return producer
 
     async def _release(self, producer: AIOKafkaProducer, healthy: bool) -> None:
         if not healthy and producer is self._current:
@@ -103,7 +108,11 @@ class Producer:
 
 
 async def _abandon(producer: AIOKafkaProducer) -> None:
-    """`stop` alone would keep trying to send, and deliver late what the caller was told failed."""
+    """Stop at once and drop unsent messages, which needs aiokafka's private attributes.
+
+    The public `stop` blocks for a whole outage. Given a timeout, it goes on sending, and delivers
+    writes that the caller was told had failed. tests/log/test_kafka.py checks this.
+    """
     closing = asyncio.ensure_future(producer._sender.close())
     await asyncio.sleep(0)
     await producer.client.close()

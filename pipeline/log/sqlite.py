@@ -3,15 +3,30 @@
 import os
 import sqlite3
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from tenacity import retry, retry_if_exception, stop_after_delay, wait_fixed
+
 from pipeline.events.errors import FormatError, StoreError
 
 _BUSY_S = 60.0
+
+
+def _is_busy(error: BaseException) -> bool:
+    code = getattr(error, "sqlite_errorcode", None)
+    return code == sqlite3.SQLITE_BUSY or isinstance(error, StoreError)
+
+
+# For the two pragmas that fail at once when another process holds the file.
+_retry_while_busy = retry(
+    retry=retry_if_exception(_is_busy),
+    stop=stop_after_delay(_BUSY_S),
+    wait=wait_fixed(0.02),
+    reraise=True,
+)
 
 
 class Database:
@@ -52,7 +67,7 @@ class Database:
         except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
             raise
         except sqlite3.DatabaseError as error:
-            raise self._explained(error) from error
+            raise self._store_error(error) from error
         finally:
             if connection is not None:
                 connection.rollback()
@@ -73,15 +88,16 @@ class Database:
         """
         with self._writing, self.connection() as connection:
             connection.executescript("VACUUM" if repack else "PRAGMA incremental_vacuum")
-            deadline = time.monotonic() + _BUSY_S
-            while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                if time.monotonic() > deadline:
-                    raise StoreError(f"Another process is holding {self.path}. Run this again.")
-                time.sleep(0.05)
+            self._empty_wal(connection)
 
     def close(self) -> None:
         while self._idle:
             self._idle.pop().close()
+
+    @_retry_while_busy
+    def _empty_wal(self, connection: sqlite3.Connection) -> None:
+        if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+            raise StoreError(f"Another process is holding {self.path}. Run this again.")
 
     def _version(self) -> int:
         return int(self.query("PRAGMA user_version")[0][0])
@@ -90,16 +106,7 @@ class Database:
         with self.connection() as connection:
             connection.execute("PRAGMA page_size = 16384")
             connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
-            deadline = time.monotonic() + _BUSY_S
-            while True:
-                try:
-                    connection.execute("PRAGMA journal_mode = WAL")
-                    break
-                except sqlite3.OperationalError as error:
-                    # This switch doesn't wait for another process that is creating the file.
-                    if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                        raise
-                    time.sleep(0.01)
+            _retry_while_busy(connection.execute)("PRAGMA journal_mode = WAL")
         with self.transaction() as connection:
             if connection.execute("PRAGMA user_version").fetchone()[0] == 0:
                 for statement in schema:
@@ -125,7 +132,7 @@ class Database:
         connection.execute("PRAGMA journal_size_limit = 67108864")
         return connection
 
-    def _explained(self, error: sqlite3.DatabaseError) -> StoreError:
+    def _store_error(self, error: sqlite3.DatabaseError) -> StoreError:
         remedy = {
             sqlite3.SQLITE_FULL: "Free some space, then try again: nothing acknowledged is lost.",
             sqlite3.SQLITE_IOERR: "Check the disk and its free space, then try again.",

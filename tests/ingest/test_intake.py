@@ -9,10 +9,9 @@ from pipeline.events.policy import PolicyRules
 from pipeline.events.rows import Batch
 from pipeline.events.topics import Topic, partition_of
 from pipeline.ingest import intake as intake_module
-from pipeline.ingest import recency, repeats
 from pipeline.ingest.bridge import Bridge, Source
 from pipeline.ingest.decoder import Decoded
-from pipeline.ingest.intake import Intake, Parcel
+from pipeline.ingest.intake import Intake, WriteRequest
 from pipeline.ingest.privacy import Privacy
 from pipeline.ingest.vda5050 import Vda5050Decoder
 from pipeline.ingest.writer import BatchWriter
@@ -47,8 +46,8 @@ def new_intake(log, *, retry=True, linger_s=0, **privacy):
 
 
 def submit(intake, batch, timeout_s=30):
-    parcel = Parcel(lambda: Decoded(batch, []), len(batch), "test")
-    return parcel.written if intake.submit(parcel, timeout_s) else None
+    request = WriteRequest(lambda: Decoded(batch, []), len(batch), "test")
+    return request.written if intake.submit(request, timeout_s) else None
 
 
 def test_writes_that_wait_together_share_records_and_each_gets_its_own_answer(log):
@@ -101,17 +100,12 @@ def test_a_late_repeat_does_not_look_like_a_step_across_a_privacy_zone(log):
 
 
 def test_what_is_remembered_is_bounded(log, monkeypatch):
-    monkeypatch.setattr(repeats, "ROWS", 10)
+    monkeypatch.setattr(intake_module, "REMEMBERED_ROWS", 10)
     intake = new_intake(log)
     for start in range(0, 50, 5):
         submit(intake, walk("a", [0] * 5, start)).result()
     assert submit(intake, walk("a", [0] * 10, 40)).result().repeats == 10
     assert submit(intake, walk("a", [0] * 10)).result().repeats == 0
-    monkeypatch.setattr(recency, "TRACKS", 2)
-    recent = recency.RecentTracks()
-    for track in "abac":
-        recent[track] = 1
-    assert list(recent) == ["a", "c"]
 
 
 def test_an_outage_fills_the_queue_and_then_loses_and_repeats_nothing(log, monkeypatch):

@@ -10,8 +10,8 @@ from pipeline import Store
 from pipeline.api.store import context_of
 from pipeline.events.errors import InputError
 from pipeline.ingest import bridge
+from pipeline.ingest.bridge import Credentials, endpoint
 from pipeline.ingest.decoder import Message
-from pipeline.ingest.endpoint import Credentials, endpoint
 from pipeline.ingest.mqtt_source import PORTS, MqttSource
 from tests.support.cli import run
 from tests.support.kafka import eventually
@@ -194,3 +194,9 @@ def test_unusable_flags_are_refused_before_connecting(arguments, folder, monkeyp
     monkeypatch.setattr(MqttSource, "poll", lambda *_: pytest.fail("it tried to connect"))
     result = run("ingest", "mqtt", *arguments, "--store", folder, "--json")
     assert (result.code, result.lines[0]["error"]) == (2, InputError.code)
+
+
+@pytest.mark.parametrize("file", ["ca_file", "cert_file"])
+def test_an_unusable_certificate_file_is_named_by_its_flag(file, tmp_path):
+    with pytest.raises(InputError, match=f"--{file.replace('_', '-')}.*absent.pem"):
+        endpoint("127.0.0.1", PORTS, Credentials(**{file: tmp_path / "absent.pem"}))

@@ -1,13 +1,16 @@
 """What every log promises, held against SQLite and against a real Kafka."""
 
+import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
 from pipeline.events import limits
 from pipeline.events.errors import InputError, LimitError
 from pipeline.events.topics import Topic
+from pipeline.log import embedded, kafka_cluster
 from pipeline.log.embedded import EmbeddedLog
 from pipeline.log.interface import Bounds, Entry
 from pipeline.log.kafka import KafkaLog
@@ -19,10 +22,10 @@ SOURCE, SEGMENTS = Topic.OBSERVATIONS, Topic.SEGMENTS
 def open_log(request, tmp_path):
     opened = []
 
-    def open_one(partitions=2):
+    def open_one(partitions=2, *, create=True):
         if request.param == "kafka":
             place = request.getfixturevalue("broker"), request.getfixturevalue("namespace")
-            opened.append(KafkaLog(*place, partitions))
+            opened.append(KafkaLog(*place, partitions, create=create))
         else:
             opened.append(EmbeddedLog(tmp_path / "log.sqlite", "fleet", partitions))
         return opened[-1]
@@ -125,6 +128,47 @@ def test_another_client_sees_the_records_and_the_fixed_partition_count(open_log)
     assert held(again.scan(SOURCE, 2)) == [(0, b"kept")]
     with pytest.raises(InputError, match=r"has 3 partitions.*count is fixed"):
         open_log(4)
+
+
+@pytest.fixture
+def old_log(open_log, monkeypatch):
+    """A log of 3 partitions and one record, made by a release that had only `observations`."""
+
+    class OldTopics(list):
+        OBSERVATIONS = SOURCE
+
+    with monkeypatch.context() as old_release:
+        for module in embedded, kafka_cluster:
+            old_release.setattr(module, "Topic", OldTopics([SOURCE]))
+        fill(open_log(3), SOURCE, [b"kept"], partition=2)
+
+
+@pytest.mark.usefixtures("old_log")
+@pytest.mark.parametrize("clients", [1, 3])
+def test_an_old_log_gains_its_missing_topics_even_from_clients_that_query_at_once(
+    open_log, clients
+):
+    with ThreadPoolExecutor(clients) as threads:
+        logs = list(threads.map(lambda _: open_log(None, create=False), range(clients)))
+    for offset, log in enumerate(logs):
+        assert [len(log.bounds(topic)) for topic in Topic] == [t.partitions(3) for t in Topic]
+        assert held(log.scan(SOURCE, 2)) == [(0, b"kept")]
+        assert fill(log, SEGMENTS, [b"new"], partition=2) == [offset]
+
+
+@pytest.mark.usefixtures("old_log")
+def test_a_wrong_partition_count_does_not_shape_the_topics_that_a_log_gains(open_log):
+    with pytest.raises(InputError, match="count is fixed"):
+        open_log(4)
+    assert len(open_log(None).bounds(SEGMENTS)) == 3
+
+
+def test_opening_a_complete_embedded_log_does_not_wait_for_a_writer(tmp_path, monkeypatch):
+    monkeypatch.setattr("pipeline.log.sqlite._BUSY_S", 0.1)
+    EmbeddedLog(tmp_path / "log.db", "fleet").close()
+    with closing(sqlite3.connect(tmp_path / "log.db")) as writer:
+        writer.execute("BEGIN IMMEDIATE")
+        EmbeddedLog(tmp_path / "log.db", "fleet").close()
 
 
 def test_threads_and_clients_writing_at_once_each_keep_their_order(open_log):

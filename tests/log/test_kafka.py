@@ -4,7 +4,7 @@ import asyncio
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 from aiokafka import AIOKafkaProducer
@@ -14,13 +14,13 @@ from aiokafka.partitioner import DefaultPartitioner
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infra.launchers import free_port
+from infra.launchers import JavaBroker, free_port
 from pipeline.events.errors import InputError, NotFoundError, StoreError
 from pipeline.events.topics import Topic, partition_of
-from pipeline.log import kafka_cluster
+from pipeline.log import kafka_cluster, kafka_producer
 from pipeline.log.interface import Entry
 from pipeline.log.kafka import KafkaLog
-from pipeline.log.kafka_topics import initial_settings
+from pipeline.log.kafka_cluster import initial_settings
 from tests.support.kafka import administer, eventually
 
 SOURCE, SEGMENTS = Topic.OBSERVATIONS, Topic.SEGMENTS
@@ -72,6 +72,22 @@ def test_a_silent_port_is_given_up_on(monkeypatch):
 
 
 @pytest.mark.kafka
+def test_a_broker_that_auto_creates_topics_makes_none_of_ours(private_broker):
+    if not isinstance(private_broker, JavaBroker):
+        pytest.skip("Broker settings need a local Kafka: set KAFKA_HOME or install micromamba.")
+    private_broker.settings["auto.create.topics.enable"] = "true"
+    private_broker.start()
+    with pytest.raises(NotFoundError):
+        KafkaLog(private_broker.address, "mistyped", create=False)
+    topic = NewTopic("fleet.observations", 2, 1, topic_configs=initial_settings(SOURCE, 1))
+    administer(private_broker.address, lambda admin: admin.create_topics([topic]))
+    # Opening checks each topic's settings, so it would refuse one that the broker had made.
+    KafkaLog(private_broker.address, "fleet").close()
+    topics = administer(private_broker.address, lambda admin: admin.list_topics())
+    assert set(topics) == {f"fleet.{topic}" for topic in Topic}
+
+
+@pytest.mark.kafka
 class TestOnABroker:
     def test_one_live_address_in_a_list_is_enough(self, log):
         with closing(KafkaLog(f"127.0.0.1:{free_port()}, {log.broker}", log.namespace)) as second:
@@ -101,6 +117,29 @@ class TestOnABroker:
         log.close()
         with pytest.raises(StoreError, match="closed"):
             log.bounds(SOURCE)
+
+    def test_a_failed_write_never_arrives_late_and_leaves_no_task(self, log, monkeypatch):
+        """This guards the private calls of aiokafka in `kafka_producer._abandon`."""
+
+        async def tasks():
+            return len(asyncio.all_tasks())
+
+        def can_write():
+            with suppress(StoreError):
+                return log.append([Entry(SEGMENTS, 0, b"probe")])
+
+        monkeypatch.setattr(kafka_producer, "DELIVERY_S", 1)
+        idle = log._thread.submit(tasks()).result()
+        # With too few replicas the broker stays up, and asks the producer to try again.
+        alter(log, SEGMENTS, {"min.insync.replicas": "2"})
+        eventually(lambda: not can_write())
+        with pytest.raises(StoreError):
+            log.append([Entry(SEGMENTS, 0, b"failed")])
+        alter(log, SEGMENTS, {})
+        time.sleep(1)
+        assert b"failed" not in [value for _, value in held(log, SEGMENTS)]
+        eventually(lambda: log._thread.submit(tasks()).result() <= idle, 10)
+        eventually(can_write)
 
     def test_other_producers_empty_compressed_and_transactional_messages_leave_no_hole(self, log):
         async def produce():

@@ -17,9 +17,9 @@ from infra.workers import Worker
 from pipeline import Observation, Store
 from pipeline.events.errors import InputError, StoreError
 from pipeline.events.topics import Topic
+from pipeline.log.connection import BrokerSecurity, addresses
 from pipeline.log.interface import Entry
 from pipeline.log.kafka import KafkaLog
-from pipeline.log.security import BrokerSecurity
 
 PASSWORD = "correct-horse"
 PEM = serialization.Encoding.PEM
@@ -168,3 +168,8 @@ def test_a_guarded_broker_admits_the_right_settings_and_explains_the_wrong_ones(
     finally:
         worker.end()
     assert PASSWORD not in worker.output()
+
+
+@pytest.mark.parametrize("address", ["kafka-1.site:9092", "kafka", "[::1]:1", "[::ffff:127.0.0.1]"])
+def test_an_address_may_be_a_name_or_ipv6_with_or_without_a_port(address):
+    assert addresses(f"{address}, a:1") == [address, "a:1"]
