@@ -19,11 +19,9 @@ from mode import CrashingSupervisor
 from pipeline.agents.faust_internals import commit, crash_quietly, deliver_directly, shorten_polls
 from pipeline.agents.host import Host, Seat, logger
 from pipeline.events.errors import StoreError
-from pipeline.events.topics import Topic
+from pipeline.events.topics import Topic, topic_name
+from pipeline.log.connection import BrokerSecurity, addresses
 from pipeline.log.interface import Record
-from pipeline.log.kafka_cluster import addresses
-from pipeline.log.kafka_topics import topic_name
-from pipeline.log.security import BrokerSecurity
 
 _COMMIT_S = 1.0
 _STOP_S = 4.0

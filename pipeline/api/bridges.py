@@ -12,17 +12,16 @@ from pydantic import ValidationError
 
 from pipeline.api.context import Context
 from pipeline.events.errors import InputError, explain, missing_extra
+from pipeline.events.limits import CACHED_TRACKS
 from pipeline.events.policy import Policy
 from pipeline.events.topics import Topic
-from pipeline.ingest.bridge import Bridge, Ingested, Source
+from pipeline.ingest.bridge import Bridge, Credentials, Ingested, Source, endpoint
 from pipeline.ingest.decoder import Decoder, MappedDecoder
-from pipeline.ingest.endpoint import Credentials, endpoint
 from pipeline.ingest.fields import FieldMapping, parse_paths
 from pipeline.ingest.intake import Intake
-from pipeline.ingest.recency import TRACKS
 from pipeline.ingest.ruview import RuViewDecoder
 from pipeline.ingest.vda5050 import SUBSCRIPTIONS, Vda5050Decoder
-from pipeline.log.security import BrokerSecurity
+from pipeline.log.connection import BrokerSecurity
 
 __all__ = [
     "Credentials",
@@ -46,7 +45,7 @@ class Job:
 
     def intake(self, decoder: Decoder) -> Intake:
         rules = self.context.settings.policy_rules(self.flags)
-        policy_for = lru_cache(TRACKS)(partial(rules.for_track, source_gap_s=decoder.gap_s))
+        policy_for = lru_cache(CACHED_TRACKS)(partial(rules.for_track, source_gap_s=decoder.gap_s))
         return Intake(self.context.writer(policy_for), retry=True)
 
     def run(self, source: Source, decoder: Decoder, intake: Intake) -> Ingested:

@@ -14,13 +14,13 @@ import numpy as np
 
 from pipeline.api.dataframes import as_batch
 from pipeline.events.errors import InputError, StoreError
+from pipeline.events.limits import CACHED_TRACKS
 from pipeline.events.observation import Observation, to_batch
 from pipeline.events.policy import Policy
 from pipeline.events.rejects import Reject
 from pipeline.ingest.decoder import BodyFormat, Decoded, decode_body
-from pipeline.ingest.intake import LINGER_S, Intake, Parcel
+from pipeline.ingest.intake import LINGER_S, Intake, WriteRequest
 from pipeline.ingest.payloads import MESSAGE_BYTES
-from pipeline.ingest.recency import TRACKS
 from pipeline.ingest.writer import SourceOffsets, Written
 
 if TYPE_CHECKING:
@@ -64,14 +64,14 @@ def write_body(
     decoded = decode_body(body, form, source)
     if allowed is not None:
         decoded = _only_allowed(decoded, allowed, source)
-    parcel = Parcel(lambda: decoded, len(decoded.batch) + len(decoded.rejects), source)
+    parcel = WriteRequest(lambda: decoded, len(decoded.batch) + len(decoded.rejects), source)
     if not context.shared(_request_intake).submit(parcel, timeout_s=10):
         raise StoreError("The log is not keeping up, and nothing was written. Send this again.")
     return parcel.written.result()
 
 
 def _request_intake(context: "Context") -> Intake:
-    policy_for = lru_cache(TRACKS)(context.settings.policy_rules().for_track)
+    policy_for = lru_cache(CACHED_TRACKS)(context.settings.policy_rules().for_track)
     return Intake(context.writer(policy_for), retry=False)
 
 
@@ -175,7 +175,7 @@ class Writer:
             self._submit(partial(Decoded, part, []), len(part))
 
     def _submit(self, load: Callable[[], Decoded], rows: int) -> None:
-        parcel = Parcel(load, rows, "python")
+        parcel = WriteRequest(load, rows, "python")
         parcel.written.add_done_callback(self._tally.add)
         if not self._intake.submit(parcel, self._timeout_s):
             raise self._stuck("The buffer is full, so not all of this write was taken")

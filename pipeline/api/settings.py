@@ -1,7 +1,6 @@
 """Settings: arguments and flags win over TRACKSEAL_* variables, which win over trackseal.toml."""
 
 import os
-import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -20,13 +19,12 @@ from pipeline.events.errors import InputError, LimitError, explain
 from pipeline.events.policy import Policy, PolicyRules
 from pipeline.events.text import decode_text
 from pipeline.ingest.privacy import Privacy
-from pipeline.log.security import BrokerSecurity
+from pipeline.log.connection import BrokerSecurity, addresses
 from pipeline.memory.profiles import Profile
 
 FILE_NAME = "trackseal.toml"
 DEFAULT_STORE = Path(".trackseal")
 _FILE_BYTES = 4 * 2**20
-_ADDRESS = re.compile(r"([\w.-]+|\[[0-9a-fA-F:]+\]):\d{1,5}", re.ASCII)
 
 
 class Settings(BaseSettings):
@@ -56,8 +54,11 @@ class Settings(BaseSettings):
     @field_validator("broker")
     @classmethod
     def _addresses(cls, broker: str | None) -> str | None:
-        if broker and not all(_ADDRESS.fullmatch(part.strip()) for part in broker.split(",")):
-            raise ValueError("give host:port, or several with commas between")
+        if broker:
+            try:
+                addresses(broker)
+            except InputError:
+                raise ValueError("give host:port, or several with commas between") from None
         return broker or None
 
     @field_validator("store", "key")

@@ -10,8 +10,8 @@ import numpy as np
 from pipeline.events import limits
 from pipeline.events.envelope import ID_BYTES, Domain, Envelope
 from pipeline.events.policy import Policy, policy_values, shared_policy
+from pipeline.events.rejects import row_faults
 from pipeline.events.rows import EXTRAS, LOST, Rows
-from pipeline.events.screening import row_faults
 from pipeline.events.topics import Topic
 from pipeline.events.wire import Decoders
 from pipeline.kernels.column_coding import pack_columns, pack_floats, pack_ints, pack_varint

@@ -12,9 +12,8 @@ import numpy as np
 from pipeline.events import limits
 from pipeline.events.errors import InputError, LimitError
 from pipeline.events.names import name_fault, printable
-from pipeline.events.rejects import Reject, decode_rejects, encode_rejects
+from pipeline.events.rejects import Reject, decode_rejects, encode_rejects, screen
 from pipeline.events.rows import EXTRAS, LOST, Batch, Codes, Rows
-from pipeline.events.screening import screen
 from replay.engine.projection import Projection, off_globe
 from replay.engine.spool import Columns, Kept, Scratch, Spool, key_order, take
 from replay.engine.survey import FileOrder, Survey

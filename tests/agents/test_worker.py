@@ -19,10 +19,10 @@ from pipeline.agents.specs import all_specs
 from pipeline.events.envelope import Envelope
 from pipeline.events.errors import StoreError
 from pipeline.events.topics import Topic
+from pipeline.log.connection import BrokerSecurity
 from pipeline.log.embedded import EmbeddedLog
 from pipeline.log.interface import Entry
 from pipeline.log.kafka import KafkaLog
-from pipeline.log.security import BrokerSecurity
 from replay.demo.scenarios import warehouse
 from tests.support.cli import run
 from tests.support.kafka import administer, eventually

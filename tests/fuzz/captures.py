@@ -11,7 +11,7 @@ import msgpack
 import pyarrow.csv
 import pyarrow.parquet
 
-from pipeline.events.screening import screen
+from pipeline.events.rejects import screen
 from pipeline.ingest.decoder import decode_body
 from replay.engine.capture import read_capture
 from replay.readers.interface import ReadOptions
