@@ -6,6 +6,7 @@ command needn't check a long history again, it may keep a snapshot that it has s
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -20,6 +21,7 @@ from pipeline.log.interface import Entry, Record, reject_entries
 from pipeline.memory.ledger import Ledger, next_in_chain
 
 SNAPSHOT_DECISIONS = 200
+SNAPSHOT_DECODERS = {1: partial(msgpack.unpackb, use_list=False, strict_map_key=False)}
 _BODY_AT = KEY_ID_BYTES + 64
 
 
@@ -86,8 +88,7 @@ def _read_snapshot(environment: Environment, path: Path) -> tuple[int, Ledger] |
         data = path.read_bytes()
         signed = Envelope(data[_BODY_AT:], data[:KEY_ID_BYTES], data[KEY_ID_BYTES:_BODY_AT])
         Trust.of(environment.signer.public_key).check(signed)
-        payload = signed.payload(Domain.SNAPSHOT)
-        end, keys, fields = msgpack.unpackb(payload, use_list=False, strict_map_key=False)
+        end, keys, fields = signed.read(Domain.SNAPSHOT, SNAPSHOT_DECODERS)
         last = environment.log.read(Topic.MEMORY, 0, end - 1, end)
         last_id = Envelope.decode(last[0].value).id if last else None
     except (OSError, FormatError, VerificationError):

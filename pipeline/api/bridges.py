@@ -13,14 +13,13 @@ from pipeline.events.errors import InputError, explain, missing_extra
 from pipeline.events.policy import Policy
 from pipeline.events.text import decode_text
 from pipeline.events.topics import Topic
-from pipeline.ingest.bridge import Bridge, Ingested, Source
+from pipeline.ingest.bridge import Bridge, Credentials, Ingested, Source, endpoint
 from pipeline.ingest.decoder import Decoder, MappedDecoder
-from pipeline.ingest.endpoint import Credentials, endpoint
 from pipeline.ingest.fields import FieldMapping, parse_paths
 from pipeline.ingest.intake import Intake
 from pipeline.ingest.ruview import RuViewDecoder
 from pipeline.ingest.vda5050 import SUBSCRIPTIONS, Vda5050Decoder
-from pipeline.log.security import BrokerSecurity
+from pipeline.log.connection import BrokerSecurity
 
 __all__ = ["Bridges", "Credentials", "FieldMapping", "Ingested", "parse_paths"]
 

@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 from pipeline.agents.hosting.agent import Agent, Environment
 from pipeline.agents.hosting.runner import Agents, LocalAgents
 from pipeline.api.settings import Settings
+from pipeline.events import limits
 from pipeline.events.errors import NotFoundError
 from pipeline.events.policy import Policy
 from pipeline.ingest.intake import Intake
@@ -15,8 +16,6 @@ from pipeline.ingest.writer import BatchWriter
 from pipeline.log.embedded import EmbeddedLog
 from pipeline.log.interface import Log
 from pipeline.upkeep.backend import Backend
-
-_REMEMBERED_POLICIES = 65_536
 
 
 class Wiring(Backend):
@@ -53,7 +52,7 @@ class Wiring(Backend):
     ) -> Intake:
         """`gap_s` is the gap limit that suits the source."""
         policy_for = partial(self.settings.policy_rules(flags).for_track, source_gap_s=gap_s)
-        return Intake(self.batch_writer(lru_cache(_REMEMBERED_POLICIES)(policy_for)), retry=retry)
+        return Intake(self.batch_writer(lru_cache(limits.CACHED_TRACKS)(policy_for)), retry=retry)
 
     def live_writer(self, policy: Policy | None, timeout_s: float) -> Writer:
         writer = self.batch_writer(self.settings.policy_rules(policy).for_track)

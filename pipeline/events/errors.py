@@ -1,4 +1,4 @@
-"""Every error that a user can cause or cure. Each message names the cause and the next step."""
+"""Every error that a user can cause or fix. Each message names the cause and the next step."""
 
 from typing import TypeVar
 
@@ -24,6 +24,10 @@ class FormatError(InputError):
     """Stored bytes are cut, damaged or from a later release."""
 
     code = "invalid_format"
+
+
+class LaterVersionError(FormatError):
+    """A record is refused only because a later release wrote it."""
 
 
 class LimitError(InputError):

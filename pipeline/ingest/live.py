@@ -17,7 +17,7 @@ from pipeline.events.observation import Observation, to_batch
 from pipeline.events.rejects import Reject
 from pipeline.ingest.dataframes import as_batch
 from pipeline.ingest.decoder import BodyFormat, Decoded, decode_body
-from pipeline.ingest.intake import LINGER_S, Intake, Parcel
+from pipeline.ingest.intake import LINGER_S, Intake, WriteRequest
 from pipeline.ingest.payloads import MESSAGE_BYTES
 from pipeline.ingest.writer import BatchWriter, SourceOffsets, Written
 
@@ -40,8 +40,8 @@ MEDIA_TYPES: dict[str, BodyFormat] = {
 }
 
 _HTTP = "http"
-_PARCEL_OBSERVATIONS = 1024
-_PARCEL_ROWS = 32_768
+_REQUEST_OBSERVATIONS = 1024
+_REQUEST_ROWS = 32_768
 _REPORTED_REJECTS = 10_000
 
 
@@ -57,10 +57,10 @@ def write_body(
     decoded = decode_body(body, form, _HTTP)
     if allowed is not None:
         decoded = _only_allowed(decoded, allowed)
-    parcel = Parcel(lambda: decoded, len(decoded.batch) + len(decoded.rejects), _HTTP)
-    if not intake.submit(parcel, timeout_s=10):
+    request = WriteRequest(lambda: decoded, len(decoded.batch) + len(decoded.rejects), _HTTP)
+    if not intake.submit(request, timeout_s=10):
         raise StoreError("The log is not keeping up, and nothing was written. Send this again.")
-    return parcel.written.result()
+    return request.written.result()
 
 
 def _only_allowed(decoded: Decoded, allowed: Callable[[str], bool]) -> Decoded:
@@ -115,7 +115,7 @@ class Writer:
                 self._add_table(cast("pd.DataFrame", data))
             else:
                 items = iter(data)
-                while some := list(islice(items, _PARCEL_OBSERVATIONS)):
+                while some := list(islice(items, _REQUEST_OBSERVATIONS)):
                     if not all(isinstance(item, Observation) for item in some):
                         raise InputError("Write an Observation, several of them, or a DataFrame.")
                     self._add(some)
@@ -150,21 +150,21 @@ class Writer:
     def _add(self, observations: list[Observation]) -> None:
         if self._open is None or not self._open.extend(observations):
             buffer = _Buffer(observations)
-            self._submit(buffer.load, _PARCEL_OBSERVATIONS)
+            self._submit(buffer.load, _REQUEST_OBSERVATIONS)
             self._open = buffer
 
     def _add_table(self, table: "pd.DataFrame") -> None:
         batch = as_batch(table)
         self._open = None
-        for start in range(0, len(batch), _PARCEL_ROWS):
+        for start in range(0, len(batch), _REQUEST_ROWS):
             # Indexes make a copy, so the caller is free to change the table.
-            part = batch.take(np.arange(start, min(start + _PARCEL_ROWS, len(batch))))
+            part = batch.take(np.arange(start, min(start + _REQUEST_ROWS, len(batch))))
             self._submit(partial(Decoded, part, []), len(part))
 
     def _submit(self, load: Callable[[], Decoded], rows: int) -> None:
-        parcel = Parcel(load, rows, "python")
-        parcel.written.add_done_callback(self._tally.add)
-        if not self._intake.submit(parcel, self._timeout_s):
+        request = WriteRequest(load, rows, "python")
+        request.written.add_done_callback(self._tally.add)
+        if not self._intake.submit(request, self._timeout_s):
             raise self._stuck("The buffer is full, so not all of this write was taken")
 
     def _stuck(self, outcome: str) -> StoreError:
@@ -204,7 +204,7 @@ class _Buffer:
 
     def extend(self, more: list[Observation]) -> bool:
         with self._lock:
-            if self._loaded or len(self._observations) + len(more) > _PARCEL_OBSERVATIONS:
+            if self._loaded or len(self._observations) + len(more) > _REQUEST_OBSERVATIONS:
                 return False
             self._observations += more
             return True

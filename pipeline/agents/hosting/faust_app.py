@@ -28,11 +28,9 @@ from pipeline.agents.hosting.faust_internals import (
 )
 from pipeline.agents.hosting.host import Host, logger
 from pipeline.events.errors import StoreError
-from pipeline.events.topics import Topic
+from pipeline.events.topics import Topic, topic_name
+from pipeline.log.connection import BrokerSecurity, addresses
 from pipeline.log.interface import Record
-from pipeline.log.kafka_cluster import addresses
-from pipeline.log.kafka_topics import topic_name
-from pipeline.log.security import BrokerSecurity
 
 _COMMIT_S = 1.0
 _STOP_S = 4.0
