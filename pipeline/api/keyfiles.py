@@ -130,4 +130,4 @@ def _read(path: Path) -> str:
             f"Can't read the key {path}: {error.strerror}. Check the path; "
             "`trackseal key new FILE` makes a signing key."
         ) from None
-    return decode_text(data, "replace")
+    return decode_text(data)

@@ -101,4 +101,4 @@ def _vector(path: Path | None) -> list[float] | None:
         return None
     if path.stat().st_size > _EMBEDDING_BYTES:
         raise LimitError(f"{path} is over {_EMBEDDING_BYTES} bytes. It should hold one vector.")
-    return numbers(decode_text(path.read_bytes(), "replace").strip(), f"{path}, the embedding,")
+    return numbers(decode_text(path.read_bytes()).strip(), f"{path}, the embedding,")

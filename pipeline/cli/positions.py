@@ -150,7 +150,7 @@ def _read_times(path: Path) -> list[int]:
     if len(data) > _TIMES_BYTES:
         raise LimitError(f"{path} is over {_TIMES_BYTES} bytes. Ask in several parts.")
     found = []
-    for number, line in enumerate(decode_text(data, "replace").splitlines(), 1):
+    for number, line in enumerate(decode_text(data).splitlines(), 1):
         if (text := line.strip().strip('"')) and not text.startswith("#"):
             try:
                 found.append(to_ns(text))
