@@ -4,14 +4,15 @@ import json
 import re
 from collections.abc import Callable
 from decimal import Decimal
-from itertools import chain, count
+from itertools import count, islice
 from typing import Any
 
 import msgpack
-import numpy as np
 import orjson
 
 from pipeline.events.errors import InputError, LimitError
+from pipeline.events.nesting import json_depth, levels
+from pipeline.events.text import decode_text
 
 MESSAGE_BYTES = 8 * 2**20
 MESSAGE_ROWS = 100_000
@@ -19,8 +20,6 @@ NESTING = 32
 # An empty list costs a byte or two to send and 56 to hold, so size alone doesn't bound memory.
 CONTAINERS = 4 * MESSAGE_ROWS
 
-_NESTED = frozenset({dict, list})
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _MSGPACK_STARTS = frozenset(bytes([code]) for code in (*range(0x80, 0xA0), *range(0xDC, 0xE0)))
 
 
@@ -36,20 +35,29 @@ class JsonParser:
     def parse(self, payload: bytes) -> Any:
         check_size(payload)
         if (containers := payload.count(b"{") + payload.count(b"[")) > NESTING:
-            _check_json_nesting(payload, containers)
+            check_containers(containers)
+            if json_depth(payload) > NESTING:
+                raise _too_deep()
         if not self._in_array:
             try:
                 return orjson.loads(self._long_time.sub(_quoted, payload))
             except orjson.JSONDecodeError:
                 pass
-        # The slower parser takes NaN, which spoils only its own row, and a byte order mark.
+        # The slower parser takes NaN, which spoils only its own row, and other encodings.
         try:
-            return json.loads(payload.rstrip(b"\0").decode("utf-8-sig"), parse_float=Decimal)
+            # A C string's NULs are dropped. With more inside, they are part of UTF-16 or UTF-32.
+            wide = b"\0" in (bare := payload.rstrip(b"\0"))
+            text = decode_text(payload if wide else bare)
+            if wide and json_depth(text.encode()) > NESTING:
+                raise _too_deep()
+            return json.loads(text, parse_float=Decimal)
+        except LimitError:
+            raise
         except json.JSONDecodeError as error:
             raise InputError(
                 f"Not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}."
             ) from None
-        except (ValueError, ArithmeticError):
+        except (InputError, ValueError, ArithmeticError):
             raise InputError("Not valid JSON: it must be UTF-8, with numbers in range.") from None
 
 
@@ -67,13 +75,9 @@ def parse_msgpack(payload: bytes) -> Any:
         raise _too_deep() from None
     except (ValueError, TypeError, OverflowError, msgpack.UnpackException):
         raise InputError("Not valid msgpack: send one map, or one array of maps.") from None
-    level = [value]
-    for _ in range(NESTING + 1):
-        if _NESTED.isdisjoint(map(type, level)):
-            return value
-        inner = [v.values() if type(v) is dict else v for v in level if type(v) in _NESTED]
-        level = list(chain.from_iterable(inner))
-    raise _too_deep()
+    if any(islice(levels(value), NESTING, None)):
+        raise _too_deep()
+    return value
 
 
 def check_rows(rows: int) -> None:
@@ -95,17 +99,6 @@ def check_containers(containers: int) -> None:
 
 def _quoted(found: re.Match[bytes]) -> bytes:
     return b'%b"%b"' % found.groups()
-
-
-def _check_json_nesting(payload: bytes, containers: int) -> None:
-    check_containers(containers)
-    bare = payload.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
-    marks = np.frombuffer(bare, np.uint8)
-    quotes = marks == ord('"')
-    brackets = marks[~(np.logical_xor.accumulate(quotes) | quotes)]
-    opening = (brackets == ord("[")) | (brackets == ord("{"))
-    if np.where(opening, 1, -1).cumsum().max(initial=0) > NESTING:
-        raise _too_deep()
 
 
 def _counting_hook() -> Callable[[object], object]:

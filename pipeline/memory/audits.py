@@ -5,13 +5,13 @@ import re
 from typing import Any
 
 from pipeline.events.errors import InputError, LimitError
+from pipeline.events.nesting import json_depth
 from pipeline.memory.frontmatter import to_text
 
 NESTING = 64
 
 _OUTCOME = re.compile(r"(\w+_)?terminated|((task|eval|episode|is)_)?(success|solved|succeeded)")
 _FAILED = ("false", "no", "0", "fail", "failed", "failure", "unsolved")
-_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
 
 
 def read_audit(text: str) -> dict[str, Any]:
@@ -47,11 +47,9 @@ def recorded_failure(content: bytes) -> str | None:
 
 
 def _json_object(text: str, what: str) -> dict[str, Any]:
-    if text.count("[") + text.count("{") > NESTING:
-        depth = 0
-        for bracket in re.finditer(r"[\[\]{}]", _STRING.sub("", text)):
-            if (depth := depth + (1 if bracket[0] in "[{" else -1)) > NESTING:
-                raise LimitError(f"{what} has over {NESTING} levels")
+    brackets = text.count("[") + text.count("{")
+    if brackets > NESTING and json_depth(text.encode(errors="replace")) > NESTING:
+        raise LimitError(f"{what} has over {NESTING} levels")
     try:
         value = json.loads(text)
     except ValueError:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from pipeline.events.drafts import CITATIONS, FILE_BYTES, NOTE_BYTES, Citation, Draft, Layer
 from pipeline.events.errors import InputError, LimitError
+from pipeline.events.text import decode_text
 from pipeline.memory import audits, notes, paths
 from pipeline.memory.frontmatter import Page, parse, to_text
 
@@ -32,8 +33,9 @@ def naming(name: str) -> Iterator[None]:
 
 
 def decoded(content: str | bytes, limit: int, what: str) -> str:
+    """A user's file as text for a draft. The router and the merger must never call this."""
     check_size(content, limit, what)
-    return to_text(content)
+    return to_text(decode_text(content) if isinstance(content, bytes) else content)
 
 
 def check_size(content: str | bytes | None, limit: int, what: str) -> None:

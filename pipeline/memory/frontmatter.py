@@ -1,4 +1,4 @@
-"""Markdown with YAML front matter: read within limits, and changed without losing a word."""
+"""Markdown with YAML front matter: parsed within limits, and edited with its comments kept."""
 
 import json
 import math
@@ -11,11 +11,11 @@ from typing import Any
 import yaml
 
 from pipeline.events.errors import InputError, LimitError
-from pipeline.events.text import decode_text
 
 FRONT_MATTER_CHARS = 256 * 2**10
 NESTING = 16
 VALUES = 20_000
+UTF16_MARKS = b"\xff\xfe", b"\xfe\xff"
 
 _FENCED = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 _OPENING = re.compile(r"\s*---[ \t]*(\n|$)")
@@ -46,10 +46,14 @@ class Page:
 
 
 def to_text(content: bytes | str) -> str:
-    """Text as any editor saves it, with no byte order mark and with Unix line ends."""
+    """The text, with no byte order mark and with Unix line ends.
+
+    The merger signs what follows from this, so the rule and its messages are part of the stored
+    format (docs/memory-formats.md). A user's file goes through `checks.decoded` first.
+    """
     try:
         if isinstance(content, bytes):
-            content = decode_text(content)
+            content = content.decode("utf-16" if content.startswith(UTF16_MARKS) else "utf-8")
         content.encode()
     except UnicodeError:
         raise InputError("it is not UTF-8 text: save it as UTF-8") from None

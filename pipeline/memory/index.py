@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote
 
 from pipeline.events.errors import InputError
 from pipeline.memory import audits, notes, paths
-from pipeline.memory.frontmatter import parse, to_display
+from pipeline.memory.frontmatter import UTF16_MARKS, parse, to_display
 
 _FIELD_CHARS = 2000
 _SECTIONS = {"global": "## Global", "task-family": "## Task-family"}
@@ -81,7 +81,7 @@ def refresh(old: bytes | None, entries: Iterable[tuple[str, str]]) -> tuple[byte
         sections[paths.layer_of(path)].append(entry)
     wanted = [entry for section in sections.values() for entry in section]
     text = (old or b"").decode(errors="surrogateescape")
-    if old and old.startswith((b"\xff\xfe", b"\xfe\xff")):
+    if old and old.startswith(UTF16_MARKS):
         text = to_display(old)
     written, block, intact = _split(text.lstrip("\ufeff").replace("\r\n", "\n"))
     listed = [line for line in block if _ENTRY.fullmatch(line)]

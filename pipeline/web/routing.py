@@ -1,4 +1,4 @@
-"""Routes whose JSON is the command line's: strict on the way in, with twin times on the way out."""
+"""Routes that parse JSON within limits, and reply with the same JSON as the command line."""
 
 import functools
 import inspect
@@ -11,6 +11,7 @@ from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 
 from pipeline.events.json_output import to_json
+from pipeline.events.nesting import levels
 
 NESTING = 32
 VALUES = 110_000
@@ -74,16 +75,13 @@ class _StrictRequest(Request):
 
 
 def _excess(value: object) -> str | None:
-    """Models are checked on the event loop, and a fault is built for each wrong value."""
-    level: list[Any] = [value]
+    """Bounds the work of validation, which runs on the event loop."""
     values = 0
-    for _ in range(NESTING + 1):
-        boxes = [box for box in level if type(box) in (dict, list)]
-        if not boxes:
-            return None
-        if (values := values + sum(map(len, boxes))) > VALUES:
+    for depth, containers in enumerate(levels(value), 1):
+        if (values := values + sum(map(len, containers))) > VALUES:
             return f"holds more than {VALUES:,} values. Send it in parts"
-        if sum(len(box) for box in boxes if type(box) is dict) > FIELDS:
+        if sum(len(each) for each in containers if type(each) is dict) > FIELDS:
             return f"holds more than {FIELDS:,} fields. Send it in parts"
-        level = [item for box in boxes for item in (box.values() if type(box) is dict else box)]
-    return f"is nested more than {NESTING} levels deep"
+        if depth > NESTING:
+            return f"is nested more than {NESTING} levels deep"
+    return None

@@ -40,7 +40,7 @@ def points(source: Source) -> Iterator[Point]:
                 handler.skipped += block[:size].count(b"\n")
                 block, started = block[size:], size < len(block)
             handler.heard = False
-            parser.feed(block.decode(errors="replace"))
+            parser.feed(block.decode())
             if (silent := 0 if handler.heard else silent + len(block)) > LINE_BYTES:
                 raise LimitError(f"{source.name}: one element is larger than 16 MiB.")
             yield from handler.take()
@@ -60,11 +60,9 @@ def points(source: Source) -> Iterator[Point]:
 
 
 def _blocks(source: Source) -> Iterator[bytes]:
-    """Lines in any encoding, unless the file was minified into one that may be of any length."""
+    """Whole lines, or whole tags if the file was minified into a line of any length."""
     minified = len(source.head) == HEAD_BYTES and source.head.count(b"\n") < 10
-    if minified and b"\0" not in source.head:
-        return source.blocks(_BLOCK_BYTES)
-    return source.text_blocks(_BLOCK_BYTES)
+    return source.text_blocks(_BLOCK_BYTES, b">" if minified else b"\n")
 
 
 class _Handler(ContentHandler):

@@ -1,4 +1,4 @@
-"""One capture file: its bytes and text whatever the wrapping, and what its reader has to say."""
+"""One capture file: its bytes and text, gzipped or not, and its reader's warnings."""
 
 import codecs
 import gzip
@@ -11,22 +11,20 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
 from pipeline.events.errors import InputError, LimitError
 from pipeline.events.rejects import Reject
+from pipeline.events.text import encoding_of, holds_utf8
 
 HEAD_BYTES = 2**20
 BLOCK_BYTES = 4 * 2**20
 LINE_BYTES = 16 * 2**20
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_UTF8_LETTER = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}")
+_SAMPLE_BYTES = 512
+# Stray bytes in UTF-8 stay distinct: a replacement character would merge names that differ in one.
+_STRAY_BYTES = "trackseal.cp1252"
+codecs.register_error(_STRAY_BYTES, lambda error: _as_cp1252(cast(UnicodeDecodeError, error)))
 
 
 class Source:
@@ -110,14 +108,14 @@ class Source:
                 self.progress(raw.tell() / total)
                 yield block
 
-    def text_blocks(self, size: int = BLOCK_BYTES) -> Iterator[bytes]:
-        """Whole lines in valid UTF-8, with no BOM, each ending in LF or CRLF."""
+    def text_blocks(self, size: int = BLOCK_BYTES, end: bytes = b"\n") -> Iterator[bytes]:
+        """Valid UTF-8 with no BOM, cut after `end`: by default whole lines, with LF or CRLF."""
         rest = b""
         for index, block in enumerate(self._narrow_blocks(size)):
             if index == 0:
                 block = block.removeprefix(codecs.BOM_UTF8)
             # A final CR may be half of a CRLF, so it waits for the next block.
-            cut = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
+            cut = block.rfind(end) + 1 or block.rfind(b"\r", 0, -1) + 1
             if cut:
                 yield self._utf8(b"".join((rest, memoryview(block)[:cut])))
                 rest = block[cut:]
@@ -147,7 +145,7 @@ class Source:
 
     def _narrow_blocks(self, size: int) -> Iterator[bytes]:
         """The blocks, turned into UTF-8 if the encoding is given or is a wide one."""
-        encoding = self._encoding or _wide_encoding(self.head)
+        encoding = self._encoding or self._wide_encoding
         if encoding is None:
             yield from self.blocks(size)
             return
@@ -155,7 +153,9 @@ class Source:
         decoder = codecs.getincrementaldecoder(encoding)("replace")
         try:
             for block in self.blocks(size):
-                yield decoder.decode(block).encode(errors="replace")
+                if "\ufffd" in (text := decoder.decode(block)):
+                    self.warn(f"some bytes are not {encoding}, and were replaced. See --encoding.")
+                yield text.encode(errors="replace")
         except UnicodeError:
             raise self.error(f"the text is not {encoding}. Check --encoding.") from None
 
@@ -168,12 +168,30 @@ class Source:
         try:
             block.decode()
         except UnicodeDecodeError:
-            if _UTF8_LETTER.search(block):
-                return block.decode(errors="replace").encode()
+            if self._holds_utf8:
+                self.warn("bytes that are not UTF-8 were read as Windows-1252. See --encoding.")
+                return block.decode(errors=_STRAY_BYTES).encode()
             self.details["encoding"] = "cp1252"
             self.warn("the text is not UTF-8, and was read as Windows-1252. See --encoding.")
             return block.decode("cp1252", errors="replace").encode()
         return block
+
+    @cached_property
+    def _holds_utf8(self) -> bool:
+        """Settled once for the whole file, so that a name reads the same in every block."""
+        return any(map(holds_utf8, self.blocks()))
+
+    @cached_property
+    def _wide_encoding(self) -> str | None:
+        """The encoding, if it is UTF-16 or UTF-32. Both put NUL bytes in any table."""
+        sample = self.head[:_SAMPLE_BYTES].rstrip(b"\0")
+        sample = sample[: len(sample) // 4 * 4]
+        while any(0xD8 <= byte <= 0xDB for byte in sample[-2:]):  # half of a surrogate pair
+            sample = sample[:-4]
+        if (nuls := sample.count(0)) < 4 or (encoding := encoding_of(sample)) is None:
+            return None
+        # NULs that survive decoding are padding, as after a name of fixed width.
+        return encoding if 4 * sample.decode(encoding).count("\0") < nuls else None
 
     @cached_property
     def _file(self) -> Path:
@@ -200,12 +218,5 @@ class Source:
             raise InputError(f"{self.path} can't be read: {error.strerror}.") from None
 
 
-def _wide_encoding(head: bytes) -> str | None:
-    for bom, encoding in _BOMS:
-        if head.startswith(bom):
-            return encoding
-    start = head[:64]
-    for zeros, letters, encoding in ((1, 0, "utf-16-le"), (0, 1, "utf-16-be")):
-        if len(start) > 3 and not any(start[zeros::2]) and all(start[letters::2]):
-            return encoding
-    return None
+def _as_cp1252(error: UnicodeDecodeError) -> tuple[str, int]:
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end

@@ -43,11 +43,11 @@ def read_candidate(stream: BinaryIO, name: str) -> Candidate:
     if len(data := stream.read(_MOST_BYTES + 1)) > _MOST_BYTES:
         raise LimitError(f"{name} is over {_MOST_BYTES:,} bytes. Is it Darwin's?")
     try:
-        text = decode_text(data, "replace")
-        genome = _Variant.model_validate_json(text).genome
-    except ValidationError as error:
+        genome = _Variant.model_validate_json(decode_text(data)).genome
+    except (InputError, ValidationError) as error:
+        cause = explain(error) if isinstance(error, ValidationError) else error
         raise InputError(
-            f"{name} holds no genome ({explain(error)}). It should be JSON such as "
+            f"{name} holds no genome ({cause}). It should be JSON such as "
             '{"genome": {"max_error_m": 0.1, "max_error_s": 30}}, or Darwin\'s winner.json.'
         ) from None
     return Candidate(genome.max_error_m, genome.max_error_s)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from pipeline.events.drafts import NOTE_BYTES, Draft
 from pipeline.events.errors import InputError, LimitError
-from pipeline.memory.checks import check
+from pipeline.memory.checks import check, decoded
 from pipeline.memory.frontmatter import parse, render, to_text
 from pipeline.memory.notes import confidence
 from tests.support.memory import AUDIT, CELL, RECIPE, alias_bomb, family_note, fields_of, note
@@ -146,9 +146,12 @@ def test_any_editors_file_reads_as_the_clean_one(saved):
     assert to_text(saved(text := note(title="Größe"))) == text
 
 
-def test_another_encoding_is_named_and_not_guessed():
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-32"])
+def test_other_encodings_are_read_for_a_draft_and_never_by_the_stored_rule(encoding):
+    data = (text := note(title="Größe")).encode(encoding)
+    assert decoded(data, 2**20, "the note") == text
     with pytest.raises(InputError, match="save it as UTF-8"):
-        to_text(note(title="Größe").encode("cp1252"))
+        to_text(data)
 
 
 @pytest.mark.parametrize(
