@@ -1,14 +1,26 @@
-"""One observation as a model, for callers that have one at a time."""
+"""One observation as a model, and the batch that is built from single rows."""
 
 from collections.abc import Sequence
-from typing import Self
+from operator import attrgetter
+from typing import Any, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from pipeline.events import limits
 from pipeline.events.names import Name
-from pipeline.events.rows import COVARIANCE, DEFAULT_FRAME, EXTRAS, LOST, QUATERNION, Batch, Rows
+from pipeline.events.rows import (
+    COVARIANCE,
+    DEFAULT_FRAME,
+    LOST,
+    QUATERNION,
+    Batch,
+    Codes,
+    Floats,
+    Rows,
+)
+
+_PARTS = {"covariance": COVARIANCE, "quaternion": QUATERNION}
 
 
 class Observation(BaseModel):
@@ -39,25 +51,41 @@ class Observation(BaseModel):
 
 
 def to_batch(observations: Sequence[Observation]) -> Batch:
-    tracks: dict[str, int] = {}
-    frames: dict[str, int] = {}
-    track = [tracks.setdefault(o.track, len(tracks)) for o in observations]
-    frame = [LOST if o.lost else frames.setdefault(o.frame, len(frames)) for o in observations]
-    extras: dict[str, np.ndarray] = {}
-    for field, names in (("covariance", COVARIANCE), ("quaternion", QUATERNION)):
-        if any(values := [getattr(o, field) for o in observations]):
-            absent = (None,) * len(names)
-            table = np.array([value or absent for value in values], np.float64)
-            extras.update(zip(names, np.ascontiguousarray(table.T), strict=True))
-    for field in ("confidence", "yaw"):
-        values = [getattr(o, field) for o in observations]
-        if any(value is not None for value in values):
-            extras[field] = np.array(values, np.float64)
-    rows = Rows(
-        np.array([o.t_ns for o in observations], np.int64),
-        np.array([(o.x, o.y, o.z) for o in observations], np.float64).reshape(-1, 3),
-        np.array(frame, np.int32),
-        tuple(frames),
-        {name: extras[name] for name in EXTRAS if name in extras},
+    optional = "covariance", "confidence", "yaw", "quaternion"
+    return build_batch(
+        [o.track for o in observations],
+        [o.t_ns for o in observations],
+        [None if o.lost else o.frame for o in observations],
+        [(o.x, o.y, o.z) for o in observations],
+        **{name: list(map(attrgetter(name), observations)) for name in optional},
     )
-    return Batch(rows, np.array(track, np.int32), tuple(tracks))
+
+
+def build_batch(
+    track: Sequence[str],
+    t_ns: Sequence[int],
+    frame: Sequence[str | None],
+    xyz: Sequence[Sequence[float | None]],
+    **optional: Sequence[Any],
+) -> Batch:
+    """A batch from each field's values. A frame of None is a `lost` marker.
+
+    `optional` takes fields of `Observation`, with None for a row that has no value.
+    """
+    extras: dict[str, Floats] = {}
+    for field, values in optional.items():
+        if values.count(None) < len(values):
+            if names := _PARTS.get(field):
+                values = [value or (np.nan,) * len(names) for value in values]
+            table = np.array(values, np.float64).reshape(len(values), -1)
+            extras.update(zip(names or [field], np.ascontiguousarray(table.T), strict=True))
+    positions = np.array(xyz, np.float64).reshape(-1, 3)
+    rows = Rows(np.array(t_ns, np.int64), positions, *code_names(frame), extras)
+    return Batch(rows, *code_names(track))
+
+
+def code_names(column: Sequence[str | None]) -> tuple[Codes, tuple[str, ...]]:
+    """Each row's index into the distinct names, in order of first use. None gets LOST."""
+    names = tuple(name for name in dict.fromkeys(column) if name is not None)
+    codes = {None: LOST} | {name: code for code, name in enumerate(names)}
+    return np.fromiter(map(codes.__getitem__, column), np.int32, len(column)), names

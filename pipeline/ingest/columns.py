@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from pipeline.events import limits
+from pipeline.events.observation import code_names
 from pipeline.events.rows import COVARIANCE, LOST, QUATERNION, Batch, Codes, Floats, Ints, Rows
 from pipeline.ingest import values
 from pipeline.ingest.fields import NS_DIGITS, PER_METRE, FieldMapping
@@ -67,8 +68,7 @@ class Columns:
         if column is None or set(map(type, column)) != {str}:
             given = [default if v is None else v for v in column or [None] * len(self._objects)]
             column = self._each(name, given, values.as_name, "", "text or a whole number")
-        codes = {value: code for code, value in enumerate(dict.fromkeys(column))}
-        return np.fromiter(map(codes.__getitem__, column), np.int32, len(column)), tuple(codes)
+        return code_names(column)
 
     def _times(self) -> Ints:
         absent = [None] * len(self._objects)

@@ -1,12 +1,13 @@
 """Chunks for readers that find one row at a time."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from pipeline.events.observation import build_batch
 from pipeline.events.rejects import Reject
-from pipeline.events.rows import COVARIANCE, LOST, QUATERNION, Batch, Floats, Rows
 from replay.readers.interface import Chunk
 
 _ROWS = 16_384
@@ -33,31 +34,15 @@ def gather(found: Iterable[Row | Reject]) -> Iterator[Chunk]:
         else:
             rejects.append(item)
         if len(rows) + len(rejects) == _ROWS:
-            yield Chunk(_batch(rows), rejects)
+            yield _chunk(rows, rejects)
             rows, rejects = [], []
     if rows or rejects:
-        yield Chunk(_batch(rows), rejects)
+        yield _chunk(rows, rejects)
 
 
-def _batch(rows: Sequence[Row]) -> Batch:
-    tracks: dict[str, int] = {}
-    frames: dict[str, int] = {}
-    track = [tracks.setdefault(row.track, len(tracks)) for row in rows]
-    frame = [LOST if r.frame is None else frames.setdefault(r.frame, len(frames)) for r in rows]
-    extras: dict[str, Floats] = {}
-    for names, values in (
-        (COVARIANCE, [row.covariance for row in rows]),
-        (QUATERNION, [row.quaternion for row in rows]),
-    ):
-        if any(values):
-            table = np.array([value or (np.nan,) * len(names) for value in values], np.float64)
-            extras.update(zip(names, np.ascontiguousarray(table.T), strict=True))
-    columns = Rows(
-        np.array([row.t_ns for row in rows], np.int64),
-        np.array([row.xyz for row in rows], np.float64).reshape(-1, 3),
-        np.array(frame, np.int32),
-        tuple(frames),
-        extras,
-    )
-    lines = np.array([row.line for row in rows], np.int64)
-    return Batch(columns, np.array(track, np.int32), tuple(tracks), lines)
+def _chunk(rows: Sequence[Row], rejects: Sequence[Reject]) -> Chunk:
+    if not rows:
+        return Chunk.of_rejects(rejects)
+    line, track, t_ns, frame, xyz, quaternion, covariance = zip(*rows, strict=True)
+    batch = build_batch(track, t_ns, frame, xyz, covariance=covariance, quaternion=quaternion)
+    return Chunk(replace(batch, line=np.array(line, np.int64)), rejects)
