@@ -1,7 +1,7 @@
 """Arrow arrays to and from numpy and text.
 
-`pyarrow.array`, `to_numpy` and Python scalars as arguments all import pandas, and
-`pyarrow.compute` builds hundreds of wrappers. Either costs more than reading most captures.
+`pyarrow.array`, `to_numpy` and Python scalars as arguments all import pandas, which costs more
+than reading most captures. These functions avoid them.
 """
 
 from collections.abc import Sequence
@@ -10,24 +10,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
-from pyarrow import _compute as compute
+from pyarrow import compute
 
 from pipeline.events.rows import Codes, Mask
 
 Array: TypeAlias = Any
-
-
-def call(function: str, *arrays: Array) -> Array:
-    return compute.call_function(function, arrays)
-
-
-def cast(array: Array, kind: pa.DataType, *, safe: bool = True) -> Array:
-    options = (compute.CastOptions.safe if safe else compute.CastOptions.unsafe)(kind)
-    return compute.call_function("cast", [array], options)
-
-
-def rounded(array: Array, digits: int) -> Array:
-    return compute.call_function("round", [array], compute.RoundOptions(digits))
 
 
 def is_text(array: Array) -> bool:
@@ -35,25 +22,23 @@ def is_text(array: Array) -> bool:
 
 
 def matches(array: Array, pattern: str) -> Mask:
-    options = compute.MatchSubstringOptions(f"^(?:{pattern})$")
-    found = compute.call_function("match_substring_regex", [array], options)
+    found = compute.match_substring_regex(array, f"^(?:{pattern})$")
     return _bits(found, 1) & present(found)
 
 
 def replaced(array: Array, pattern: str, replacement: str) -> Array:
-    options = compute.ReplaceSubstringOptions(pattern, replacement)
-    return compute.call_function("replace_substring_regex", [array], options)
+    return compute.replace_substring_regex(array, pattern, replacement)
 
 
 def groups(array: Array, pattern: str) -> dict[str, Array]:
     """Each named group's text, which is null where the pattern doesn't match."""
-    found = compute.call_function("extract_regex", [array], compute.ExtractRegexOptions(pattern))
+    found = compute.extract_regex(array, pattern)
     return {field.name: part for field, part in zip(found.type, found.flatten(), strict=True)}
 
 
 def where(array: Array, mask: Mask) -> Array:
     bits = pa.py_buffer(np.packbits(mask, bitorder="little"))
-    return call("filter", array, pa.Array.from_buffers(pa.bool_(), len(mask), [None, bits]))
+    return array.filter(pa.Array.from_buffers(pa.bool_(), len(mask), [None, bits]))
 
 
 def present(array: Array) -> Mask:
@@ -80,16 +65,16 @@ def text_bytes(array: Array) -> tuple[NDArray[np.uint8], Codes]:
 def coded(array: Array) -> tuple[Codes, list[str]]:
     """Each row's index into the column's distinct texts, stripped. Null is the empty text."""
     if not pa.types.is_dictionary(array.type):
-        array = call("dictionary_encode", as_text(array))
+        array = as_text(array).dictionary_encode()
     names = [(name or "").strip() for name in as_text(array.dictionary).to_pylist()]
-    codes = values(cast(array.indices, pa.int32()), np.int32)
+    codes = values(array.indices.cast(pa.int32()), np.int32)
     if array.null_count:
         return np.where(present(array), codes, len(names)).astype(np.int32), [*names, ""]
     return codes, names
 
 
 def as_text(array: Array) -> Array:
-    return array if is_text(array) else cast(array, pa.string())
+    return array if is_text(array) else array.cast(pa.string())
 
 
 def from_texts(texts: Sequence[str]) -> Array:

@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import compute
 
 from pipeline.events.errors import InputError
 from pipeline.events.rows import Codes, Ints, Mask
@@ -88,7 +89,7 @@ class DateCells:
 
     @classmethod
     def split(cls, cells: Array) -> "DateCells":
-        cells = arrays.call("utf8_trim_whitespace", cells)
+        cells = compute.utf8_trim_whitespace(cells)
         if not arrays.matches(cells, r"[^:]*:.*").all():
             cells = arrays.replaced(cells, _COMPACT, r"\1-\2-\3 \4:\5:\6\7")
             cells = arrays.replaced(cells, r"^([^:]+)$", r"\1 0:00")
@@ -181,7 +182,7 @@ def _lengths(cells: Array) -> Ints:
 def _whole(digits: Array) -> Ints:
     given = arrays.present(digits) & (_lengths(digits) > 0)
     numbers = np.zeros(len(digits), np.int64)
-    numbers[given] = arrays.values(arrays.cast(arrays.where(digits, given), pa.int64()), np.int64)
+    numbers[given] = arrays.values(compute.cast(arrays.where(digits, given), pa.int64()), np.int64)
     return numbers
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import compute
 
 from pipeline.events.rows import Floats, Mask
 from replay.readers import arrays
@@ -75,14 +76,14 @@ class DecimalMarks:
 
 def plain_text(cells: Array, mark: str) -> Array:
     """The cells with every number spelled as `float` reads it, and every empty one as ''."""
-    cells = arrays.call("utf8_trim_whitespace", cells)
+    cells = compute.utf8_trim_whitespace(cells)
     usual = arrays.matches(cells, _PLAIN.replace(r"\.", f"[{mark}]"))
     if usual.all():
         return cells if mark == "." else arrays.replaced(cells, ",", ".")
     codes, distinct = arrays.coded(cells)
     respelled = arrays.from_texts([_respelled(cell, mark) for cell in distinct])
     indices = pa.Array.from_buffers(pa.int32(), len(codes), [None, pa.py_buffer(codes)])
-    return arrays.call("take", respelled, indices)
+    return compute.take(respelled, indices)
 
 
 def _respelled(cell: str, mark: str) -> str:
@@ -105,10 +106,10 @@ def to_floats(cells: Array, mark: str = ".") -> tuple[Floats, Mask, Mask]:
     nowhere = np.zeros(len(cells), np.bool_)
     if arrays.is_text(cells) and mark == ".":
         with suppress(pa.ArrowInvalid):
-            cells = arrays.cast(cells, pa.float64())
+            cells = compute.cast(cells, pa.float64())
     if not arrays.is_text(cells):
         if cells.type != pa.float64():
-            cells = arrays.cast(cells, pa.float64(), safe=False)
+            cells = compute.cast(cells, pa.float64(), safe=False)
         numbers = arrays.values(cells, np.float64)
         if not cells.null_count:
             return numbers, nowhere, nowhere
@@ -117,6 +118,6 @@ def to_floats(cells: Array, mark: str = ".") -> tuple[Floats, Mask, Mask]:
     cells = plain_text(cells, mark)
     good = arrays.matches(cells, rf"{_PLAIN}|(?i:[-+]?(nan|inf|infinity))")
     numbers = np.full(len(cells), np.nan)
-    numbers[good] = arrays.values(arrays.cast(arrays.where(cells, good), pa.float64()), np.float64)
+    numbers[good] = arrays.values(compute.cast(arrays.where(cells, good), pa.float64()), np.float64)
     empty = arrays.matches(cells, "") | ~arrays.present(cells)
     return numbers, empty, ~good & ~empty

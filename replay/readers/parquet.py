@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import compute
 
 from replay.readers import arrays
 from replay.readers.arrays import Array
@@ -73,7 +74,7 @@ def _leaves(path: _Path, cells: Array) -> Iterator[_Path]:
     elif not pa.types.is_nested(cells.type):
         yield path
     elif hasattr(cells.type, "value_type") and not pa.types.is_nested(cells.type.value_type):
-        longest = arrays.call("max", arrays.call("list_value_length", cells)).as_py() or 0
+        longest = compute.max(compute.list_value_length(cells)).as_py() or 0
         if longest <= LIST_ITEMS:
             yield from ((*path, index) for index in range(longest))
 
@@ -88,7 +89,7 @@ def _cells(batch: pa.RecordBatch, path: _Path) -> Array:
             else _item(cells, int(step))
         )
     if pa.types.is_dictionary(cells.type):
-        cells = arrays.cast(cells, cells.type.value_type)
+        cells = compute.cast(cells, cells.type.value_type)
     if isinstance(cells.type, pa.BaseExtensionType) or "binary" in str(cells.type):
         return arrays.from_texts([_text(value) for value in cells.to_pylist()])
     if pa.types.is_large_string(cells.type) or pa.types.is_string_view(cells.type):
@@ -98,12 +99,12 @@ def _cells(batch: pa.RecordBatch, path: _Path) -> Array:
 
 def _item(lists: Array, index: int) -> Array:
     """One item of each list, which is null where the list is too short."""
-    counts = arrays.cast(arrays.call("list_value_length", lists), pa.int64())
+    counts = compute.cast(compute.list_value_length(lists), pa.int64())
     lengths = np.where(arrays.present(counts), arrays.values(counts, np.int64), 0)
     places = np.cumsum(lengths) - lengths + index
     valid = pa.py_buffer(np.packbits(lengths > index, bitorder="little"))
     indices = pa.Array.from_buffers(pa.int64(), len(places), [valid, pa.py_buffer(places)])
-    return arrays.call("take", lists.flatten(), indices)
+    return compute.take(lists.flatten(), indices)
 
 
 def _text(value: object) -> str:

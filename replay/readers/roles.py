@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import numpy as np
+from pyarrow import compute
 
 from pipeline.events.errors import InputError
 from replay.readers import arrays
@@ -58,7 +59,7 @@ def _warn_of_merging(
 
 
 def _distinct(cells: Array) -> int:
-    return len(arrays.call("unique", arrays.as_text(cells)))
+    return len(compute.unique(arrays.as_text(cells)))
 
 
 def _unstamped(names: Sequence[str], layout: Layout, sample: Sample) -> str | None:

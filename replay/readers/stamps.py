@@ -6,6 +6,7 @@ from datetime import UTC
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import compute
 
 from pipeline.events import limits
 from pipeline.events.rows import Codes, Floats, Ints, Mask
@@ -56,7 +57,7 @@ class TimeColumn:
         if pa.types.is_temporal(sample.type) and not pa.types.is_duration(sample.type):
             return
         if pa.types.is_duration(sample.type):
-            unit, sample = sample.type.unit, arrays.cast(sample, pa.int64())
+            unit, sample = sample.type.unit, compute.cast(sample, pa.int64())
         self._settle(arrays.as_text(sample), options.time_unit or unit)
 
     def _settle(self, sample: Array, unit: str | None) -> None:
@@ -139,7 +140,7 @@ class TimeColumn:
             t_ms = np.rint(np.where(bad, 0, days) * 86_400_000).astype(np.int64)
             return t_ms * 1_000_000, bad, ~bad
         if pa.types.is_timestamp(cells.type):
-            t_ns, bad = _scaled(arrays.cast(cells, pa.int64()), _DIGITS[cells.type.unit])
+            t_ns, bad = _scaled(compute.cast(cells, pa.int64()), _DIGITS[cells.type.unit])
             return t_ns, bad, np.full(len(cells), cells.type.tz is None)
         dates = DateCells.split(arrays.as_text(cells))
         named_zones = self._options.timezone is not None
@@ -169,13 +170,13 @@ class TimeColumn:
 
     def _counts(self, cells: Array, digits: int) -> tuple[Ints, Mask]:
         if pa.types.is_integer(cells.type) or pa.types.is_duration(cells.type):
-            return _scaled(arrays.cast(cells, pa.int64(), safe=False), digits)
+            return _scaled(compute.cast(cells, pa.int64(), safe=False), digits)
         cells = arrays.as_text(cells)
         if self._marks.common == ".":
             data, lengths = arrays.text_bytes(cells)
             if data.max(initial=0) <= ord("9") and lengths.max(initial=0) <= 28:
                 with suppress(pa.ArrowInvalid):
-                    return _unscaled(arrays.cast(cells, pa.decimal128(38, digits)))
+                    return _unscaled(compute.cast(cells, pa.decimal128(38, digits)))
         return _rounded(plain_text(cells, self._marks.of(self._name, cells)), digits)
 
 
@@ -196,8 +197,8 @@ def _rounded(cells: Array, digits: int) -> tuple[Ints, Mask]:
     """For exponents, and for digits past the nanosecond."""
     good = arrays.matches(cells, _BOUNDED)
     good &= np.abs(to_floats(cells)[0]) < limits.TIME_NS / 10**digits
-    wide = arrays.cast(arrays.where(cells, good), pa.decimal256(76, 36), safe=False)
-    exact = arrays.cast(arrays.rounded(wide, digits), pa.decimal128(38, digits))
+    wide = compute.cast(arrays.where(cells, good), pa.decimal256(76, 36), safe=False)
+    exact = compute.cast(compute.round(wide, digits), pa.decimal128(38, digits))
     t_ns = np.zeros(len(cells), np.int64)
     t_ns[good] = _unscaled(exact)[0]
     return t_ns, ~good

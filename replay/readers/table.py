@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import compute
 
 from pipeline.events.rejects import Reject
 from pipeline.events.rows import DEFAULT_FRAME, EXTRAS, LOST, Batch, Codes, Floats, Ints, Mask, Rows
@@ -174,7 +175,7 @@ class Table:
             return times
         days = arrays.replaced(arrays.as_text(cells[self.layout["date"]]), r"[ T]00:00.*", "")
         spaces = arrays.from_texts([" "])[0]
-        return arrays.call("binary_join_element_wise", days, arrays.as_text(times), spaces)
+        return compute.binary_join_element_wise(days, arrays.as_text(times), spaces)
 
     def _times(self, block: Block, track: Codes, tracks: list[str], faults: list[_Fault]) -> Ints:
         t_ns, bad = self._time.read(self._stamps(block.cells), track, tracks)
