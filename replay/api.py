@@ -42,7 +42,7 @@ def replay(
     then nothing is stored.
     """
     from replay.engine.driver import replay_captures
-    from replay.readers.options import check_positive
+    from replay.readers.formats import check_positive
 
     flags = make_policy(
         max_error_m=max_error_m, max_error_s=max_error_s, max_gap_s=max_gap_s, compress=compress
@@ -74,7 +74,7 @@ def _read(
 ) -> Iterator[tuple[list["Capture"], "Scratch"]]:
     from replay.engine.driver import read_files
     from replay.engine.spool import Scratch
-    from replay.readers.options import read_options
+    from replay.readers.formats import read_options
 
     options = read_options(given)
     with closing(Scratch()) as scratch:

@@ -12,8 +12,7 @@ from pipeline.events.errors import InputError, LimitError
 from pipeline.events.rejects import Reject
 from pipeline.events.rows import Batch, Rows
 from pipeline.ingest import payloads
-from pipeline.ingest.columns import Columns, Message, step_into
-from pipeline.ingest.fields import FIELDS, FieldMapping
+from pipeline.ingest.fields import FIELDS, Columns, FieldMapping, Message, step_into
 
 __all__ = ["BodyFormat", "Decoded", "Decoder", "MappedDecoder", "Message", "decode_body"]
 

@@ -6,10 +6,9 @@ from typing import Any
 
 from pipeline.events.errors import InputError
 from pipeline.events.names import name_fault
-from pipeline.ingest import payloads, values
-from pipeline.ingest.columns import step_into
+from pipeline.ingest import payloads
 from pipeline.ingest.decoder import Decoder, Message
-from pipeline.ingest.fields import FieldMapping
+from pipeline.ingest.fields import FieldMapping, as_name, as_number, as_time, step_into
 from pipeline.ingest.recency import RecentTracks
 
 # A position is a peak on a grid of 0.6 by 0.5 m, so one cell is taken as one sigma.
@@ -62,7 +61,7 @@ class RuViewDecoder(Decoder):
         if (source := str(body.get("source"))).endswith(":offline"):
             return
         try:
-            t_ns = values.as_time(body.get("timestamp"))
+            t_ns = as_time(body.get("timestamp"))
         except ValueError:
             self._reject(message, "time", "The timestamp must be epoch seconds.")
             return
@@ -90,13 +89,13 @@ class RuViewDecoder(Decoder):
     def _read_person(self, message: Message, person: Any, t_ns: int, suffix: str) -> None:
         track = ""
         with suppress(ValueError):
-            track = f"{self._name}/{values.as_name(step_into(person, 'id'))}"
+            track = f"{self._name}/{as_name(step_into(person, 'id'))}"
         if type(person) is not dict or name_fault(track):
             self._reject(message, "track", "A person must be an object with an id.")
             return
         try:
             fields = self._place(person, suffix)
-            confidence = values.as_number(person.get("confidence"))
+            confidence = as_number(person.get("confidence"))
         except ValueError:
             why = "A person needs a position of three numbers, a bbox or keypoints."
             self._reject(message, "position", why, track)
@@ -113,7 +112,7 @@ class RuViewDecoder(Decoder):
         if (position := person.get("position")) is not None:
             if type(position) is not list:
                 raise ValueError
-            x, height, y = map(values.as_number, position)
+            x, height, y = map(as_number, position)
             if x == height == y == 0:
                 return {"lost": True}
             frame = self._mapping.frame + suffix
@@ -130,7 +129,7 @@ class RuViewDecoder(Decoder):
 
 def _pixel(person: dict[str, Any], axis: str, size: str) -> float:
     if type(box := person.get("bbox")) is dict:
-        return values.as_number(box.get(axis)) + values.as_number(box.get(size)) / 2
+        return as_number(box.get(axis)) + as_number(box.get(size)) / 2
     if type(points := person.get("keypoints")) is not list or not points:
         raise ValueError
-    return sum(values.as_number(step_into(point, axis)) for point in points) / len(points)
+    return sum(as_number(step_into(point, axis)) for point in points) / len(points)

@@ -11,9 +11,8 @@ from typing import Any
 from pipeline.events.errors import InputError
 from pipeline.events.names import name_fault
 from pipeline.events.rows import DEFAULT_FRAME
-from pipeline.ingest import values
 from pipeline.ingest.decoder import Decoder, Message
-from pipeline.ingest.fields import FieldMapping
+from pipeline.ingest.fields import FieldMapping, as_flag, as_number, as_time
 from pipeline.ingest.payloads import JsonParser
 from pipeline.ingest.recency import RecentTracks
 
@@ -85,9 +84,7 @@ class Vda5050Decoder(Decoder):
         if stamp is None and message.retained:
             return
         try:
-            t_ns = (
-                values.as_time(message.received_ns, 0) if stamp is None else values.as_time(stamp)
-            )
+            t_ns = as_time(message.received_ns, 0) if stamp is None else as_time(stamp)
         except ValueError:
             self._reject(message, "time", "The timestamp must be an ISO 8601 time.", track)
             return
@@ -107,7 +104,7 @@ def _position_fields(position: Any) -> dict[str, Any]:
     if type(position) is not dict:
         raise ValueError
     valid = position.get("positionInitialized", position.get("localized"))
-    if valid is not None and not values.as_flag(valid):
+    if valid is not None and not as_flag(valid):
         return {"lost": True}
     fields = {
         "x": position.get("x"),
@@ -117,6 +114,6 @@ def _position_fields(position: Any) -> dict[str, Any]:
         "confidence": position.get("localizationScore"),
     }
     # The range has no stated confidence level, so it is read cautiously as one sigma.
-    if (sigma := values.as_number(position.get("deviationRange"))) > 0:
+    if (sigma := as_number(position.get("deviationRange"))) > 0:
         fields["covariance"] = [sigma * sigma, 0.0, None, sigma * sigma, None, None]
     return fields

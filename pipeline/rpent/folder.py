@@ -86,7 +86,7 @@ def explained(place: Path) -> Iterator[None]:
 
 
 def walk(root: Path, folder: str, listing: Listing) -> None:
-    """Read all under `folder`. Hidden files are editors' and tools' own, and are passed over."""
+    """Read all under `folder`. Hidden files belong to editors and tools, and are skipped."""
     for entry in sorted(os.scandir(root / folder), key=lambda entry: entry.name):
         path = f"{folder}/{entry.name}".lstrip("/")
         if entry.name.startswith("."):
@@ -141,7 +141,7 @@ class Folder:
         return listing
 
     def strays(self) -> list[str]:
-        """What lies at the root and is neither memory nor RPent's workings."""
+        """Names at the root that are neither memory nor RPent's `_internal`."""
         with explained(self.given):
             names = sorted(file.name for file in self.root.glob("[!.]*"))
         known = *paths.LAYERS, "_internal"
@@ -176,7 +176,7 @@ class Folder:
             staging.mkdir()
             try:
                 # An audit is never there without its recipe, nor the index before its notes.
-                order = sorted(contents, key=lambda path: _turn(path, contents[path]))
+                order = sorted(contents, key=lambda path: _write_order(path, contents[path]))
                 for number, path in enumerate(order):
                     if (content := contents[path]) is not None:
                         self._inside(path).parent.mkdir(parents=True, exist_ok=True)
@@ -245,7 +245,7 @@ class Folder:
         return file
 
 
-def _turn(path: str, content: bytes | None) -> tuple[bool, bool, str]:
+def _write_order(path: str, content: bytes | None) -> tuple[bool, bool, str]:
     return path == paths.INDEX, path.endswith(".json") == (content is not None), path
 
 

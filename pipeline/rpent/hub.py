@@ -99,7 +99,7 @@ def fetch(wanted: Wanted) -> tuple[Fetched, Listing]:
 class _Hub:
     def __init__(self, wanted: Wanted) -> None:
         try:
-            import huggingface_hub
+            import huggingface_hub  # an extra, and slow to import
         except ImportError:
             raise missing_extra("hub", "Syncing memory from Hugging Face") from None
         self._library: Any = huggingface_hub

@@ -27,9 +27,9 @@ from pipeline.events.rows import Rows
 from replay.bench import peer_methods
 from replay.bench.peer_methods import Stored, Tracks
 from replay.engine.capture import read_capture
-from replay.gate.fidelity import errors_m
 from replay.gate.line import Line
 from replay.gate.markdown import figure, plain, table
+from replay.gate.method import errors_m
 from replay.readers.interface import ReadOptions
 
 OURS, OUR_ANCHORS = "Trackseal", "Our anchors alone"

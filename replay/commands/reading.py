@@ -19,7 +19,7 @@ def with_reading_flags(function: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(function)
     def run(**arguments: Any) -> None:
-        from replay.readers.options import read_options
+        from replay.readers.formats import read_options
 
         given = {_RENAMED.get(name, name): arguments.pop(name) for name in _FLAGS}
         given["columns"] = ",".join(given["columns"] or ())

@@ -80,7 +80,7 @@ def replay(
     """Replay captures into signed, compact segments. Running it again adds only what is new."""
     from replay.engine import driver
     from replay.engine.spool import Scratch
-    from replay.readers.options import check_positive, read_options
+    from replay.readers.formats import check_positive, read_options
 
     if dry_run and undo:
         raise typer.BadParameter("give --dry-run or --undo, not both.")

@@ -14,8 +14,7 @@ from replay.commands.reading import with_reading_flags
 
 if TYPE_CHECKING:
     from replay.readers.interface import ReadOptions
-    from replay.tune.judge import Verdict
-    from replay.tune.search import Tuned
+    from replay.tune.search import Tuned, Verdict
 
 
 def _darwin(flag: str, text: str, metavar: str | None = None) -> Any:
@@ -45,7 +44,7 @@ def tune(
     It prints the trackseal.toml to use, or exits 1 if no policy holds. No store is changed.
     """
     from replay.tune import darwin, search
-    from replay.tune.judge import judge_for
+    from replay.tune.search import judge_for
 
     if genome + evaluate + (winner is not None) > 1:
         raise typer.BadParameter("give only one of --genome, --evaluate and --check.")

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,9 +15,8 @@ from pipeline.events import limits
 from pipeline.events.errors import InputError, LimitError
 from pipeline.events.names import name_fault, printable
 from pipeline.events.rejects import Reject, decode_rejects, encode_rejects
-from pipeline.events.rows import EXTRAS, LOST, Batch, Codes, Rows
+from pipeline.events.rows import EXTRAS, LOST, Batch, Codes, Floats, Mask, Rows, used_codes
 from pipeline.events.screening import screen
-from replay.engine.projection import Projection, off_globe
 from replay.engine.spool import Columns, Kept, Scratch, Spool, key_order, take
 from replay.engine.survey import FileOrder, Survey
 from replay.readers.formats import detect, reader_for, unused_flags
@@ -26,6 +27,12 @@ PART_ROWS = 8 * limits.SLICE_ROWS
 NAMES = 1_000_000
 # A file that starts with this many rejects and no usable row is given up.
 HOPELESS_REJECTS = 100_000
+if TYPE_CHECKING:
+    from pyproj import Transformer
+
+# Twice a zone's own half-width. Out there, lengths are stretched by 0.5% at most.
+REACH_DEGREES = 6.0
+_POLAR = 61
 
 
 class Capture:
@@ -163,3 +170,73 @@ def to_rows(columns: Columns, frames: tuple[str, ...]) -> Rows:
     frame = columns["frame"] if "frame" in columns else np.zeros(len(columns["t"]), np.int32)
     extras = {name: columns[name] for name in EXTRAS if name in columns}
     return Rows(columns["t"], columns["xyz"], frame, frames, extras)
+
+
+@dataclass(frozen=True)
+class _Zone:
+    number: int
+    north: bool
+
+    @classmethod
+    def around(cls, lon: float, lat: float) -> "_Zone":
+        number = int((lon + 180) // 6) % 60 + 1 if -80 <= lat <= 84 else _POLAR
+        return cls(number, lat >= 0)
+
+    @property
+    def frame(self) -> str:
+        return f"EPSG:{(32600 if self.north else 32700) + self.number}"
+
+    def reaches(self, lon: Floats, lat: Floats) -> Mask:
+        poleward = lat if self.north else -lat
+        if self.number == _POLAR:
+            return poleward >= 79
+        off_centre = (lon - (6 * self.number - 183) + 180) % 360 - 180
+        return (np.abs(off_centre) <= REACH_DEGREES) & (poleward >= -10) & (poleward <= 85)
+
+
+class Projection:
+    """Degrees to UTM metres, rounded to the millimetre. The first fix picks the zone, which is
+    used up to REACH_DEGREES away, so a track keeps its frame across a border or the equator.
+    """
+
+    def __init__(self) -> None:
+        self._zones: list[_Zone] = []
+
+    def project(self, rows: Rows) -> Rows:
+        """`rows` with those in the frame DEGREES moved to UTM. None may be `off_globe`."""
+        left = np.flatnonzero(in_degrees(rows))
+        if not len(left):
+            return rows
+        xyz, frame = rows.xyz.copy(), rows.frame.copy()
+        index = 0
+        while len(left):
+            lon, lat = rows.xyz[left, 0], rows.xyz[left, 1]
+            if index == len(self._zones):
+                self._zones.append(_Zone.around(float(lon[0]), float(lat[0])))
+            near = self._zones[index].reaches(lon, lat)
+            metres = _transformer(self._zones[index].frame).transform(lon[near], lat[near])
+            xyz[left[near], :2] = np.rint(np.column_stack(metres) * 1000) / 1000 + 0.0
+            frame[left[near]] = len(rows.frames) + index
+            left, index = left[~near], index + 1
+        frame, frames = used_codes(frame, (*rows.frames, *(zone.frame for zone in self._zones)))
+        return replace(rows, xyz=xyz, frame=frame, frames=frames)
+
+
+def in_degrees(rows: Rows) -> Mask:
+    mask: Mask = np.isin(rows.frame, [i for i, name in enumerate(rows.frames) if name == DEGREES])
+    return mask
+
+
+def off_globe(rows: Rows) -> Mask:
+    """Rows in degrees that name no place. Receivers with no fix send exactly (0, 0)."""
+    lon, lat = rows.xyz[:, 0], rows.xyz[:, 1]
+    placed = (np.abs(lat) <= 90) & (lon >= -180) & (lon <= 360) & ((lon != 0) | (lat != 0))
+    mask: Mask = in_degrees(rows) & ~placed
+    return mask
+
+
+@cache
+def _transformer(frame: str) -> "Transformer":
+    from pyproj import Transformer  # slow to import, and only degrees need it
+
+    return Transformer.from_crs(DEGREES, frame, always_xy=True)

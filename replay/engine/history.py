@@ -11,7 +11,7 @@ from pipeline.events.rejects import decode_rejects
 from pipeline.events.topics import Topic
 from pipeline.views.summaries import Held
 from replay.engine.capture import Capture
-from replay.engine.capture_id import TrackHash, capture_id
+from replay.engine.survey import TrackHash, capture_id
 
 
 @dataclass(frozen=True)

@@ -114,10 +114,10 @@ class Spool:
         while low < len(counts):
             high = int(np.searchsorted(ends, ends[low] - counts[low] + SORT_ROWS, "right"))
             if high <= low + 1:
-                yield from ((low, part) for part in _evened(self._merged(low), rows))
+                yield from ((low, part) for part in _resized(self._merged(low), rows))
             else:
                 for key, whole in self._sorted_together(low, high):
-                    yield from ((key, part) for part in _evened(iter([whole]), rows))
+                    yield from ((key, part) for part in _resized(iter([whole]), rows))
             low = max(high, low + 1)
 
     def _sorted_together(self, low: int, high: int) -> Iterator[tuple[int, Columns]]:
@@ -173,7 +173,7 @@ class Spool:
 
 
 def key_order(key: Codes) -> Ints | slice:
-    """What groups the rows by key and keeps their order within it."""
+    """The stable order that groups the rows by key."""
     if (key[1:] >= key[:-1]).all():
         return slice(None)
     # numpy sorts small integers by radix, in linear time.
@@ -206,7 +206,7 @@ def _joined(pieces: Sequence[Columns]) -> Columns:
     }
 
 
-def _evened(pieces: Iterator[Columns], rows: int) -> Iterator[Columns]:
+def _resized(pieces: Iterator[Columns], rows: int) -> Iterator[Columns]:
     waiting: list[Columns] = []
     room = rows
     for piece in pieces:

@@ -1,7 +1,8 @@
-"""What a capture's tracks show once they are in time order: their rate, and signs of misreading."""
+"""One pass over a sorted capture: its id, each track's rate, and signs that it was misread."""
 
+import hashlib
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
@@ -9,9 +10,9 @@ from operator import itemgetter
 import numpy as np
 
 from pipeline.events.policy import Policy
+from pipeline.events.records import CAPTURE_ID_BYTES
 from pipeline.events.rows import LOST, Codes, Floats, Ints, Rows
 from pipeline.events.times import SECOND_NS
-from replay.engine.capture_id import TrackHash, capture_id
 
 # The gap limit is the first of these that spans three usual steps, so two missed fixes are no gap.
 GAP_LIMITS_S = [5, 10, 15, 20, 30, 45, 60, 90, 120, 180, 240, 300, 600, 900, 1200, 1800, 2700]
@@ -44,7 +45,7 @@ class Survey:
         self.extent: dict[str, Floats] = {}
         self._moves = _Moves()
         self._all_steps = np.zeros(len(GAP_LIMITS_S), np.int64)
-        self._brief: list[TrackFacts] = []
+        self._short_tracks: list[TrackFacts] = []
         digests = {
             track: self._take_track(track, (rows for _, rows in own))
             for track, own in groupby(parts, itemgetter(0))
@@ -52,7 +53,7 @@ class Survey:
         self.capture_id = capture_id(digests)
         # A few steps don't show a rate, so such a track follows the capture as a whole.
         shared = _gap_s(self._all_steps)
-        for facts in self._brief:
+        for facts in self._short_tracks:
             facts.gap_s = (
                 shared if self._all_steps.sum() >= _FEW_STEPS else min(shared, _FEW_STEPS_GAP_S)
             )
@@ -75,7 +76,7 @@ class Survey:
         self._all_steps += steps
         self.tracks[track].gap_s = _gap_s(steps)
         if steps.sum() < _FEW_STEPS:
-            self._brief.append(self.tracks[track])
+            self._short_tracks.append(self.tracks[track])
         return hashed.digest()
 
     def _extend(self, rows: Rows) -> None:
@@ -237,3 +238,47 @@ def _kept(rows: Rows, bound_m: float, policy: Policy) -> float:
 
     start = np.zeros(1, np.int64)
     return len(choose_anchors(rows.t_ns, rows.xyz, start, bound_m, policy.max_error_ns)) / len(rows)
+
+
+class TrackHash:
+    """Hashes one track's rows in time order. How they are cut into parts makes no difference."""
+
+    def __init__(self) -> None:
+        self.rows = 0
+        self._frame: str | None = None
+        self._columns: dict[str, hashlib._Hash] = {}
+
+    def add(self, rows: Rows) -> None:
+        if not len(rows):
+            return
+        self._update("t_ns", np.ascontiguousarray(rows.t_ns, "<i8").data)
+        self._update("xyz", np.ascontiguousarray(rows.xyz, "<f8").data)
+        for row in [0, *(np.flatnonzero(rows.frame[1:] != rows.frame[:-1]) + 1).tolist()]:
+            frame = "" if rows.frame[row] == LOST else rows.frames[rows.frame[row]]
+            if frame != self._frame:
+                self._update("frame", f"{self.rows + row} {frame}\n".encode())
+                self._frame = frame
+        for name, values in rows.extras.items():
+            if len(known := np.flatnonzero(~np.isnan(values))):
+                self._update(
+                    name, np.column_stack([known + self.rows, values[known]]).astype("<f8").data
+                )
+        self.rows += len(rows)
+
+    def digest(self) -> bytes:
+        parts = (name.encode() + self._columns[name].digest() for name in sorted(self._columns))
+        return hashlib.sha256(b"".join(parts)).digest()
+
+    def _update(self, column: str, data: bytes | memoryview) -> None:
+        self._columns.setdefault(column, hashlib.sha256()).update(data)
+
+
+def capture_id(digests: Mapping[str, bytes]) -> bytes:
+    """A hash of the observations, so it is the same however the file is saved.
+
+    Stores hold these ids, so what is hashed here and in `TrackHash` must never change.
+    """
+    whole = hashlib.sha256(b"trackseal capture 1\0")
+    for track in sorted(digests):
+        whole.update(track.encode() + b"\0" + digests[track])
+    return whole.digest()[:CAPTURE_ID_BYTES]

@@ -28,7 +28,7 @@ class Access:
 
 @dataclass(frozen=True)
 class Tables:
-    """Answers from `lines`. The workload's gaps come free, whichever rows are left."""
+    """Answers from `lines`. Gaps come from the workload, whichever rows were kept."""
 
     workload: Workload
     lines: Mapping[Key, Line]

@@ -61,7 +61,7 @@ class Question:
 def make_questions(
     workload: Workload, truth: Mapping[Key, Line], count: int, seed: int
 ) -> list[Question]:
-    """`count` of each kind, shuffled so that no kind finds the caches warmed by its like."""
+    """`count` of each kind, shuffled so that one kind doesn't run on caches that it warmed."""
     author, oracle = _Author(workload, truth, seed), Tables(workload, truth)
     makers: tuple[Callable[[], Question], ...] = (
         author.position,
@@ -101,7 +101,7 @@ def _tolerance(workload: Workload, kind: str, truth: Reply) -> float:
 
 
 class _Author:
-    """Leans towards motion, visits and gaps: at a random time most tracks are simply at rest."""
+    """Writes questions that favour motion, visits and gaps: at most times a track is at rest."""
 
     def __init__(self, workload: Workload, truth: Mapping[Key, Line], seed: int) -> None:
         self.random = np.random.default_rng(seed)

@@ -1,26 +1,34 @@
-"""The gate from end to end."""
+"""The gate from end to end.
 
+Each trial has a process of its own, so it inherits no cache and its peak memory is its own.
+"""
+
+import multiprocessing
 import os
 import pickle
 import platform
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from pipeline.events.errors import LimitError
 from pipeline.events.policy import Policy, PolicyRules
 from replay.demo.scenarios import SCENARIOS
-from replay.gate.checks import all_checks, notes_on
-from replay.gate.isolation import isolated_trial
 from replay.gate.method import METHODS
 from replay.gate.questions import accesses, make_questions
-from replay.gate.results import Findings, outcome_of
+from replay.gate.results import Findings, all_checks, notes_on, outcome_of
 from replay.gate.semantic import make_descriptions
-from replay.gate.trial import Exam, Trial
+from replay.gate.trial import Exam, Trial, peak_memory_bytes, run_trial
 from replay.gate.workload import Workload, capture_workload, scenario_workload, true_lines
 from replay.readers.interface import ReadOptions
+
+# Loaded once, before the processes fork.
+_PRELOADED = [__name__, "pandas", "shapely", "pipeline.kernels.simplify", "pipeline.agents.specs"]
 
 
 @dataclass(frozen=True)
@@ -113,3 +121,24 @@ def _machine() -> dict[str, object]:
         "system": f"{platform.system()} {platform.machine()}",
         "cores": os.cpu_count(),
     }
+
+
+def isolated_trial(exam_file: Path, method: str, model: str, budget_bytes: int) -> Trial:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(_PRELOADED)
+    with ProcessPoolExecutor(1, context) as pool:
+        try:
+            return pool.submit(measured_trial, exam_file, method, model, budget_bytes).result()
+        except BrokenProcessPool:
+            raise LimitError(
+                f"The process that ran the {method} method died, most likely for lack of memory. "
+                "Use fewer tracks or a shorter capture."
+            ) from None
+
+
+def measured_trial(exam_file: Path, method: str, model: str, budget_bytes: int) -> Trial:
+    """`exam_file` is one that this run of the gate wrote in its private folder."""
+    before = peak_memory_bytes()
+    with exam_file.open("rb") as stream:
+        trial = run_trial(pickle.load(stream), method, model, budget_bytes)
+    return replace(trial, peak_memory_bytes=trial.peak_memory_bytes - before)

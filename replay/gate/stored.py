@@ -23,7 +23,7 @@ from replay.engine.driver import read_files, replay_captures, replay_rows
 from replay.engine.spool import Scratch
 from replay.gate.line import Line, Period
 from replay.gate.method import Claims, Event, Footprint
-from replay.gate.wording import LABELS
+from replay.gate.semantic import LABELS
 from replay.gate.workload import Key, Workload
 
 # Known to all, so that signatures compare between machines. It signs only throwaway stores.

@@ -15,8 +15,7 @@ import numpy as np
 from pipeline.api.store import open_with
 from replay.gate import baselines
 from replay.gate.baselines import Access
-from replay.gate.fidelity import errors_m, errors_s, overstated
-from replay.gate.method import Event, Footprint, Method
+from replay.gate.method import Event, Footprint, Method, errors_m, errors_s, overstated
 from replay.gate.questions import Question
 from replay.gate.semantic import Description
 from replay.gate.stored import Stored, fresh_settings, index_bytes, replay_into

@@ -1,14 +1,18 @@
-"""What a reader is: `read(source, options) -> Iterator[Chunk]`.
+"""The reader interface, `read(source, options) -> Iterator[Chunk]`, and what readers share.
 
 A reader yields rows in file order, a bounded chunk at a time. It turns a bad row into a reject and
 raises `source.error(...)` for an unusable file, however late: nothing is stored until every file
 has been read. Projecting, screening, sorting and the gap limit are done for it afterwards.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
+
+from pipeline.events.observation import build_batch
 from pipeline.events.rejects import Reject
 from pipeline.events.rows import Batch, Rows
 from replay.readers.source import Source
@@ -16,11 +20,12 @@ from replay.readers.source import Source
 # Rows in this frame hold longitude, latitude and height in metres, and are projected after reading.
 DEGREES = "EPSG:4326"
 CHUNK_ROWS = 65_536
+_GATHERED_ROWS = 16_384
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What the user said about a capture. None and empty mean "work it out"."""
+    """The user's options for a capture. None and empty mean "detect it"."""
 
     format: str | None = None
     track: str | None = None
@@ -52,3 +57,71 @@ class Chunk:
 
 
 Reader = Callable[[Source, ReadOptions], Iterator[Chunk]]
+
+
+class Row(NamedTuple):
+    """An observation or, with no frame, a `lost` marker."""
+
+    line: int
+    track: str
+    t_ns: int
+    frame: str | None = None
+    xyz: Sequence[float] = (0.0, 0.0, 0.0)
+    quaternion: Sequence[float] | None = None
+    covariance: Sequence[float] | None = None
+
+
+def gather(found: Iterable[Row | Reject]) -> Iterator[Chunk]:
+    rows: list[Row] = []
+    rejects: list[Reject] = []
+    for item in found:
+        if isinstance(item, Row):
+            rows.append(item)
+        else:
+            rejects.append(item)
+        if len(rows) + len(rejects) == _GATHERED_ROWS:
+            yield _chunk(rows, rejects)
+            rows, rejects = [], []
+    if rows or rejects:
+        yield _chunk(rows, rejects)
+
+
+def _chunk(rows: Sequence[Row], rejects: Sequence[Reject]) -> Chunk:
+    if not rows:
+        return Chunk.of_rejects(rejects)
+    line, track, t_ns, frame, xyz, quaternion, covariance = zip(*rows, strict=True)
+    batch = build_batch(track, t_ns, frame, xyz, covariance=covariance, quaternion=quaternion)
+    return Chunk(replace(batch, line=np.array(line, np.int64)), rejects)
+
+
+def name_tracks(
+    read: Callable[[], Iterator[Chunk]], given: str | None, prefix: str = ""
+) -> Iterator[Chunk]:
+    """The chunks of `read()`, whose tracks start with `prefix`, under the name that a user gave.
+
+    It names a capture's only track. With several it takes the place of `prefix`, so that two
+    objects are never merged.
+    """
+    if given is None:
+        return read()
+    if _has_several(read()):
+        return renamed(read(), lambda track: f"{given}/{track.removeprefix(prefix)}")
+    return renamed(read(), lambda _: given)
+
+
+def renamed(chunks: Iterator[Chunk], name: Callable[[str], str]) -> Iterator[Chunk]:
+    for chunk in chunks:
+        rejects = [
+            reject.model_copy(update={"track": name(reject.track)}) if reject.track else reject
+            for reject in chunk.rejects
+        ]
+        yield Chunk(replace(chunk.batch, tracks=tuple(map(name, chunk.batch.tracks))), rejects)
+
+
+def _has_several(chunks: Iterator[Chunk]) -> bool:
+    seen: set[str] = set()
+    for chunk in chunks:
+        seen.update(chunk.batch.tracks)
+        if len(seen) > 1:
+            return True
+    return False

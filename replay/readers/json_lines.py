@@ -12,7 +12,7 @@ from pipeline.events.errors import LimitError
 from pipeline.events.rejects import Reject
 from replay.readers import arrays
 from replay.readers.arrays import Array
-from replay.readers.dialect import COLUMNS, is_filler
+from replay.readers.delimited import COLUMNS, is_filler
 from replay.readers.interface import Chunk, ReadOptions
 from replay.readers.source import BLOCK_BYTES, LINE_BYTES, Source
 from replay.readers.table import Block, Table

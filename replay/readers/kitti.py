@@ -13,13 +13,12 @@ import pyarrow as pa
 from pipeline.events.rows import DEFAULT_FRAME, QUATERNION, Batch, Floats, Ints, Rows
 from pipeline.events.times import SECOND_NS
 from replay.readers import arrays
-from replay.readers.delimited import TextTable
-from replay.readers.dialect import SPACES, Dialect, is_filler
-from replay.readers.headings import LENGTH_UNITS
+from replay.readers.columns import LENGTH_UNITS
+from replay.readers.delimited import SPACES, Dialect, TextTable, is_filler
 from replay.readers.interface import Chunk, ReadOptions
 from replay.readers.numbers import DecimalMarks, to_floats
 from replay.readers.source import Source
-from replay.readers.stamps import TimeColumn
+from replay.readers.times import TimeColumn
 
 _FIELDS = 12
 _AXES, _SIGNS = [2, 0, 1], np.array([1.0, -1.0, -1.0])

@@ -16,7 +16,7 @@ from replay.readers.source import Source
 EMPTY = ("", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "-")
 
 _PLAIN = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
-# A thousand and more with one mark, or a little over one with the other.
+# Such as 1,234: the mark may be a thousands mark or a decimal mark.
 _EITHER = r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*"
 _SHOWS = r"\s*[-+]?[\d {other}'\x{{a0}}\x{{202f}}]*[{mark}]\d+([eE][-+]?\d+)?\s*"
 _GROUPED = re.compile(r"([-+]?[1-9]\d{0,2}([.,' ])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d*))?")
@@ -69,7 +69,7 @@ class DecimalMarks:
         either = arrays.where(cells, arrays.matches(cells, _EITHER)).to_pylist()
         if commas := [cell for cell in either if "," in cell]:
             return str(commas[0])
-        # 946 beside 1.995 is how half of Europe writes two lengths of much the same size.
+        # In a column that also holds 946, 1.995 may mean 1995.
         whole = arrays.matches(cells, r"\s*-?\d{3}\s*").any()
         return str(either[0]) if either and whole and not self._points_are_usual else None
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import compute
+from pyarrow import compute, parquet
 
 from replay.readers import arrays
 from replay.readers.arrays import Array
@@ -20,8 +20,6 @@ _Path = tuple[str | int, ...]
 
 
 def read(source: Source, options: ReadOptions) -> Iterator[Chunk]:
-    from pyarrow import parquet
-
     try:
         with parquet.ParquetFile(source.plain_path, buffer_size=2**20, pre_buffer=False) as file:
             yield from _read(

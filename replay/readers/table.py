@@ -14,12 +14,19 @@ from pipeline.events.rejects import Reject
 from pipeline.events.rows import DEFAULT_FRAME, EXTRAS, LOST, Batch, Codes, Floats, Ints, Mask, Rows
 from replay.readers import arrays
 from replay.readers.arrays import Array
-from replay.readers.headings import LENGTH_UNITS, ROLES, SPREADS, parse_heading, subsecond_ns
+from replay.readers.columns import (
+    LENGTH_UNITS,
+    ROLES,
+    SPREADS,
+    Sample,
+    parse_heading,
+    settle_layout,
+    subsecond_ns,
+)
 from replay.readers.interface import DEGREES, Chunk, ReadOptions
 from replay.readers.numbers import DecimalMarks, to_floats
-from replay.readers.roles import Sample, settle_layout
 from replay.readers.source import Source
-from replay.readers.stamps import TimeColumn
+from replay.readers.times import TimeColumn
 
 SAMPLE_ROWS = 4096
 

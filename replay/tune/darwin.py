@@ -6,7 +6,7 @@ from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field, Vali
 
 from pipeline.events.errors import InputError, LimitError, explain
 from pipeline.events.text import decode_text
-from replay.tune.judge import Bounds, Candidate, Verdict
+from replay.tune.search import Bounds, Candidate, Verdict
 
 _MOST_BYTES = 2**20
 

@@ -9,7 +9,7 @@ from replay.engine.capture import open_capture
 from replay.engine.driver import inspection_of
 from replay.engine.results import Inspection
 from replay.engine.spool import Scratch
-from replay.readers.options import read_options
+from replay.readers.formats import read_options
 
 
 @dataclass

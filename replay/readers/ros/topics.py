@@ -15,12 +15,9 @@ from rosbags.typesys.store import Typestore
 from pipeline.events.rejects import Reject
 from pipeline.events.rows import DEFAULT_FRAME
 from pipeline.events.times import SECOND_NS
-from replay.readers.gather import Row, gather
-from replay.readers.interface import DEGREES, Chunk, ReadOptions
-from replay.readers.ros.files import messages
-from replay.readers.ros.storage import ZSTD_MAGIC, Message, Topic, inflate
-from replay.readers.ros.tf_tracks import tf_tracks
-from replay.readers.ros.tf_tree import Transforms
+from replay.readers.interface import DEGREES, Chunk, ReadOptions, Row, gather
+from replay.readers.ros.bags import ZSTD_MAGIC, Message, Topic, inflate, messages
+from replay.readers.ros.tf import Transforms, tf_tracks
 from replay.readers.source import Source
 
 _FIX = "sensor_msgs/msg/NavSatFix"

@@ -13,7 +13,7 @@ from pipeline.events.policy import Policy, PolicyRules
 from pipeline.tracks import answers
 from replay.demo.scenarios import warehouse
 from replay.gate import run as gate
-from replay.gate.isolation import isolated_trial, measured_trial
+from replay.gate.run import isolated_trial, measured_trial
 from tests.support import gate as faults
 from tests.support.cli import run
 

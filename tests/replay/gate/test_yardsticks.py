@@ -16,11 +16,10 @@ from pipeline.events.rows import Rows
 from pipeline.tracks.phases import Kind, caption
 from replay.demo.scenarios import SCENARIOS, warehouse
 from replay.gate import line as lines
-from replay.gate import wording
+from replay.gate import semantic
 from replay.gate.baselines import Access, Tables, by_score, scores
-from replay.gate.fidelity import errors_m, errors_s, overstated
 from replay.gate.line import Line
-from replay.gate.method import Claims, Event
+from replay.gate.method import Claims, Event, errors_m, errors_s, overstated
 from replay.gate.questions import make_questions
 from replay.gate.semantic import make_descriptions
 from replay.gate.trial import Exam, run_trial
@@ -122,17 +121,17 @@ def test_dense_storage_answers_nearly_every_question_truly(name):
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_no_paraphrase_shares_a_word_or_its_stem_with_any_caption(name):
     scenario = SCENARIOS[name](0, 0.01, 9)
-    subjects = " ".join([wording.LABELS[name], *(track.name for track in scenario.tracks)])
+    subjects = " ".join([semantic.LABELS[name], *(track.name for track in scenario.tracks)])
     texts = [
         f"{kind} {caption(subjects, kind, [zone])}"
         for kind in get_args(Kind)
         for zone in scenario.zones
     ]
-    paraphrases = [text for own in wording.STOP_PARAPHRASES[name].values() for text in own]
+    paraphrases = [text for own in semantic.STOP_PARAPHRASES[name].values() for text in own]
     with closing(sqlite3.connect(":memory:")) as db:
         db.execute("CREATE VIRTUAL TABLE captions USING fts5(text, tokenize='porter')")
         db.execute("INSERT INTO captions VALUES (?)", (" ".join(texts),))
-        words = " ".join([*paraphrases, *wording.GAP_PARAPHRASES, "waiting"]).split()
+        words = " ".join([*paraphrases, *semantic.GAP_PARAPHRASES, "waiting"]).split()
         found = "SELECT 1 FROM captions(?)"
         assert [w for w in words if db.execute(found, (f'"{w}"',)).fetchone()] == ["waiting"]
 

@@ -6,7 +6,7 @@ from scipy.spatial.transform import Rotation, Slerp
 
 from pipeline.events.errors import InputError
 from pipeline.events.rows import QUATERNION
-from replay.readers.ros import rigid
+from replay.readers.ros import tf
 from tests.support.bags import Bag, turn
 from tests.support.reading import read
 
@@ -97,9 +97,9 @@ def test_rigid_motions_agree_with_scipy():
         [Slerp([0, 1], Rotation.from_quat(ends))(s) for *ends, s in pairs]
     )
     for found, position, rotation in (
-        (rigid.compose(first, second), p + a.apply(q), a * b),
-        (rigid.invert(first), -a.inv().apply(p), a.inv()),
-        (rigid.blend(first, second, share), p + share[:, None] * (q - p), between),
+        (tf.compose(first, second), p + a.apply(q), a * b),
+        (tf.invert(first), -a.inv().apply(p), a.inv()),
+        (tf.blend(first, second, share), p + share[:, None] * (q - p), between),
     ):
         np.testing.assert_allclose(found[:, :3], position, atol=1e-12)
         assert (Rotation.from_quat(found[:, 3:]) * rotation.inv()).magnitude().max() < 1e-9

@@ -9,7 +9,8 @@ import pytest
 from pipeline.api import queries
 from pipeline.tracks import runs, segment
 from replay.demo.scenarios import objects
-from replay.tune import judge, search
+from replay.tune import search
+from replay.tune.search import TIME_BOUNDS_S
 from tests.support import gate as faults
 from tests.support.cli import run
 
@@ -18,7 +19,7 @@ from tests.support.cli import run
 def capture(monkeypatch, tmp_path):
     """An object at rest for the most part, so that a longer time bound saves bytes."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(judge, "QUESTIONS", 15)
+    monkeypatch.setattr(search, "QUESTIONS", 15)
     monkeypatch.setattr(search, "ERROR_SHARES", (0.1, 1.0))
     monkeypatch.setattr(search, "TIME_BOUNDS_S", (30.0, 600.0))
     return faults.write_capture(tmp_path / "tag.csv", objects(hours=0.4, tracks=1).tracks[0])
@@ -103,7 +104,8 @@ def test_with_no_sound_candidate_there_is_no_policy(monkeypatch):
     assert result.code == 1 and tomllib.loads(result.out) == {} and "determinism" in result.out
 
 
-def test_the_genome_states_the_bounds_and_starts_untuned():
+def test_the_genome_states_the_bounds_and_starts_untuned(monkeypatch):
+    monkeypatch.setattr(search, "TIME_BOUNDS_S", TIME_BOUNDS_S)
     (genome,) = run("tune", "tag.csv", "--genome", "--max-error", "0.5").lines
     shape = {"scale": "log", "type": "float"}
     assert genome == {
