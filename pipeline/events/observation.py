@@ -1,7 +1,6 @@
 """One observation as a model, and the batch that is built from single rows."""
 
 from collections.abc import Sequence
-from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -51,13 +50,15 @@ class Observation(BaseModel):
 
 
 def to_batch(observations: Sequence[Observation]) -> Batch:
-    optional = "covariance", "confidence", "yaw", "quaternion"
     return build_batch(
         [o.track for o in observations],
         [o.t_ns for o in observations],
         [None if o.lost else o.frame for o in observations],
         [(o.x, o.y, o.z) for o in observations],
-        **{name: list(map(attrgetter(name), observations)) for name in optional},
+        covariance=[o.covariance for o in observations],
+        confidence=[o.confidence for o in observations],
+        yaw=[o.yaw for o in observations],
+        quaternion=[o.quaternion for o in observations],
     )
 
 
@@ -86,6 +87,6 @@ def build_batch(
 
 def code_names(column: Sequence[str | None]) -> tuple[Codes, tuple[str, ...]]:
     """Each row's index into the distinct names, in order of first use. None gets LOST."""
-    names = tuple(name for name in dict.fromkeys(column) if name is not None)
-    codes = {None: LOST} | {name: code for code, name in enumerate(names)}
-    return np.fromiter(map(codes.__getitem__, column), np.int32, len(column)), names
+    names: dict[str, int] = {}
+    codes = [LOST if name is None else names.setdefault(name, len(names)) for name in column]
+    return np.array(codes, np.int32), tuple(names)
