@@ -132,7 +132,10 @@ def _read(path: Path) -> str:
             f"Can't read the key {path}: {error.strerror}. Check the path; "
             "`trackseal key new FILE` makes a signing key."
         ) from None
-    return decode_text(data, "replace")
+    try:
+        return decode_text(data)
+    except InputError:
+        return ""  # the caller says which kind of key it wanted
 
 
 def keys_in(files: File | Sequence[File]) -> list[PublicKey]:

@@ -8,7 +8,7 @@ from pipeline.api.captures import CaptureStore
 from pipeline.events.policy import Policy
 from pipeline.views.tracks.summaries import Held
 from replay.engine.capture import Capture
-from replay.engine.capture_id import TrackHash, capture_id
+from replay.engine.survey import TrackHash, capture_id
 
 
 @dataclass(frozen=True)

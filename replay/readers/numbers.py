@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import compute
 
 from pipeline.events.rows import Floats, Mask
 from replay.readers import arrays
@@ -15,7 +16,7 @@ from replay.readers.source import Source
 EMPTY = ("", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "-")
 
 _PLAIN = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
-# A thousand and more with one mark, or a little over one with the other.
+# Such as 1,234: the mark may be a thousands mark or a decimal mark.
 _EITHER = r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*"
 _SHOWS = r"\s*[-+]?[\d {other}'\x{{a0}}\x{{202f}}]*[{mark}]\d+([eE][-+]?\d+)?\s*"
 _GROUPED = re.compile(r"([-+]?[1-9]\d{0,2}([.,' ])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d*))?")
@@ -68,21 +69,21 @@ class DecimalMarks:
         either = arrays.where(cells, arrays.matches(cells, _EITHER)).to_pylist()
         if commas := [cell for cell in either if "," in cell]:
             return str(commas[0])
-        # 946 beside 1.995 is how half of Europe writes two lengths of much the same size.
+        # In a column that also holds 946, 1.995 may mean 1995.
         whole = arrays.matches(cells, r"\s*-?\d{3}\s*").any()
         return str(either[0]) if either and whole and not self._points_are_usual else None
 
 
 def plain_text(cells: Array, mark: str) -> Array:
     """The cells with every number spelled as `float` reads it, and every empty one as ''."""
-    cells = arrays.call("utf8_trim_whitespace", cells)
+    cells = compute.utf8_trim_whitespace(cells)
     usual = arrays.matches(cells, _PLAIN.replace(r"\.", f"[{mark}]"))
     if usual.all():
         return cells if mark == "." else arrays.replaced(cells, ",", ".")
     codes, distinct = arrays.coded(cells)
     respelled = arrays.from_texts([_respelled(cell, mark) for cell in distinct])
     indices = pa.Array.from_buffers(pa.int32(), len(codes), [None, pa.py_buffer(codes)])
-    return arrays.call("take", respelled, indices)
+    return compute.take(respelled, indices)
 
 
 def _respelled(cell: str, mark: str) -> str:
@@ -105,10 +106,10 @@ def to_floats(cells: Array, mark: str = ".") -> tuple[Floats, Mask, Mask]:
     nowhere = np.zeros(len(cells), np.bool_)
     if arrays.is_text(cells) and mark == ".":
         with suppress(pa.ArrowInvalid):
-            cells = arrays.cast(cells, pa.float64())
+            cells = compute.cast(cells, pa.float64())
     if not arrays.is_text(cells):
         if cells.type != pa.float64():
-            cells = arrays.cast(cells, pa.float64(), safe=False)
+            cells = compute.cast(cells, pa.float64(), safe=False)
         numbers = arrays.values(cells, np.float64)
         if not cells.null_count:
             return numbers, nowhere, nowhere
@@ -117,6 +118,6 @@ def to_floats(cells: Array, mark: str = ".") -> tuple[Floats, Mask, Mask]:
     cells = plain_text(cells, mark)
     good = arrays.matches(cells, rf"{_PLAIN}|(?i:[-+]?(nan|inf|infinity))")
     numbers = np.full(len(cells), np.nan)
-    numbers[good] = arrays.values(arrays.cast(arrays.where(cells, good), pa.float64()), np.float64)
+    numbers[good] = arrays.values(compute.cast(arrays.where(cells, good), pa.float64()), np.float64)
     empty = arrays.matches(cells, "") | ~arrays.present(cells)
     return numbers, empty, ~good & ~empty

@@ -8,17 +8,25 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import compute
 
 from pipeline.events.rejects import Reject
 from pipeline.events.rows import DEFAULT_FRAME, EXTRAS, LOST, Batch, Codes, Floats, Ints, Mask, Rows
 from replay.readers import arrays
 from replay.readers.arrays import Array
-from replay.readers.headings import LENGTH_UNITS, ROLES, SPREADS, parse_heading, subsecond_ns
+from replay.readers.columns import (
+    LENGTH_UNITS,
+    ROLES,
+    SPREADS,
+    Sample,
+    parse_heading,
+    settle_layout,
+    subsecond_ns,
+)
 from replay.readers.interface import DEGREES, Chunk, ReadOptions
 from replay.readers.numbers import DecimalMarks, to_floats
-from replay.readers.roles import Sample, settle_layout
 from replay.readers.source import Source
-from replay.readers.stamps import TimeColumn
+from replay.readers.times import TimeColumn
 
 SAMPLE_ROWS = 4096
 
@@ -174,7 +182,7 @@ class Table:
             return times
         days = arrays.replaced(arrays.as_text(cells[self.layout["date"]]), r"[ T]00:00.*", "")
         spaces = arrays.from_texts([" "])[0]
-        return arrays.call("binary_join_element_wise", days, arrays.as_text(times), spaces)
+        return compute.binary_join_element_wise(days, arrays.as_text(times), spaces)
 
     def _times(self, block: Block, track: Codes, tracks: list[str], faults: list[_Fault]) -> Ints:
         t_ns, bad = self._time.read(self._stamps(block.cells), track, tracks)
