@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import msgpack
 
 from pipeline.agents.hosting.agent import Agent, Environment
+from pipeline.events import wire
 from pipeline.events.envelope import KEY_ID_BYTES, Domain, Envelope, Signer, Trust
 from pipeline.events.errors import FormatError, VerificationError
 from pipeline.events.rejects import Reject
@@ -21,7 +22,9 @@ from pipeline.log.interface import Entry, Record, reject_entries
 from pipeline.memory.ledger import Ledger, next_in_chain
 
 SNAPSHOT_DECISIONS = 200
-SNAPSHOT_DECODERS = {1: partial(msgpack.unpackb, use_list=False, strict_map_key=False)}
+SNAPSHOT_DECODERS: wire.Decoders[Any] = {
+    1: partial(msgpack.unpackb, use_list=False, strict_map_key=False)
+}
 _BODY_AT = KEY_ID_BYTES + 64
 
 

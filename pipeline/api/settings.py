@@ -15,9 +15,9 @@ from pydantic_settings import (
 )
 
 from pipeline.events import limits
-from pipeline.events.errors import InputError, LimitError, explain
+from pipeline.events.errors import InputError, explain
 from pipeline.events.policy import Policy, PolicyRules
-from pipeline.events.text import decode_text
+from pipeline.events.text import read_text
 from pipeline.ingest.privacy import Privacy
 from pipeline.keys.keyring import Keyring
 from pipeline.log.connection import BrokerSecurity, addresses
@@ -111,9 +111,8 @@ def _read_file(store: Path) -> dict[str, Any]:
         try:
             if not path.is_file():
                 continue
-            if path.stat().st_size > _FILE_BYTES:
-                raise LimitError(f"{path} is over {_FILE_BYTES} bytes. Is it the right file?")
-            return tomllib.loads(decode_text(path.read_bytes()))
+            with path.open("rb") as file:
+                return tomllib.loads(read_text(file, path, _FILE_BYTES, "Is it the right file?"))
         except (OSError, ValueError, RecursionError) as error:
             raise InputError(f"{path} can't be read as TOML in UTF-8: {error}.") from None
     return {}

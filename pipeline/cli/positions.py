@@ -23,8 +23,8 @@ from pipeline.cli.shell import (
     receipt_ids,
     short_time,
 )
-from pipeline.events.errors import InputError, LimitError
-from pipeline.events.text import decode_text
+from pipeline.events.errors import InputError
+from pipeline.events.text import read_text
 from pipeline.events.times import to_ns
 
 _TIMES_BYTES = 64 * 2**20
@@ -144,11 +144,9 @@ def _position(answer: Answer) -> str:
 
 def _read_times(path: Path) -> list[int]:
     with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
-        data = file.read(_TIMES_BYTES + 1)
-    if len(data) > _TIMES_BYTES:
-        raise LimitError(f"{path} is over {_TIMES_BYTES} bytes. Ask in several parts.")
+        lines = read_text(file, path, _TIMES_BYTES, "Ask in several parts.").splitlines()
     found = []
-    for number, line in enumerate(decode_text(data).splitlines(), 1):
+    for number, line in enumerate(lines, 1):
         if (text := line.strip().strip('"')) and not text.startswith("#"):
             try:
                 found.append(to_ns(text))

@@ -20,8 +20,8 @@ from pipeline.cli.shell import (
     receipt_ids,
     rough_time,
 )
-from pipeline.events.errors import InputError, LimitError
-from pipeline.events.text import decode_text
+from pipeline.events.errors import InputError
+from pipeline.events.text import read_text
 
 EmbeddingOption = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Your own model's vector, as a JSON list.")
@@ -99,6 +99,6 @@ def search(
 def _vector(path: Path | None) -> list[float] | None:
     if path is None:
         return None
-    if path.stat().st_size > _EMBEDDING_BYTES:
-        raise LimitError(f"{path} is over {_EMBEDDING_BYTES} bytes. It should hold one vector.")
-    return numbers(decode_text(path.read_bytes()).strip(), f"{path}, the embedding,")
+    with path.open("rb") as file:
+        text = read_text(file, path, _EMBEDDING_BYTES, "It should hold one vector.")
+    return numbers(text.strip(), f"{path}, the embedding,")

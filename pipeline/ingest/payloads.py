@@ -12,7 +12,6 @@ import orjson
 
 from pipeline.events.errors import InputError, LimitError
 from pipeline.events.nesting import json_depth, levels
-from pipeline.events.text import decode_text
 
 MESSAGE_BYTES = 8 * 2**20
 MESSAGE_ROWS = 100_000
@@ -43,21 +42,14 @@ class JsonParser:
                 return orjson.loads(self._long_time.sub(_quoted, payload))
             except orjson.JSONDecodeError:
                 pass
-        # The slower parser takes NaN, which spoils only its own row, and other encodings.
+        # The slower parser takes NaN, which spoils only its own row, and a byte order mark.
         try:
-            # A C string's NULs are dropped. With more inside, they are part of UTF-16 or UTF-32.
-            wide = b"\0" in (bare := payload.rstrip(b"\0"))
-            text = decode_text(payload if wide else bare)
-            if wide and json_depth(text.encode()) > NESTING:
-                raise _too_deep()
-            return json.loads(text, parse_float=Decimal)
-        except LimitError:
-            raise
+            return json.loads(payload.rstrip(b"\0").decode("utf-8-sig"), parse_float=Decimal)
         except json.JSONDecodeError as error:
             raise InputError(
                 f"Not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}."
             ) from None
-        except (InputError, ValueError, ArithmeticError):
+        except (ValueError, ArithmeticError):
             raise InputError("Not valid JSON: it must be UTF-8, with numbers in range.") from None
 
 

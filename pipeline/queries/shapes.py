@@ -9,7 +9,8 @@ import numpy as np
 
 from pipeline.events import limits
 from pipeline.events.annotations import Zone
-from pipeline.events.errors import InputError, LimitError, validated
+from pipeline.events.errors import InputError, validated
+from pipeline.events.text import read_text
 from pipeline.kernels.degrees import is_geographic, projection
 
 _FILE_BYTES = 32 * 2**20
@@ -65,14 +66,11 @@ def zones_in(document: Any, path: Path, frame: str) -> list[Zone]:
 def read_document(path: Path) -> Any:
     try:
         with path.open("rb") as file:
-            data = file.read(_FILE_BYTES + 1)
-        if len(data) > _FILE_BYTES:
-            raise LimitError(f"{path} is over {_FILE_BYTES} bytes. Import it in parts.")
-        return json.loads(data)  # finds UTF-8, -16 and -32, with or without a BOM
+            return json.loads(read_text(file, path, _FILE_BYTES, "Import it in parts."))
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not JSON in Unicode: {error}.") from None
+        raise InputError(f"{path} is not JSON: {error}.") from None
 
 
 def _rooms(document: Any) -> Iterator[Shape]:

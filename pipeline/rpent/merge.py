@@ -10,8 +10,7 @@ from pipeline.events.errors import InputError
 from pipeline.events.names import name_fault
 from pipeline.memory import paths, rules
 from pipeline.memory.audits import recorded_failure
-from pipeline.memory.checks import Checked, check
-from pipeline.memory.frontmatter import to_text
+from pipeline.memory.checks import Checked, check, decoded
 from pipeline.review.client import MemoryClient
 from pipeline.review.decisions import current_revisions
 from pipeline.rpent.folder import Folder, digest, read_regular
@@ -61,7 +60,7 @@ class _CellMerge:
             if fault := name_fault(file.name):
                 raise InputError(f"its name {fault}")
             content = read_regular(file, NOTE_BYTES)
-            self._add(file.name, note=to_text(content))
+            self._add(file.name, note=decoded(content, NOTE_BYTES, "the note"))
         except InputError as error:
             self._skip(file.name, str(error))
         return digest(content)
@@ -80,7 +79,7 @@ class _CellMerge:
                 content = read_regular(within, FILE_BYTES)
                 if half == "audit" and (failure := recorded_failure(content)):
                     raise InputError(failure)
-                texts[half] = to_text(content)
+                texts[half] = decoded(content, FILE_BYTES, f"the {half}")
             except InputError as error:
                 self._skip(file.name, str(error))
         try:

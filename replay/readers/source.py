@@ -11,20 +11,19 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Self, cast
+from typing import Self
 
 from pipeline.events.errors import InputError, LimitError
 from pipeline.events.rejects import Reject
-from pipeline.events.text import encoding_of, holds_utf8
+from pipeline.events.text import encoding_of
 
 HEAD_BYTES = 2**20
 BLOCK_BYTES = 4 * 2**20
 LINE_BYTES = 16 * 2**20
 
-_SAMPLE_BYTES = 512
-# Stray bytes in UTF-8 stay distinct: a replacement character would merge names that differ in one.
-_STRAY_BYTES = "trackseal.cp1252"
-codecs.register_error(_STRAY_BYTES, lambda error: _as_cp1252(cast(UnicodeDecodeError, error)))
+# Enough to tell UTF-16 and UTF-32 from the encodings that extend ASCII.
+_START_BYTES = 16
+_LINE_BEYOND_ASCII = re.compile(rb"^[^\n\x80-\xff]*+[\x80-\xff].*", re.MULTILINE)
 
 
 class Source:
@@ -47,6 +46,7 @@ class Source:
         self.least_gap_s = 0.0
         self.progress = on_progress
         self._encoding = encoding
+        self._narrow_encoding: str | None = None
         self._is_cut = False
         self._cleanup = ExitStack()
 
@@ -145,8 +145,8 @@ class Source:
 
     def _narrow_blocks(self, size: int) -> Iterator[bytes]:
         """The blocks, turned into UTF-8 if the encoding is given or is a wide one."""
-        encoding = self._encoding or self._wide_encoding
-        if encoding is None:
+        encoding = self._encoding or encoding_of(self.head[:_START_BYTES]) or ""
+        if not (self._encoding or encoding.startswith(("utf-16", "utf-32"))):
             yield from self.blocks(size)
             return
         self.details["encoding"] = encoding
@@ -165,33 +165,19 @@ class Source:
             block = block.replace(b"\r", b"\n")
         if block.isascii():
             return block
-        try:
-            block.decode()
-        except UnicodeDecodeError:
-            if self._holds_utf8:
-                self.warn("bytes that are not UTF-8 were read as Windows-1252. See --encoding.")
-                return block.decode(errors=_STRAY_BYTES).encode()
+        # The first such line decides for the file, so that a name reads the same in every block.
+        if self._narrow_encoding is None and (line := _LINE_BEYOND_ASCII.search(block)):
+            self._narrow_encoding = encoding_of(line[0]) or "utf-8"
+        if self._narrow_encoding == "cp1252":
             self.details["encoding"] = "cp1252"
             self.warn("the text is not UTF-8, and was read as Windows-1252. See --encoding.")
-            return block.decode("cp1252", errors="replace").encode()
-        return block
-
-    @cached_property
-    def _holds_utf8(self) -> bool:
-        """Settled once for the whole file, so that a name reads the same in every block."""
-        return any(map(holds_utf8, self.blocks()))
-
-    @cached_property
-    def _wide_encoding(self) -> str | None:
-        """The encoding, if it is UTF-16 or UTF-32. Both put NUL bytes in any table."""
-        sample = self.head[:_SAMPLE_BYTES].rstrip(b"\0")
-        sample = sample[: len(sample) // 4 * 4]
-        while any(0xD8 <= byte <= 0xDB for byte in sample[-2:]):  # half of a surrogate pair
-            sample = sample[:-4]
-        if (nuls := sample.count(0)) < 4 or (encoding := encoding_of(sample)) is None:
-            return None
-        # NULs that survive decoding are padding, as after a name of fixed width.
-        return encoding if 4 * sample.decode(encoding).count("\0") < nuls else None
+            return block.decode("cp1252", "backslashreplace").encode()
+        # A replacement character would merge names that differ in one damaged byte.
+        if (text := block.decode(errors="backslashreplace").encode()) != block:
+            self.warn(
+                r"some bytes are not UTF-8, and were kept as escapes like \xfc. See --encoding."
+            )
+        return text
 
     @cached_property
     def _file(self) -> Path:
@@ -216,7 +202,3 @@ class Source:
             raise self.error(f"the gzip file is damaged ({error}).") from None
         except OSError as error:
             raise InputError(f"{self.path} can't be read: {error.strerror}.") from None
-
-
-def _as_cp1252(error: UnicodeDecodeError) -> tuple[str, int]:
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end

@@ -1,8 +1,6 @@
 """The merger's signed bytes for files in each encoding. They depend on no detection library."""
 
 import hashlib
-import sys
-from types import SimpleNamespace
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -52,9 +50,8 @@ def signed_digest():
     return digest.hexdigest()
 
 
-@pytest.mark.parametrize("library", ["working", "unimportable", "broken"])
+@pytest.mark.parametrize("library", ["working", "broken"])
 def test_merges_are_the_releases_whatever_the_library_does(monkeypatch, library):
     if library != "working":
-        stand_in = SimpleNamespace(from_bytes=None) if library == "broken" else None
-        monkeypatch.setitem(sys.modules, "charset_normalizer", stand_in)
+        monkeypatch.setattr("pipeline.events.text.from_bytes", None)
     assert signed_digest() == RELEASED

@@ -47,23 +47,17 @@ def test_a_character_may_lie_on_any_border(tmp_path, encoding):
 
 
 @pytest.mark.parametrize("size", [16, BLOCK_BYTES])
-@pytest.mark.parametrize("first", [False, True])
-def test_damage_in_utf8_changes_no_other_name_and_merges_none(tmp_path, size, first):
-    parts = [ROWS.encode(), b"r\xfc,1,0,0\nr\xf6,1,0,0\n"][:: -1 if first else 1]
-    found, source = decoded(tmp_path, HEADER.encode() + b"".join(parts), size)
-    assert ROWS in found and "rü,1,0,0\nrö,1,0,0\n" in found
+def test_damage_in_utf8_changes_no_other_name_and_merges_none(tmp_path, size):
+    found, source = decoded(
+        tmp_path, (HEADER + ROWS).encode() + b"r\xfc,1,0,0\nr\xf6,1,0,0\n", size
+    )
+    assert found == HEADER + ROWS + "r\\xfc,1,0,0\nr\\xf6,1,0,0\n"
     assert "not UTF-8" in source.warnings[0]
 
 
 def test_a_last_line_cut_inside_a_character_costs_only_itself(tmp_path):
     table = read_text(tmp_path, (HEADER + ROWS).encode() + b"b\xc3")
     assert set(table.tracks) == set(NAMES) and table.refused == [(8, "fields")]
-
-
-def test_a_name_reads_the_same_in_utf8_and_windows_1252_halves(tmp_path):
-    row = "bühne,1,0,0\n"
-    data = (HEADER + row).encode("cp1252") + (FILLER + row).encode()
-    assert decoded(tmp_path, data)[0].count(row) == 2
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
