@@ -60,8 +60,8 @@ def test_a_broker_that_dies_as_faust_starts_gives_one_error_and_no_traceback():
         from pipeline import StoreError
         from pipeline.agents.app import app
         from pipeline.agents.hosting.host import Environment, Host
-        from pipeline.api.settings import Settings
-        host, security = Host(lambda: Environment(None, None, None)), Settings().kafka
+        from pipeline.log.kafka import BrokerSecurity
+        host, security = Host(lambda: Environment(None, None, None)), BrokerSecurity()
         try:
             app.run(host, "127.0.0.1:{free_port()}", "fleet", security, threading.Event())
         except StoreError as error:
