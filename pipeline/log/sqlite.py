@@ -144,3 +144,12 @@ class Database:
             "Restore it from a backup." if self._durable else "Delete it, and it will be rebuilt.",
         )
         return StoreError(f"Can't use {self.path}: {error}. {remedy}")
+
+
+def insert(
+    db: sqlite3.Connection, table: str, conflict: str = "ABORT", /, **columns: object
+) -> sqlite3.Cursor:
+    """Insert a row by its columns' names. If it exists: ABORT, IGNORE or REPLACE."""
+    names, slots = ", ".join(columns), ", ".join("?" * len(columns))
+    sql = f"INSERT OR {conflict} INTO {table} ({names}) VALUES ({slots})"
+    return db.execute(sql, tuple(columns.values()))

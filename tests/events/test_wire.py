@@ -4,6 +4,7 @@ import msgpack
 import numpy as np
 import pytest
 
+from pipeline.agents.merger import SNAPSHOT_DECODERS
 from pipeline.events import annotations, records, rejects
 from pipeline.events.annotations import Caption, Label, Removal, Zone
 from pipeline.events.decisions import DECISION_DECODERS, MEMORY_DECODERS, Decision, Merge
@@ -51,6 +52,7 @@ DOMAINS = {
     Domain.INBOX: INBOX_DECODERS,
     Domain.DECISION: DECISION_DECODERS,
     Domain.MEMORY: MEMORY_DECODERS,
+    Domain.SNAPSHOT: SNAPSHOT_DECODERS,
 }
 
 
@@ -66,6 +68,7 @@ def signed_examples():
         Domain.INBOX: MESSAGES["routed"].encode(),
         Domain.DECISION: MESSAGES["decision"].encode(),
         Domain.MEMORY: MESSAGES["merge"].encode(),
+        Domain.SNAPSHOT: b"\x90",
     }
     return {domain: SIGNER.sign(domain, payload) for domain, payload in payloads.items()}
 

@@ -46,7 +46,9 @@ def deliver_directly(app: faust.App, room: Callable[[], Awaitable[None]]) -> Non
 def shorten_polls(app: faust.App) -> None:
     """Faust lets a poll of idle partitions last 1.5 s, and the busy ones wait behind it."""
     consumer: Any = app.consumer
-    consumer._thread._ensure_consumer()._fetcher._fetch_max_wait_ms = 100
+    fetcher = consumer._thread._ensure_consumer()._fetcher
+    # Read first, so that a renamed field stops every worker test, and isn't silently added.
+    fetcher._fetch_max_wait_ms = min(fetcher._fetch_max_wait_ms, 100)
 
 
 def crash_quietly(app: faust.App) -> None:

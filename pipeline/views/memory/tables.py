@@ -10,13 +10,12 @@ from pipeline.events.envelope import Place, Trust
 from pipeline.events.errors import InputError, VerificationError
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Log, Record
-from pipeline.log.sqlite import Database
+from pipeline.log.sqlite import Database, insert
 from pipeline.memory import paths
 from pipeline.memory.checks import check
 from pipeline.memory.frontmatter import to_display
 from pipeline.memory.index import summarise
 from pipeline.memory.ledger import next_in_chain, open_routed
-from pipeline.views.sql import insert
 
 # A decision's number is its offset plus one. A version holds from `since` up to `until`.
 _SCHEMA = (

@@ -9,8 +9,7 @@ from pipeline.events.annotations import Annotation, Caption, Label, Removal, Zon
 from pipeline.events.errors import FormatError
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Log, Record
-from pipeline.log.sqlite import Database
-from pipeline.views.sql import insert
+from pipeline.log.sqlite import Database, insert
 from pipeline.views.tracks.tables import mark_dirty
 
 ANNOTATION = "annotation"

@@ -16,10 +16,9 @@ import numpy as np
 from pipeline.events.rows import Ints
 from pipeline.events.times import SECOND_NS
 from pipeline.kernels.regions import Region
-from pipeline.log.sqlite import Database
+from pipeline.log.sqlite import Database, insert
 from pipeline.tracks.timeline import Timeline
 from pipeline.tracks.visits import merge_periods
-from pipeline.views.sql import insert
 from pipeline.views.tracks.reader import TrackReader
 
 TILE_NS = 3600 * SECOND_NS

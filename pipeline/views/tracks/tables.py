@@ -11,11 +11,11 @@ import numpy as np
 
 from pipeline.events.envelope import Envelope
 from pipeline.events.errors import VerificationError
+from pipeline.log.sqlite import insert
 from pipeline.tracks.checkpoints import Epoch, Erasure
 from pipeline.tracks.runs import Runs
 from pipeline.tracks.segment import Segment
 from pipeline.tracks.verify import listed_segment, why_missing
-from pipeline.views.sql import insert
 
 VERSION = 1
 
