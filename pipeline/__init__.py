@@ -21,7 +21,7 @@ from pipeline.tracks.timeline import Receipt
 from pipeline.tracks.verify import Report
 
 if TYPE_CHECKING:
-    from pipeline.review.decisions import Choice, VerdictChoice
+    from pipeline.review.operators import Choice, VerdictChoice
 
 __all__ = [
     "AccessError",
@@ -47,4 +47,4 @@ def __getattr__(name: str) -> object:
     """Exploration memory loads on first use, so that a query about tracks needn't wait for it."""
     if name not in ("Choice", "VerdictChoice"):
         raise AttributeError(f"module 'pipeline' has no attribute {name!r}")
-    return getattr(import_module("pipeline.review.decisions"), name)
+    return getattr(import_module("pipeline.review.operators"), name)

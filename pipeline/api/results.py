@@ -8,8 +8,7 @@ from pipeline.queries.lines import Stretch
 from pipeline.queries.search import Hit
 from pipeline.queries.verification import Digest, ReceiptVerdict, Required
 from pipeline.queries.visits import Gap
-from pipeline.review.decisions import Choice, VerdictChoice
-from pipeline.review.operators import RobotSummary
+from pipeline.review.operators import Choice, RobotSummary, VerdictChoice
 from pipeline.review.planners import SEARCH_CHARS, Note, Preview, Submission
 from pipeline.review.reviews import InboxGroup, Review, Revision
 from pipeline.tracks.answers import Answer

@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from pipeline.api.memory import MemoryAdmin
-from pipeline.cli.memory_options import (
+from pipeline.cli.memory import (
     ActorOption,
     CellOption,
     LimitOption,
@@ -23,14 +23,14 @@ from pipeline.cli.memory_options import (
     open_memory,
     verdict_given,
 )
-from pipeline.cli.shell import command, emit, short_time, wants_json, warn
+from pipeline.cli.shell import Group, emit, short_time, wants_json, warn
 from pipeline.events.decisions import Action
 from pipeline.events.errors import InputError, TracksealError
-from pipeline.review.decisions import Choice
+from pipeline.review.operators import Choice
 from pipeline.review.reviews import CitedTrack, Evidence, InboxGroup, Review
 from pipeline.rpent.memory import read_file
 
-app = typer.Typer(no_args_is_help=True, help="Review the drafts that planners have submitted.")
+app = Group(no_args_is_help=True, help="Review the drafts that planners have submitted.")
 
 _DRAFT_HELP = "As `inbox list` prints it. With its @revision, a stale decision is refused."
 DraftArgument = Annotated[str, typer.Argument(help=_DRAFT_HELP)]
@@ -46,7 +46,6 @@ class Meaning(StrEnum):
 
 
 @app.command("list")
-@command
 def list_drafts(robot: OnlyRobot = None, cell: OnlyCell = None, limit: LimitOption = 500) -> None:
     """List the drafts that wait, grouped by note."""
     groups = _groups(open_memory(), robot, cell, limit)
@@ -63,7 +62,6 @@ def list_drafts(robot: OnlyRobot = None, cell: OnlyCell = None, limit: LimitOpti
 
 
 @app.command()
-@command
 def show(draft: DraftArgument) -> None:
     """Show a draft's diff, its evidence and cited tracks, and the confidence that would result."""
     review = open_memory().memory_with(draft).review(draft)
@@ -71,7 +69,6 @@ def show(draft: DraftArgument) -> None:
 
 
 @app.command()
-@command
 def approve(
     drafts: Annotated[list[str] | None, typer.Argument(help=_DRAFT_HELP)] = None,
     every: Annotated[
@@ -95,7 +92,6 @@ def approve(
 
 
 @app.command()
-@command
 def edit(
     draft: DraftArgument,
     file: Annotated[
@@ -119,14 +115,12 @@ def edit(
 
 
 @app.command()
-@command
 def reject(drafts: DraftsArgument, reason: ReasonOption, actor: ActorOption = None) -> None:
     """Turn drafts down. Their planners can read the reason."""
     _decide(open_memory(), "reject", drafts, reason, actor)
 
 
 @app.command()
-@command
 def settle(
     meaning: Meaning, drafts: DraftsArgument, reason: ReasonOption = "", actor: ActorOption = None
 ) -> None:
@@ -135,9 +129,7 @@ def settle(
 
 
 @app.command()
-@command
 def verdict(
-    ctx: typer.Context,
     cell: CellOption,
     solved: Annotated[bool | None, typer.Option("--solved/--failed", help="The verdict.")] = None,
     robot: Annotated[str | None, typer.Option(help="The cell's robot.")] = None,
@@ -148,7 +140,7 @@ def verdict(
     actor: ActorOption = None,
 ) -> None:
     """Say whether a cell was solved. Its audit and recipe still need approval."""
-    solved, memory = verdict_given(solved), memory_of(ctx, robot)
+    solved, memory = verdict_given(solved), memory_of(robot)
     emit_decided(memory.verdict(cell, solved=solved, revision=revision, reason=reason, actor=actor))
 
 

@@ -5,33 +5,36 @@ from typing import Annotated
 
 import typer
 
-from pipeline.cli.shell import command, current_settings, emit, emit_table, open_store
+from pipeline.cli.shell import (
+    Group,
+    command,
+    current_context,
+    current_settings,
+    emit,
+    emit_table,
+    open_store,
+)
 from pipeline.events.errors import InputError
 from pipeline.keys.keyring import new_key
 from pipeline.keys.pem import PublicKey, read_private_key, read_public_keys
 
-app = typer.Typer(help="Show, make, trust, rotate and revoke signing keys.")
+app = Group(help="Show, make, trust, rotate and revoke signing keys.")
 
 KeyArgument = Annotated[str, typer.Argument(metavar="ID", help="As `trackseal key list` shows it.")]
 
 
 @app.callback(invoke_without_command=True)
 @command
-def default(context: typer.Context) -> None:
-    if context.invoked_subcommand is None:
-        _show(None)
+def default() -> None:
+    if current_context().invoked_subcommand is None:
+        show()
 
 
 @app.command()
-@command
 def show(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write it here.")] = None,
 ) -> None:
     """Print the public keys that `verify --trust` needs, the signing key first."""
-    _show(output)
-
-
-def _show(output: Path | None) -> None:
     keys = current_settings().keyring()
     key_id = keys.signer.key_id.hex()
     pem = "".join(key.pem() for key in keys.public())
@@ -43,15 +46,13 @@ def _show(output: Path | None) -> None:
 
 
 @app.command("list")
-@command
 def list_keys() -> None:
     """List the keys that this store knows."""
-    columns = {"id": lambda key: key.key_id, "state": lambda key: key.state}
-    emit_table(current_settings().keyring().listing(), columns, empty="No key yet.")
+    keys = current_settings().keyring().listing()
+    emit_table(keys, ("id", lambda key: key.key_id), "state", empty="No key yet.")
 
 
 @app.command()
-@command
 def new(file: Annotated[Path, typer.Argument(help="Where to put the private key.")]) -> None:
     """Make a signing key, for TRACKSEAL_KEY."""
     if not new_key(file):
@@ -61,7 +62,6 @@ def new(file: Annotated[Path, typer.Argument(help="Where to put the private key.
 
 
 @app.command()
-@command
 def trust(file: Annotated[Path, typer.Argument(metavar="PUBLIC.pem")]) -> None:
     """Count what the keys in a file sign, such as a worker's or another operator's."""
     keys = current_settings().keyring()
@@ -71,17 +71,14 @@ def trust(file: Annotated[Path, typer.Argument(metavar="PUBLIC.pem")]) -> None:
 
 
 @app.command()
-@command
 def rotate() -> None:
     """Sign with a new key from now on. What the old one signed still verifies."""
     key_id = open_store().rotate_key()
-    emit(
-        {"key_id": key_id}, f"Key {key_id} signs from now on. Hand out `trackseal key show` again."
-    )
+    text = f"Key {key_id} signs from now on. Hand out `trackseal key show` again."
+    emit({"key_id": key_id}, text)
 
 
 @app.command()
-@command
 def retire(key_id: KeyArgument) -> None:
     """Count what a key has signed so far, and nothing later."""
     open_store().retire_key(key_id)
@@ -89,10 +86,8 @@ def retire(key_id: KeyArgument) -> None:
 
 
 @app.command()
-@command
 def revoke(
-    key_id: KeyArgument,
-    yes: Annotated[bool, typer.Option("--yes", help="Confirm it.")] = False,
+    key_id: KeyArgument, yes: Annotated[bool, typer.Option("--yes", help="Confirm it.")] = False
 ) -> None:
     """Count nothing that a key has ever signed."""
     if not yes:

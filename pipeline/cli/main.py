@@ -16,23 +16,23 @@ from pipeline.events.errors import TracksealError
 _ENTRY_POINTS = "trackseal.commands"
 _VALUE_FLAGS = ("--store", "--broker", "--namespace", "--key")
 
-# The commands by their heading in the help. A bare name comes from an entry point.
+# The commands by their heading in the help. Each is "module:name", or "" for an entry point.
 _PANELS = {
     "Start": {"demo": "", "replay": ""},
     "Ask": {
-        "tracks": "positions:tracks",
-        "where": "positions:where",
-        "last-seen": "positions:last_seen",
-        "snapshot": "positions:snapshot",
-        "path": "visits:path",
-        "gaps": "visits:gaps",
-        "visits": "visits:visits",
-        "phases": "search:phases",
-        "search": "search:search",
+        "tracks": "queries:tracks",
+        "where": "queries:where",
+        "last-seen": "queries:last_seen",
+        "snapshot": "queries:snapshot",
+        "path": "queries:path",
+        "gaps": "queries:gaps",
+        "visits": "queries:visits",
+        "phases": "queries:phases",
+        "search": "queries:search",
         "export": "export:export",
         "plot": "export:plot",
     },
-    "Describe": {"zones": "zones:app", "label": "search:label", "annotate": "search:annotate"},
+    "Describe": {"zones": "zones:app", "label": "queries:label", "annotate": "queries:annotate"},
     "Prove": {
         "verify": "proof:verify",
         "receipt": "proof:receipt",
@@ -41,8 +41,8 @@ _PANELS = {
     },
     "Learn": {"memory": "memory:app", "inbox": "inbox:app"},
     "Operate": {
-        "serve": "serve:serve",
-        "worker": "worker:worker",
+        "serve": "services:serve",
+        "worker": "services:worker",
         "ingest": "ingest:app",
         "flush": "upkeep:flush",
         "status": "upkeep:status",

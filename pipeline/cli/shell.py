@@ -1,39 +1,38 @@
-"""What every command shares: the store's flags, `--json`, and output that keeps text as text."""
+"""What every command shares: the store's flags, `--json`, and printing that is safe."""
 
 import functools
 import inspect
 import json
-import math
+import logging
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
 from rich.cells import cell_len
 
-from pipeline import Receipt
 from pipeline.api.admin import Admin, open_admin
 from pipeline.api.settings import Settings, load_settings
 from pipeline.events.errors import InputError
 from pipeline.events.json_output import to_json
 from pipeline.events.names import printable
-from pipeline.events.times import format_time
+from pipeline.events.times import SECOND_NS, format_time
 
 T = TypeVar("T")
+Column = str | tuple[str, Callable[[T], str]]
 
 TrackOption = Annotated[
     list[str] | None,
     typer.Option("--track", help="A track, or a pattern such as 'robot-*'. May be repeated."),
 ]
 TrackArgument = Annotated[str, typer.Argument(help="The track's name.")]
-ExactOption = Annotated[bool, typer.Option("--exact", help="Answer from the source rows.")]
-ZoneOption = Annotated[str | None, typer.Option("--zone", metavar="NAME", help="A named zone.")]
+BoxOption = Annotated[str | None, typer.Option(metavar="X0,Y0,X1,Y1", help="In metres.")]
 FrameOption = Annotated[str | None, typer.Option("--frame", help="The coordinate frame.")]
 FromOption = Annotated[
     str | None, typer.Option("--from", metavar="TIME", help="RFC 3339, or epoch seconds.")
@@ -58,12 +57,14 @@ _COMMON = (
     _common("key", Path | None, None, "--key", "The signing key's PEM file (TRACKSEAL_KEY)."),
     _common("json", bool, False, "--json", "Print one JSON object a line."),
 )
+_CONTEXT = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
 
 
 @dataclass
 class _Call:
     flags: dict[str, Any]
     json: bool
+    context: typer.Context
     resources: ExitStack
 
     @functools.cached_property
@@ -75,25 +76,52 @@ _call: ContextVar[_Call] = ContextVar("call")
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the common flags, and close what it opens."""
+    """Give a command the common flags, and close what it opens.
+
+    A parameter whose type is a dataclass becomes one flag for each of its fields.
+    """
+    groups: dict[str, Any] = {}
+    parameters: list[inspect.Parameter] = []
+    for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
+        if is_dataclass(parameter.annotation):
+            groups[name] = parameter.annotation
+            parameters += inspect.signature(groups[name]).parameters.values()
+        else:
+            parameters.append(parameter)
 
     @functools.wraps(function)
-    def run(**arguments: Any) -> None:
+    def run(context: typer.Context, **arguments: Any) -> None:
         flags = {p.name.removeprefix("common_"): arguments.pop(p.name) for p in _COMMON}
         as_json = flags.pop("json")
+        for name, group in groups.items():
+            arguments[name] = group(*(arguments.pop(field.name) for field in fields(group)))
         with ExitStack() as resources:
-            resources.callback(_call.reset, _call.set(_Call(flags, as_json, resources)))
+            resources.callback(_call.reset, _call.set(_Call(flags, as_json, context, resources)))
             function(**arguments)
 
-    own = inspect.signature(function, eval_str=True)
-    signature = own.replace(parameters=[*own.parameters.values(), *_COMMON])
-    run.__signature__ = signature  # type: ignore[attr-defined]
-    run.__annotations__ = {name: p.annotation for name, p in signature.parameters.items()}
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*parameters, *_COMMON, _CONTEXT)]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {p.name: p.annotation for p in parameters}
     return run
+
+
+class Group(typer.Typer):
+    """Subcommands, each of which is wrapped by `command`."""
+
+    def command(self, *args: Any, **options: Any) -> Callable[[T], T]:
+        def register(function: Any) -> Any:
+            typer.Typer.command(self, *args, **options)(command(function))
+            return function
+
+        return register
 
 
 def current_settings() -> Settings:
     return _call.get().settings
+
+
+def current_context() -> typer.Context:
+    return _call.get().context
 
 
 def open_store(*, create: bool = False) -> Admin:
@@ -114,6 +142,23 @@ def stop_signals() -> Iterator[threading.Event]:
             signal.signal(ending, handler)
 
 
+@contextmanager
+def logging_to(name: str, write: Callable[[logging.LogRecord], None]) -> Iterator[None]:
+    """Pass what the logger `name` says, from INFO up, to `write`."""
+
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            write(record)
+
+    logger, handler = logging.getLogger(name), Handler()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+
+
 def wants_json() -> bool:
     return _call.get().json
 
@@ -129,23 +174,29 @@ def emit(value: object, text: str) -> None:
         print(printable(text, keep_lines=True), flush=True)
 
 
-def emit_table(
-    values: Iterable[T], columns: Mapping[str, Callable[[T], str]], empty: str = "Nothing."
-) -> None:
-    """One JSON line for each value, or a table whose cells are never cut or wrapped."""
+def emit_table(values: Iterable[T], *columns: Column[T], empty: str = "Nothing.") -> None:
+    """One JSON line for each value, or a table whose cells are never cut or wrapped.
+
+    A column is an attribute's name, or a heading and a function that gives the cell.
+    """
     if wants_json():
         for value in values:
             print_json(value)
         return
-    rows = [[printable(cell(value)) for cell in columns.values()] for value in values]
+    rows = [[printable(_cell(value, column)) for column in columns] for value in values]
     if not rows:
         print(printable(empty))
         return
-    rows.insert(0, [heading.upper() for heading in columns])
+    rows.insert(0, [(each if isinstance(each, str) else each[0]).upper() for each in columns])
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = (cell + " " * (w - cell_len(cell)) for cell, w in zip(row, widths, strict=True))
         print("  ".join(cells).rstrip())
+
+
+def _cell(value: T, column: Column[T]) -> str:
+    cell = getattr(value, column) if isinstance(column, str) else column[1](value)
+    return "" if cell is None else str(cell)
 
 
 def warn(text: str) -> None:
@@ -155,6 +206,10 @@ def warn(text: str) -> None:
 def short_time(t_ns: int) -> str:
     """RFC 3339 with no more digits than the time has."""
     return format_time(t_ns)[:-1].rstrip("0").removesuffix(".") + "Z"
+
+
+def whole_second(t_ns: int | None, otherwise: str = "") -> str:
+    return otherwise if t_ns is None else short_time(t_ns - t_ns % SECOND_NS)
 
 
 def rough_time(t_ns: int) -> str:
@@ -168,16 +223,6 @@ def duration(from_ns: int, to_ns: int) -> str:
         if seconds >= 2 * size:
             return f"{seconds / size:.1f} {unit}"
     return f"{seconds:.1f} s"
-
-
-def bound(error_m: float) -> str:
-    """Rounded up, so that it is still a bound."""
-    return f"up to {math.ceil(round(error_m * 1000, 9)) / 1000:g} m" if error_m else "none"
-
-
-def receipt_ids(receipts: Sequence[Receipt]) -> str:
-    more = f" and {len(receipts) - 2} more" if len(receipts) > 2 else ""
-    return " ".join(receipt.id[:12] for receipt in receipts[:2]) + more
 
 
 def numbers(text: str | None, flag: str) -> list[float] | None:

@@ -7,18 +7,16 @@ from typing import Annotated
 
 import typer
 
-from pipeline.cli.shell import command, current_settings, emit, emit_table, warn
+from pipeline.cli.shell import Group, current_settings, emit, emit_table, warn, whole_second
 from pipeline.events.errors import InputError
-from pipeline.events.times import format_time
 from pipeline.keys.tokens import EVERYTHING, Role, Tokens
 
-app = typer.Typer(help="Make, list and revoke tokens for the HTTP API.", no_args_is_help=True)
+app = Group(help="Make, list and revoke tokens for the HTTP API.", no_args_is_help=True)
 
 _UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 @app.command()
-@command
 def create(
     name: Annotated[str, typer.Argument(help="Who or what holds it. Decisions record this name.")],
     role: Annotated[list[Role], typer.Option(help="May be repeated. operate includes the rest.")],
@@ -42,11 +40,10 @@ def create(
             cell=cell,
         )
     emit({"token": secret, **dict(token)}, secret)
-    warn(f"Keep it now: only its hash is stored. It expires at {_to_the_second(token.expires_ns)}.")
+    warn(f"Keep it now: only its hash is stored. It expires at {whole_second(token.expires_ns)}.")
 
 
 @app.command("list")
-@command
 def list_tokens() -> None:
     """List the tokens, without their secrets."""
     with closing(_tokens()) as tokens:
@@ -54,21 +51,18 @@ def list_tokens() -> None:
         rows = [{**dict(token), "state": token.state(now_ns)} for token in tokens.all()]
     emit_table(
         rows,
-        {
-            "name": lambda row: row["name"],
-            "state": lambda row: row["state"],
-            "roles": lambda row: ", ".join(row["roles"]),
-            "tracks": lambda row: ", ".join(row["tracks"]),
-            "robots": lambda row: ", ".join(row["robots"]),
-            "cell": lambda row: row["cell"] or "",
-            "expires": lambda row: _to_the_second(row["expires_ns"]),
-        },
+        ("name", lambda row: row["name"]),
+        ("state", lambda row: row["state"]),
+        ("roles", lambda row: ", ".join(row["roles"])),
+        ("tracks", lambda row: ", ".join(row["tracks"])),
+        ("robots", lambda row: ", ".join(row["robots"])),
+        ("cell", lambda row: row["cell"] or ""),
+        ("expires", lambda row: whole_second(row["expires_ns"])),
         empty="No tokens yet. Make one with: trackseal token create NAME --role read",
     )
 
 
 @app.command()
-@command
 def revoke(name: Annotated[str, typer.Argument(help="The token's name.")]) -> None:
     """End a token now, in running servers too."""
     with closing(_tokens()) as tokens:
@@ -84,7 +78,3 @@ def _seconds(text: str) -> float:
     if not (found := re.fullmatch(r"(\d{1,9}(?:\.\d{1,9})?) ?([smhd])", text.strip())):
         raise InputError(f"--expires {text[:40]!r} is not a lifetime. Give 30s, 45m, 12h or 90d.")
     return float(found[1]) * _UNIT_S[found[2]]
-
-
-def _to_the_second(t_ns: int) -> str:
-    return f"{format_time(t_ns)[:19]}Z"

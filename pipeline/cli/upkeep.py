@@ -13,11 +13,10 @@ from pipeline.cli.shell import (
     emit_table,
     open_store,
     rough_time,
-    short_time,
     wants_json,
     warn,
+    whole_second,
 )
-from pipeline.events.times import SECOND_NS
 
 
 @command
@@ -33,7 +32,7 @@ def status() -> None:
         "Observations": f"{found.observations:,}, of which {found.provisional:,} provisional",
         "Open windows": f"{found.open_windows:,}",
         "Lag": f"{found.lag:,} records await a checkpoint{waited}",
-        "Last checkpoint": _second(found.last_checkpoint_ns),
+        "Last checkpoint": whole_second(found.last_checkpoint_ns, "none yet"),
         "Bytes": f"{found.dense_bytes:,} dense, {found.compact_bytes:,} compact{ratio}",
         "Bytes saved": f"{found.saved_bytes:,}",
         "Coverage": f"{int(found.coverage * 1000) / 10:g}% of {found.segments:,} segments",
@@ -53,23 +52,17 @@ def rejects(
     found = open_store().rejects(reason=reason, track=track, limit=limit + 1)
     emit_table(
         found[:limit],
-        {
-            "logged": lambda reject: _second(reject.logged_ns),
-            "reason": lambda reject: reject.reason,
-            "source": lambda r: r.source if r.line is None else f"{r.source}:{r.line}",
-            "track": lambda reject: reject.track or "",
-            "message": lambda reject: reject.message,
-        },
+        ("logged", lambda reject: whole_second(reject.logged_ns, "none yet")),
+        "reason",
+        ("source", lambda r: r.source if r.line is None else f"{r.source}:{r.line}"),
+        "track",
+        "message",
         empty="No rejects match." if reason or track else "Nothing was rejected.",
     )
     if len(found) > limit:
         warn(f"These are the newest {limit:,}. Raise --limit for more.")
     elif found and not wants_json():
         warn("--json adds the refused text.")
-
-
-def _second(t_ns: int | None) -> str:
-    return "none yet" if t_ns is None else short_time(t_ns - t_ns % SECOND_NS)
 
 
 @command
@@ -102,8 +95,7 @@ def forget(
     start: FromOption = None,
     end: ToOption = None,
     whole_segments: Annotated[
-        bool,
-        typer.Option("--whole-segments", help="Also erase the rest of segments that it cuts."),
+        bool, typer.Option("--whole-segments", help="Also erase the rest of segments that it cuts.")
     ] = False,
 ) -> None:
     """Erase a track, or a period of it, for good."""

@@ -6,33 +6,41 @@ from typing import Annotated
 
 import typer
 
-from pipeline.cli.shell import FrameOption, command, emit, emit_table, numbers, open_store
+from pipeline.cli.shell import (
+    BoxOption,
+    FrameOption,
+    Group,
+    command,
+    current_context,
+    emit,
+    emit_table,
+    numbers,
+    open_store,
+)
 from pipeline.events.annotations import Zone
 
-app = typer.Typer(help="Name areas, for visits, last-seen and captions.")
+app = Group(help="Name areas, for visits, last-seen and captions.")
 
 NameArgument = Annotated[str, typer.Argument(help="The zone's name.")]
 
 
 @app.callback(invoke_without_command=True)
 @command
-def default(context: typer.Context) -> None:
-    if context.invoked_subcommand is None:
-        _emit_zones(open_store().zones)
+def default() -> None:
+    if current_context().invoked_subcommand is None:
+        list_zones()
 
 
 @app.command("list")
-@command
 def list_zones() -> None:
     """List the zones."""
     _emit_zones(open_store().zones)
 
 
 @app.command()
-@command
 def add(
     name: NameArgument,
-    box: Annotated[str | None, typer.Option(metavar="X0,Y0,X1,Y1", help="In metres.")] = None,
+    box: BoxOption = None,
     polygon: Annotated[
         str | None, typer.Option(metavar="'X,Y X,Y X,Y ...'", help="Its corners, in order.")
     ] = None,
@@ -46,7 +54,6 @@ def add(
 
 
 @app.command("import")
-@command
 def import_file(
     file: Annotated[Path, typer.Argument(help="GeoJSON, or a RuView WorldGraph.")],
     frame: FrameOption = None,
@@ -56,7 +63,6 @@ def import_file(
 
 
 @app.command()
-@command
 def remove(name: NameArgument, frame: FrameOption = None) -> None:
     """Remove a zone."""
     for zone in open_store().zones.remove(name, frame=frame):
@@ -70,6 +76,8 @@ def _emit_zones(zones: Iterable[Zone]) -> None:
 
     emit_table(
         zones,
-        {"zone": lambda zone: zone.name, "frame": lambda zone: zone.frame, "extent": extent},
+        ("zone", lambda zone: zone.name),
+        "frame",
+        ("extent", extent),
         empty="No zone yet. Add one with `trackseal zones add NAME --box X0,Y0,X1,Y1`.",
     )

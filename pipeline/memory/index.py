@@ -8,7 +8,8 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from pipeline.events.errors import InputError
-from pipeline.memory import audits, notes, paths
+from pipeline.memory import notes, paths
+from pipeline.memory.checks import read_audit
 from pipeline.memory.frontmatter import UTF16_MARKS, parse, to_display
 
 _FIELD_CHARS = 2000
@@ -41,7 +42,7 @@ def summarise(path: str, content: bytes) -> Summary:
         tasks = {paths.task_key(stem.removeprefix("task-family_"))}
     fields: notes.Fields = {}
     with suppress(InputError):
-        fields = audits.read_audit(text) if path.endswith(".json") else parse(text).fields
+        fields = read_audit(text) if path.endswith(".json") else parse(text).fields
     title, applies_when, kind, confidence, language = (
         notes.words(fields.get(name))[:_FIELD_CHARS].encode(errors="replace").decode()
         for name in ("title", "applies_when", "kind", "confidence", "task_language")

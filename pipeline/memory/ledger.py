@@ -25,8 +25,8 @@ from pipeline.events.drafts import FILE_BYTES, INBOX_DECODERS, Routed
 from pipeline.events.envelope import Domain, Envelope, Place, Trust
 from pipeline.events.errors import FormatError, InputError, StaleError, VerificationError
 from pipeline.events.topics import Topic
-from pipeline.memory import audits, paths, rules
-from pipeline.memory.checks import Checked, check, check_size, naming
+from pipeline.memory import paths, rules
+from pipeline.memory.checks import Checked, check, check_size, naming, recorded_failure
 from pipeline.memory.frontmatter import parse
 
 
@@ -34,15 +34,27 @@ def next_in_chain(
     value: bytes, offset: int, head: bytes, namespace: str, trust: Trust
 ) -> tuple[Merge, bytes] | None:
     """A record of `memory` and its id, if it follows `head`. Raises if no trusted key signed it."""
+    if (envelope := _opened(value, Place(Topic.MEMORY, 0, offset), Domain.MEMORY, trust)) is None:
+        return None
+    merge = envelope.read(Domain.MEMORY, MEMORY_DECODERS)
+    return (merge, envelope.id) if (merge.previous, merge.namespace) == (head, namespace) else None
+
+
+def open_routed(value: bytes, place: Place, namespace: str, trust: Trust) -> Routed | None:
+    """The record, if it is this namespace's router's. Raises if no trusted key signed it."""
+    if (envelope := _opened(value, place, Domain.INBOX, trust)) is None:
+        return None
+    routed = envelope.read(Domain.INBOX, INBOX_DECODERS)
+    return routed if routed.namespace == namespace else None
+
+
+def _opened(value: bytes, place: Place, domain: Domain, trust: Trust) -> Envelope | None:
     try:
         envelope = Envelope.decode(value)
     except FormatError:
         return None
-    trust.check(envelope, Place(Topic.MEMORY, 0, offset))
-    if not envelope.is_in(Domain.MEMORY):
-        return None
-    merge = envelope.read(Domain.MEMORY, MEMORY_DECODERS)
-    return (merge, envelope.id) if (merge.previous, merge.namespace) == (head, namespace) else None
+    trust.check(envelope, place)
+    return envelope if envelope.is_in(domain) else None
 
 
 @dataclass
@@ -159,8 +171,7 @@ class _Attempt:
             raise InputError(f"{path[:100]!r} is not a path in a robot's memory.")
         self._must_have_seen(path)
         check_size(content, FILE_BYTES, path)
-        is_audit = content is not None and path.endswith(".json") and paths.pair_cell(path)
-        if is_audit and (failure := audits.recorded_failure(content or b"")):
+        if content and paths.is_audit(path) and (failure := recorded_failure(content)):
             raise InputError(f"{path}: {failure}.")
         self._changed[path] = content, "retract" if content is None else "import"
 
@@ -200,16 +211,3 @@ class _Attempt:
             if standing == "conflict" and self._decision.credit_conflicts:
                 return rules.credit_regardless(checked, self)
         return rules.take(item.action, checked, self, reworded=item.text is not None)
-
-
-def open_routed(value: bytes, place: Place, namespace: str, trust: Trust) -> Routed | None:
-    """The record, if it is this namespace's router's. Raises if no trusted key signed it."""
-    try:
-        envelope = Envelope.decode(value)
-    except FormatError:
-        return None
-    trust.check(envelope, place)
-    if not envelope.is_in(Domain.INBOX):
-        return None
-    routed = envelope.read(Domain.INBOX, INBOX_DECODERS)
-    return routed if routed.namespace == namespace else None

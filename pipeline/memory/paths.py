@@ -67,6 +67,10 @@ def pair_cell(path: str) -> str | None:
     return None
 
 
+def is_audit(path: str) -> bool:
+    return path.endswith(".json") and bool(pair_cell(path))
+
+
 def together(path: str) -> tuple[str, ...]:
     """`path`, with the other half if it is one of a pair."""
     cell = pair_cell(path)

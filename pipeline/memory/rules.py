@@ -1,7 +1,7 @@
 """The merge rules: where a draft stands against published memory, and what each action does.
 
-Only the submitting cell is ever credited, and only once. Likeness never decides: a text that
-differs by more than white space is held until someone says what it means.
+Only the submitting cell is ever credited, and only once. Similarity is never measured: a text
+that differs by more than white space is held until an operator says what it means.
 """
 
 from collections.abc import Iterable
@@ -17,9 +17,17 @@ from pipeline.memory.checks import Checked
 from pipeline.memory.frontmatter import Page, parse, render, to_display, to_text
 
 Standing = Literal[
-    "new", "supports", "repeat", "conflict", "revision", "handwritten", "retracted",
-    "awaits_verdict", "unsolved", "half_pair",
-]  # fmt: skip
+    "new",
+    "supports",
+    "repeat",
+    "conflict",
+    "revision",
+    "handwritten",
+    "retracted",
+    "awaits_verdict",
+    "unsolved",
+    "half_pair",
+]
 
 EXPLANATIONS: dict[Standing, str] = {
     "new": "nothing is published there yet",

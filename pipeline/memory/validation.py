@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from pipeline.events.errors import InputError
-from pipeline.memory import audits, index, notes, paths
+from pipeline.memory import index, notes, paths
+from pipeline.memory.checks import check_recipe, failure_in, read_audit
 from pipeline.memory.frontmatter import has_front_matter, parse, to_display, to_text
 from pipeline.memory.profiles import Profile
 
@@ -75,8 +76,8 @@ def _link_faults(path: str, content: bytes, exists: Callable[[str], bool]) -> It
 def _pair_fault(path: str, content: bytes) -> str | None:
     try:
         if path.endswith(".json"):
-            return audits.failure_in(audits.read_audit(to_text(content)))
-        audits.check_recipe(to_text(content))
+            return failure_in(read_audit(to_text(content)))
+        check_recipe(to_text(content))
     except InputError as error:
         return str(error)
     return None

@@ -80,7 +80,7 @@ class MemoryClient:
         return profile_of(robot if robot in configured else robot.partition("@")[0], configured)
 
     def submit(self, drafts: Sequence[Draft]) -> None:
-        """Returns once the router has sent each draft on, or refused it."""
+        """Append drafts, and wait until the router has passed on or refused each."""
         self.backend.log.append([Entry(Topic.DRAFTS, 0, draft.encode()) for draft in drafts])
         self.await_router()
 
@@ -111,7 +111,7 @@ class MemoryClient:
         return outcome
 
     def retrying(self, attempt: Callable[[], _Value]) -> _Value:
-        """For decisions that follow a rule and not a person's view: if stale, make them again."""
+        """Make an automatic decision again if it was stale. A person's must not be retried."""
         stale = retry_if_exception_type(StaleError)
         with self._automatic:
             return Retrying(retry=stale, stop=stop_after_attempt(_ATTEMPTS), reraise=True)(attempt)

@@ -208,9 +208,7 @@ class CellInbox:
 
     def drafts(self, state: str | None = None, *, limit: int = 100) -> list[Submission]:
         """This cell's drafts, newest first."""
-        database = self._client.settled()
-        found = inbox.recent(database, self.robot, self.cell, state, limit)
-        return [submission(database, filed) for filed in found]
+        return submissions(self._client.settled(), self.robot, self.cell, state, limit)
 
     def _note_draft(self, text: str | bytes, name: str | None, **provenance: object) -> Draft:
         with naming(name or "The draft"):
@@ -232,7 +230,7 @@ class CellInbox:
             with naming(draft.name):
                 check(draft)  # to raise the same kind of error as `check` does
                 raise InputError(filed.refusal)
-        return submission(database, filed)
+        return _submission(database, filed)
 
 
 class Exploration(CellInbox, MemoryReader):
@@ -243,7 +241,14 @@ class Exploration(CellInbox, MemoryReader):
         self.task = cell
 
 
-def submission(database: Database, filed: inbox.Filed) -> Submission:
+def submissions(
+    database: Database, robot: str, cell: str | None, state: str | None, limit: int
+) -> list[Submission]:
+    found = inbox.recent(database, robot, cell, state, limit)
+    return [_submission(database, filed) for filed in found]
+
+
+def _submission(database: Database, filed: inbox.Filed) -> Submission:
     draft, actor, reason = filed.draft, None, filed.refusal or ""
     if number := inbox.last_decision(database, filed.id):
         actor, reason, *_ = signed_by(database, number)

@@ -2,7 +2,9 @@
 
 import dataclasses
 import difflib
+import functools
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from pipeline.events.decisions import Action, Result
@@ -151,13 +153,8 @@ class _CachedView:
     """A view that reads each file once."""
 
     def __init__(self, view: RobotView) -> None:
-        self._view, self._contents = view, dict[str, bytes | None]()
+        self.content: Callable[..., bytes | None] = functools.cache(view.content)
         self.revision, self.solved = view.revision, view.solved
-
-    def content(self, path: str) -> bytes | None:
-        if path not in self._contents:
-            self._contents[path] = self._view.content(path)
-        return self._contents[path]
 
 
 def _evidence(page: Page | None) -> Evidence | None:

@@ -13,12 +13,12 @@ from pipeline.memory import index, paths, validation
 from pipeline.memory.checks import decoded, naming
 from pipeline.review.client import MemoryClient
 from pipeline.review.operators import OperatorMemory
-from pipeline.rpent.bindings import name_of
 from pipeline.rpent.contribution import Bundled, write_contribution
 from pipeline.rpent.folder import Folder, UnmigratedError, explained
 from pipeline.rpent.hub import Fetched, Wanted, fetch
 from pipeline.rpent.merge import merge_cell
-from pipeline.rpent.mirror import Exchanged, Mirror, bindings_of, export_folder, import_folder
+from pipeline.rpent.migration import read_migrated
+from pipeline.rpent.mirror import Bindings, Exchanged, Mirror, export_past, name_of
 from pipeline.views.memory.notes import last_number, robot_counts
 
 _POLL_S = 0.25
@@ -30,13 +30,13 @@ class Memory(OperatorMemory):
 
     def import_folder(self, folder: File, *, actor: str | None = None) -> Exchanged:
         """Publish a corpus in RPent's layout, as it is. The folder is only read."""
-        return import_folder(self._client, Folder(folder), self.robot, actor)
+        return RobotFolder(self._client, Folder(folder), self.robot).import_(actor)
 
     def export_folder(
         self, folder: File, *, at: int | None = None, actor: str | None = None
     ) -> Exchanged:
         """Bring a folder up to date, after importing what a person changed in it."""
-        return export_folder(self._client, Folder(folder), self.robot, actor, at)
+        return RobotFolder(self._client, Folder(folder), self.robot).export(actor, at)
 
     def bundle(
         self, file: File, *, cells: Sequence[str] = (), versions: dict[str, str] | None = None
@@ -50,14 +50,15 @@ class RobotFolder:
 
     def __init__(self, client: MemoryClient, folder: Folder, robot: str | None) -> None:
         self._client, self._folder, self._robot = client, folder, robot
+        self._bindings = client.backend.part(Bindings)
 
     def robot(self) -> str:
-        return self._robot or bindings_of(self._client).known(self._folder) or name_of(self._folder)
+        return self._robot or self._bindings.known(self._folder) or name_of(self._folder)
 
     def claim(self) -> str:
         """The robot that is this folder's from now on."""
         self._folder.check_layout()
-        return bindings_of(self._client).bind(self._folder, self._robot)
+        return self._bindings.bind(self._folder, self._robot)
 
     def require_memory(self) -> None:
         """A mistyped robot should not export as an empty folder."""
@@ -76,11 +77,31 @@ class RobotFolder:
         return merge_cell(self._client, self._folder, self.claim(), cell, run, solved, actor)
 
     def import_(self, actor: str | None = None) -> Exchanged:
-        return import_folder(self._client, self._folder, self._robot, actor)
+        folder = self._folder
+        folder.require()
+        if folder.has_earliest_layout():
+            listing, _ = read_migrated(folder)
+            for path in [path for path in listing.files if not paths.is_published(path)]:
+                listing.pass_over(path, paths.NOT_MEMORY)
+        else:
+            folder.check_layout()
+            listing = folder.scan()
+            listing.unread |= dict.fromkeys(folder.strays(), paths.NOT_MEMORY)
+        robot = self._bindings.bind(folder, self._robot)
+        mirror = Mirror(self._client, robot, str(folder.root), listing)
+        mirror.pull(actor, f"imported from the folder {folder.root.name}", restoring=True)
+        return mirror.report
 
     def export(self, actor: str | None = None, at: int | None = None) -> Exchanged:
-        robot = self._robot if at is None else self.robot()
-        return export_folder(self._client, self._folder, robot, actor, at)
+        folder = self._folder
+        folder.check_layout()
+        if at is not None:
+            return export_past(self._client.robot(self.robot(), at), folder)
+        robot = self._bindings.bind(folder, self._robot, is_copy=not folder.scan().files)
+        with folder.locked():
+            mirror = Mirror.of(self._client, folder, robot, actor)
+            mirror.push(folder)
+        return mirror.report
 
     def follow(self, actor: str | None = None) -> Iterator[Exchanged]:
         """Export now, after each decision, and now and then for a person's edits."""

@@ -9,10 +9,9 @@ from pipeline.events.drafts import FILE_BYTES, NOTE_BYTES, Draft
 from pipeline.events.errors import InputError
 from pipeline.events.names import name_fault
 from pipeline.memory import paths, rules
-from pipeline.memory.audits import recorded_failure
-from pipeline.memory.checks import Checked, check, decoded
+from pipeline.memory.checks import Checked, check, decoded, recorded_failure
 from pipeline.review.client import MemoryClient
-from pipeline.review.decisions import current_revisions
+from pipeline.review.operators import current_revisions
 from pipeline.rpent.folder import Folder, digest, read_regular
 from pipeline.rpent.mirror import Exchanged, Mirror
 from pipeline.views.memory import inbox

@@ -6,7 +6,6 @@ The next has `task_only/` and `suite/`, with the scope `suite` and ids that star
 """
 
 import re
-import shutil
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
@@ -64,15 +63,12 @@ def migrate(source: Folder, target: Folder) -> Migrated:
             raise InputError(f"{target.given} is inside the old folder. Choose one beside it.")
         listing, renamed = read_migrated(source)
         target.root.parent.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=".migrating-", dir=target.root.parent))
-        try:
-            (staged := scratch / "memory").mkdir()
+        with tempfile.TemporaryDirectory(prefix=".migrating-", dir=target.root.parent) as scratch:
+            (staged := Path(scratch, "memory")).mkdir()
             for path, content in listing.files.items():
                 (staged / path).parent.mkdir(parents=True, exist_ok=True)
                 (staged / path).write_bytes(content)
             staged.replace(target.root)
-        finally:
-            shutil.rmtree(scratch)
     skipped = [f"{path}: {why}" for path, why in listing.unread.items()]
     return Migrated(str(target.given), len(listing.files), renamed, skipped)
 

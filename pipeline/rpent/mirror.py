@@ -4,17 +4,97 @@ Each file is compared three ways: the folder's, the log's, and the base that bot
 What a person changed in the folder is imported first, and only then is anything written there.
 """
 
+import hashlib
+import itertools
+import os
+import re
+import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from pipeline.events.decisions import DECISION_BYTES, DECISION_ITEMS, Write
 from pipeline.events.errors import InputError
-from pipeline.memory import audits, index, paths
+from pipeline.log.sqlite import Database
+from pipeline.memory import index, paths
+from pipeline.memory.checks import recorded_failure
 from pipeline.review.client import MemoryClient
-from pipeline.rpent.bindings import Bindings
 from pipeline.rpent.folder import Folder, Listing, digest
-from pipeline.rpent.migration import read_migrated
+from pipeline.upkeep.backend import Backend
 from pipeline.views.memory.notes import RobotView
+
+_SCHEMA = (
+    "CREATE TABLE folders (log TEXT, source BLOB, robot TEXT, own INTEGER)",
+    """CREATE TABLE bases (
+        log TEXT, source BLOB, robot TEXT, path TEXT, digest BLOB,
+        PRIMARY KEY (log, source, robot, path)) WITHOUT ROWID""",
+)
+_BASE = "log = ? AND source = ? AND robot = ?"
+
+
+class Bindings:
+    """Which robot each folder belongs to, and its base. A `source` is a real path, or the hub.
+
+    This is kept in the store, so that the folder stays exactly as RPent would leave it.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        self._database = Database(backend.folder / "folders.db", _SCHEMA, 1, durable=True)
+        self._log = f"{backend.broker or ''}/{backend.log.namespace}"
+
+    def close(self) -> None:
+        self._database.close()
+
+    def base(self, source: str, robot: str) -> dict[str, bytes]:
+        sql = f"SELECT path, digest FROM bases WHERE {_BASE}"
+        return dict(self._database.query(sql, (self._log, os.fsencode(source), robot)))
+
+    def save(self, source: str, robot: str, digests: Mapping[str, bytes | None]) -> None:
+        """Change the base at these paths. None removes one."""
+        key = self._log, os.fsencode(source), robot
+        if digests:
+            with self._database.transaction() as connection:
+                rows = [(*key, path, digest) for path, digest in digests.items()]
+                connection.executemany("REPLACE INTO bases VALUES (?, ?, ?, ?, ?)", rows)
+                connection.execute(f"DELETE FROM bases WHERE {_BASE} AND digest IS NULL", key)
+
+    def known(self, folder: Folder) -> str | None:
+        sql = "SELECT robot FROM folders WHERE log = ? AND source = ? ORDER BY rowid DESC"
+        rows = self._database.query(sql, (self._log, os.fsencode(folder.root)))
+        return rows[0][0] if rows else None
+
+    def bind(self, folder: Folder, robot: str | None, *, is_copy: bool = False) -> str:
+        """The folder's robot: the one given, else the one it had, else its own name.
+
+        A name goes to the first folder that asks, and others become `NAME@1a2b3c`. So does a new
+        folder in the place of an old one. An export into a new folder, `is_copy`, shares the name.
+        """
+        source, known = os.fsencode(folder.root), self.known(folder)
+        for earlier in filter(None, {known, robot}):
+            base = self.base(str(folder.root), earlier)
+            if base and not any(map(folder.holds, ["_internal/merge.lock", *base])):
+                self.save(str(folder.root), earlier, dict.fromkeys(base))
+                known = None if earlier == known and not is_copy else known
+        with self._database.transaction() as connection:
+            chosen = robot or known or (name_of(folder) if is_copy else None)
+            chosen = chosen or self._unclaimed(connection, name_of(folder), source)
+            if chosen != self.known(folder):
+                row = self._log, source, chosen, not is_copy
+                connection.execute("INSERT INTO folders VALUES (?, ?, ?, ?)", row)
+        return chosen
+
+    def _unclaimed(self, connection: sqlite3.Connection, name: str, source: bytes) -> str:
+        rows = connection.execute("SELECT robot FROM folders WHERE log = ? AND own", (self._log,))
+        claimed = {robot for (robot,) in rows}
+        marks = (hashlib.sha256(b"%d%s" % (n, source)).hexdigest() for n in itertools.count())
+        names = itertools.chain([name], (f"{name}@{mark[:6]}" for mark in marks))
+        return next(each for each in names if each not in claimed)
+
+
+def name_of(folder: Folder) -> str:
+    """The folder's name, as a robot may be called."""
+    name = folder.given.name if folder.given.name not in ("", "..") else folder.root.name
+    words = "-".join(re.findall(r"\w[\w.+-]*", name))
+    return words.encode()[:90].decode(errors="ignore") or "memory"
 
 
 @dataclass
@@ -30,65 +110,13 @@ class Exchanged:
     skipped: list[str] = field(default_factory=list)
 
 
-def bindings_of(client: MemoryClient) -> Bindings:
-    return client.backend.part(Bindings)
-
-
-def import_folder(
-    client: MemoryClient, folder: Folder, robot: str | None, actor: str | None
-) -> Exchanged:
-    folder.require()
-    if folder.has_earliest_layout():
-        listing, _ = read_migrated(folder)
-        others = [path for path in listing.files if not paths.is_published(path)]
-        for path in others:
-            listing.pass_over(path, paths.NOT_MEMORY)
-    else:
-        folder.check_layout()
-        listing = folder.scan()
-        listing.unread |= dict.fromkeys(folder.strays(), paths.NOT_MEMORY)
-    mirror = Mirror(client, bindings_of(client).bind(folder, robot), str(folder.root), listing)
-    mirror.pull(actor, f"imported from the folder {folder.root.name}", restoring=True)
-    return mirror.report
-
-
-def export_folder(
-    client: MemoryClient,
-    folder: Folder,
-    robot: str | None,
-    actor: str | None,
-    at: int | None = None,
-) -> Exchanged:
-    folder.check_layout()
-    if at is not None:
-        assert robot is not None
-        return _export_past(client.robot(robot, at), folder)
-    robot = bindings_of(client).bind(folder, robot, is_copy=not folder.scan().files)
-    with folder.locked():
-        mirror = Mirror.of(client, folder, robot, actor)
-        mirror.push(folder)
-    return mirror.report
-
-
-def _export_past(view: RobotView, folder: Folder) -> Exchanged:
-    with folder.locked():
-        if folder.scan().files:
-            raise InputError(
-                f"{folder.given} holds a memory. Export an earlier one to a new folder."
-            )
-        files = {row.path: row.content for row in view.notes(content=True)}
-        if (listed := _index(view, files.get(paths.INDEX), always=False)[0]) is not None:
-            files[paths.INDEX] = listed
-        return Exchanged(view.robot, str(folder.root), written=folder.replace(files, {}))
-
-
 class Mirror:
     def __init__(self, client: MemoryClient, robot: str, source: str, listing: Listing) -> None:
         self._client, self._robot, self._source, self.listing = client, robot, source, listing
-        self._base = bindings_of(client).base(source, robot)
+        self._bindings = client.backend.part(Bindings)
+        self._base = self._bindings.base(source, robot)
         for path, content in list(listing.files.items()):
-            is_audit = path.endswith(".json") and paths.pair_cell(path)
-            if is_audit and (failure := audits.recorded_failure(content)):
+            if paths.is_audit(path) and (failure := recorded_failure(content)):
                 listing.pass_over(path, failure)
         for path in list(listing.unread):
             for other in set(paths.together(path)) & set(listing.files):
@@ -99,7 +127,7 @@ class Mirror:
 
     @classmethod
     def of(cls, client: MemoryClient, folder: Folder, robot: str, actor: str | None) -> "Mirror":
-        """The mirror of a locked folder, whose edits are then in the log."""
+        """Scan a locked folder, and import what was edited there."""
         mirror = cls(client, robot, str(folder.root), folder.scan())
         mirror.pull(actor, f"found in the folder {folder.root.name}")
         return mirror
@@ -116,7 +144,9 @@ class Mirror:
             changed = [
                 path
                 for path in sorted({*self._digests, *self._base} - set(self.listing.unread))
-                if self._is_news(view, path, logged.get(path, (None, 0))[0], restoring, yielding)
+                if self._should_import(
+                    view, path, logged.get(path, (None, 0))[0], restoring, yielding
+                )
             ]
             for writes in _batches(changed, self.listing.files):
                 seen = {write.path: logged.get(write.path, (None, 0))[1] for write in writes}
@@ -127,7 +157,7 @@ class Mirror:
                     (self.report.retracted if gone else self.report.imported).append(write.path)
 
         self._client.retrying(attempt)
-        self._agree({*self._digests, *self._base} - set(self.listing.unread))
+        self._save_base({*self._digests, *self._base} - set(self.listing.unread))
 
     def push(self, folder: Folder, *, index_always: bool = False) -> None:
         """Write what the log holds and the folder doesn't, and then the index."""
@@ -156,9 +186,9 @@ class Mirror:
             else:
                 files[path] = content
             (self.report.removed if content is None else self.report.written).append(path)
-        self._agree(done)
+        self._save_base(done)
 
-    def _is_news(
+    def _should_import(
         self, view: RobotView, path: str, logged: bytes | None, restoring: bool, yielding: bool
     ) -> bool:
         found, base = self._digests.get(path), self._base.get(path)
@@ -175,9 +205,9 @@ class Mirror:
             return False
         return restoring or path == paths.INDEX or not view.once_held(path, found)
 
-    def _agree(self, agreed: Iterable[str]) -> None:
+    def _save_base(self, agreed: Iterable[str]) -> None:
         news = {p: found for p in agreed if (found := self._digests.get(p)) != self._base.get(p)}
-        bindings_of(self._client).save(self._source, self._robot, news)
+        self._bindings.save(self._source, self._robot, news)
         self._base = {p: found for p, found in (self._base | news).items() if found is not None}
 
 
@@ -205,3 +235,15 @@ def _batches(changed: list[str], files: Mapping[str, bytes]) -> Iterator[list[Wr
         size += added
     if batch:
         yield batch
+
+
+def export_past(view: RobotView, folder: Folder) -> Exchanged:
+    with folder.locked():
+        if folder.scan().files:
+            raise InputError(
+                f"{folder.given} holds a memory. Export an earlier one to a new folder."
+            )
+        files = {row.path: row.content for row in view.notes(content=True)}
+        if (listed := _index(view, files.get(paths.INDEX), always=False)[0]) is not None:
+            files[paths.INDEX] = listed
+        return Exchanged(view.robot, str(folder.root), written=folder.replace(files, {}))

@@ -136,7 +136,7 @@ class Guard:
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
-        if scope["path"] != "/healthz":  # probes come under any name, and learn nothing
+        if scope["path"] != "/healthz":  # probes use any host name, and the reply is no secret
             self._origins.check(headers, is_page=scope["path"] == "/")
         if not _needs_token(scope):
             return await self._app(scope, receive, send)

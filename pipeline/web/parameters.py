@@ -1,11 +1,27 @@
-"""The parameters that many routes share. A track's name may hold slashes, so it is never a path."""
+"""What routes take: the parameters that many share, and the caller's access to the store.
 
-from typing import Annotated
+A track's name may hold slashes, so it is never part of a path.
+"""
 
-from fastapi import Query
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from fastapi import Depends, Query, Request
+from fastapi.security import HTTPBearer
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
+from pipeline.api.session import (
+    ExploreAccess,
+    IngestAccess,
+    NoteAccess,
+    OperateAccess,
+    ReadAccess,
+    Session,
+)
+
 _TIME = "RFC 3339, or decimal epoch seconds. With no zone it is UTC."
+# Declares the scheme in the OpenAPI document.
+_BEARER = HTTPBearer(auto_error=False, description="A secret from `trackseal token create`.")
 
 
 def _seconds_as_text(value: object) -> object:
@@ -32,3 +48,20 @@ class Body(BaseModel):
     """A misspelt field is an error, since leaving one out may widen what is erased."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+def _from_session(access: Callable[[Session], object]) -> Any:
+    """The guard has checked the token. A wrong role is refused before parameters are checked."""
+
+    async def dependency(request: Request, _: Annotated[object, Depends(_BEARER)]) -> object:
+        return access(Session(request.app.state.store, request.state.token))
+
+    return Depends(dependency)
+
+
+Anyone = Annotated[Session, _from_session(lambda session: session)]
+Reader = Annotated[ReadAccess, _from_session(Session.reading)]
+Ingester = Annotated[IngestAccess, _from_session(Session.ingesting)]
+NoteReader = Annotated[NoteAccess, _from_session(Session.reading_notes)]
+Explorer = Annotated[ExploreAccess, _from_session(Session.exploring)]
+Operator = Annotated[OperateAccess, _from_session(Session.operating)]

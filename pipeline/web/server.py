@@ -1,4 +1,4 @@
-"""One running server: its socket, its sign-in token, the agents and the retention timer."""
+"""One running server: its application, its socket, its sign-in token and its background work."""
 
 import logging
 import signal
@@ -8,17 +8,24 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import Self
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Self
 
 import uvicorn
+from fastapi import FastAPI
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
 
 from pipeline.api.admin import Admin
 from pipeline.api.results import Role, Tokens
 from pipeline.events.errors import InputError, NotFoundError
-from pipeline.web.app import create_app
-from pipeline.web.failures import log_fault
+from pipeline.web.failures import Failure, answer_failures, log_fault
+from pipeline.web.guard import Guard, Origins, RateLimit
 from pipeline.web.metrics import Metrics
 from pipeline.web.options import Options
+from pipeline.web.routes import memory, proof, tracks, upkeep
 
 LINK_LIFETIME_S = 24 * 3600
 _DRAIN_S = 20
@@ -27,6 +34,24 @@ RETENTION_EVERY_S = 600.0
 # Indexing slows every request, so a step waits for a quiet moment, but not for ever.
 _QUIET_S = 0.5
 _LONGEST_WAIT_S = 10.0
+_CONSOLE = Path(__file__).parent / "console"
+_ROUTERS = (
+    tracks.observations,
+    tracks.positions,
+    tracks.places,
+    tracks.meaning,
+    proof.router,
+    upkeep.retention,
+    memory.inbox,
+    memory.memory,
+    upkeep.health,
+    upkeep.probes,
+)
+_DESCRIPTION = """Compact, signed tracks and reviewed exploration notes.
+
+Every route under /v1/ needs `Authorization: Bearer TOKEN`. Give a time as RFC 3339 or as decimal \
+epoch seconds. In replies, each integer `*_ns` time has an RFC 3339 twin without the suffix."""
+_FAILURE = {"application/json": {"schema": {"$ref": "#/components/schemas/Failure"}}}
 
 
 class Server:
@@ -133,7 +158,7 @@ def _link_token(tokens: Tokens, name: str) -> Iterator[str]:
         with suppress(NotFoundError):
             tokens.revoke(name)
 
-    revoke()  # that of a server which was killed on this port
+    revoke()  # a server that was killed on this port has left its token
     try:
         yield tokens.create(name, [Role.OPERATE], LINK_LIFETIME_S)[1]
     finally:
@@ -174,3 +199,59 @@ def _upkeep(store: Admin, quiet_s: Callable[[], float]) -> Iterator[None]:
             stack.callback(thread.join)
         stack.callback(stopping.set)
         yield
+
+
+def create_app(store: Admin, tokens: Tokens, options: Options, metrics: Metrics) -> FastAPI:
+    # FastAPI's own documentation pages load their scripts from another site.
+    app = FastAPI(
+        title="Trackseal",
+        version=version("trackseal"),
+        description=_DESCRIPTION,
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        responses={"default": {"model": Failure}},
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.store, app.state.metrics = store, metrics
+    for router in _ROUTERS:
+        app.include_router(router)
+    app.mount("/console", StaticFiles(directory=_CONSOLE))
+
+    @app.get("/", include_in_schema=False)
+    def console() -> FileResponse:
+        return FileResponse(_CONSOLE / "index.html")
+
+    generate = app.openapi
+    app.openapi = cache(lambda: _complete_schema(generate()))  # type: ignore[method-assign]
+    answer_failures(app)
+    origins, rate = Origins(options.host, options.host_names), RateLimit(options.rate_per_s)
+    app.add_middleware(Guard, tokens, origins, rate, metrics)
+    return app
+
+
+def _complete_schema(document: dict[str, Any]) -> dict[str, Any]:
+    """Add the twin of each `*_ns` time, and put our failure in the place of FastAPI's."""
+    schemas = document["components"]["schemas"]
+    for name in ("HTTPValidationError", "ValidationError"):
+        schemas.pop(name, None)
+    for schema in schemas.values():
+        _add_twins(schema)
+    for operations in document["paths"].values():
+        for operation in operations.values():
+            operation["responses"].pop("422", None)
+            operation["responses"]["default"] = {"description": "A failure", "content": _FAILURE}
+    return document
+
+
+def _add_twins(schema: dict[str, Any]) -> None:
+    fields = schema.get("properties", {})
+    for name, field in list(fields.items()):
+        kinds = [option.get("type") for option in field.get("anyOf", [field])]
+        if name.endswith("_ns") and name[:-3] not in fields and "integer" in kinds:
+            fields[name[:-3]] = {
+                "type": ["string", "null"] if "null" in kinds else "string",
+                "format": "date-time",
+                "description": f"{name} in RFC 3339 with nine digits; JavaScript rounds integers.",
+                "readOnly": True,
+            }

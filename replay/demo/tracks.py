@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline.api.store import Store
-from pipeline.cli.positions import describe
+from pipeline.cli.queries import describe
 from pipeline.cli.shell import duration, rough_time
 from pipeline.events.errors import VerificationError
 from pipeline.events.times import SECOND_NS

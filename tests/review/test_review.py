@@ -8,7 +8,7 @@ import pytest
 from pipeline.api.store import Store
 from pipeline.events.errors import AccessError, InputError, LimitError, NotFoundError, StaleError
 from pipeline.events.observation import Observation
-from pipeline.review.decisions import Choice, VerdictChoice
+from pipeline.review.operators import Choice, VerdictChoice
 from tests.support.memory import (
     AUDIT,
     BODY,

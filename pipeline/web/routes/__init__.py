@@ -1,1 +1,1 @@
-"""The routes under /v1/, one module for each topic."""
+"""The routes under /v1/. Each router is one tag of the OpenAPI document."""

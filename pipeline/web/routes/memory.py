@@ -1,17 +1,33 @@
-"""Published memory: what planners read, and its history."""
+"""Exploration memory: drafts and the decisions on them, published notes and their history."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import Path, Query
-from pydantic import Field
+from pydantic import Field, StrictBool
 
-from pipeline.api.results import SEARCH_CHARS, Decided, Note, Revision, RobotSummary
-from pipeline.events.decisions import REASON_CHARS
-from pipeline.web.access import NoteReader, Operator
-from pipeline.web.parameters import Body
+from pipeline.api.results import (
+    SEARCH_CHARS,
+    Choice,
+    Decided,
+    InboxGroup,
+    Note,
+    Preview,
+    Review,
+    Revision,
+    RobotSummary,
+    Submission,
+    VerdictChoice,
+)
+from pipeline.events.decisions import DECISION_ITEMS, REASON_CHARS, Action
+from pipeline.events.drafts import CITATIONS, State
+from pipeline.web.parameters import Body, BodyTime, Explorer, NoteReader, Operator
 from pipeline.web.routing import new_router
 
-router = new_router("memory")
+inbox = new_router("inbox")
+memory = new_router("memory")
+
+Seen = Annotated[int, Field(ge=0, lt=2**63)]
+Limit = Annotated[int, Query(ge=1, le=2000)]
 
 Layer = Literal["global", "task-family", "task-specific", "root"]
 Task = Annotated[
@@ -21,19 +37,140 @@ At = Annotated[int | None, Query(ge=0, lt=2**63, description="As it stood after 
 NotePath = Annotated[str, Path(max_length=2000, description="A path such as global/ID.md, or ID.")]
 
 
+class Cited(Body):
+    """Times are RFC 3339 or epoch seconds."""
+
+    track: str
+    start: BodyTime = Field(alias="from")
+    end: BodyTime = Field(alias="to")
+
+
+class NoteText(Body):
+    text: str = Field(description="Markdown with YAML front matter.")
+    name: str | None = Field(default=None, description="Its file name, if it has no `id`.")
+
+
+class Provenance(Body):
+    attempt: int | None = None
+    model: str = ""
+    tracks: list[Cited] = Field(default=[], max_length=CITATIONS)
+
+    def given(self) -> dict[str, Any]:
+        tracks = [(each.track, each.start, each.end) for each in self.tracks]
+        return {"attempt": self.attempt, "model": self.model, "tracks": tracks}
+
+
+class NoteDraft(NoteText, Provenance):
+    pass
+
+
+class RunDraft(Provenance):
+    audit: str = Field(description="The text of <cell>.json.")
+    recipe: str = Field(description="The text of <cell>_recipe.jsonl.")
+
+
+class CellEnd(Body):
+    solved: StrictBool
+    auto_merge: StrictBool = Field(default=True, description="False always holds the drafts.")
+
+
+class DraftDecision(Body):
+    draft: str = Field(max_length=100)
+    action: Action
+    revision: Seen = Field(description="The review's `revision`.")
+    text: str | None = Field(default=None, description="For edit; optional for agrees, replaces.")
+
+
+class VerdictDecision(Body):
+    cell: str
+    solved: StrictBool
+    revision: Seen = Field(description="The review's `verdict_revision`.")
+
+
+class Decisions(Body):
+    drafts: list[DraftDecision] = Field(default=[], max_length=DECISION_ITEMS)
+    verdicts: list[VerdictDecision] = Field(default=[], max_length=DECISION_ITEMS)
+    reason: str = Field(default="", max_length=REASON_CHARS)
+
+
+@inbox.post("/robots/{robot}/cells/{cell}/check")
+def check_draft(caller: Explorer, robot: str, cell: str, body: NoteText) -> Preview:
+    """Where a draft would go, or the reason it would be refused. Nothing is stored."""
+    return caller.cell(robot, cell).check(body.text, body.name)
+
+
+@inbox.post("/robots/{robot}/cells/{cell}/drafts")
+def submit_draft(caller: Explorer, robot: str, cell: str, body: NoteDraft) -> Submission:
+    """Send a note to the inbox. Sending the same again changes nothing."""
+    return caller.cell(robot, cell).submit(body.text, body.name, **body.given())
+
+
+@inbox.post("/robots/{robot}/cells/{cell}/run")
+def submit_run(caller: Explorer, robot: str, cell: str, body: RunDraft) -> Submission:
+    """Send the cell's audit and recipe, which publish together on a success verdict."""
+    return caller.cell(robot, cell).submit_run(body.audit, body.recipe, **body.given())
+
+
+@inbox.get("/robots/{robot}/cells/{cell}/drafts")
+def cell_drafts(
+    caller: Explorer, robot: str, cell: str, state: State | None = None, limit: Limit = 100
+) -> list[Submission]:
+    """The cell's drafts, newest first, with what became of each and why."""
+    return caller.cell(robot, cell).drafts(state, limit=limit)
+
+
+@inbox.post("/robots/{robot}/cells/{cell}/end")
+def end_cell(caller: Operator, robot: str, cell: str, body: CellEnd) -> Decided:
+    """Give the environment's verdict. This may publish, so a planner's token can't."""
+    return caller.memory(robot).end_cell(cell, solved=body.solved, auto_merge=body.auto_merge)
+
+
+@inbox.get("/inbox")
+def list_inbox(
+    caller: Operator, robot: str | None = None, cell: str | None = None, limit: Limit = 200
+) -> list[InboxGroup]:
+    """Pending drafts, grouped by robot and note: at most `limit` for each robot."""
+    return caller.inbox(robot, cell, limit)
+
+
+@inbox.get("/robots/{robot}/drafts")
+def robot_drafts(
+    caller: Operator, robot: str, state: State | None = None, limit: Limit = 100
+) -> list[Submission]:
+    """The robot's drafts in any state, newest first."""
+    return caller.memory(robot).drafts(state, limit=limit)
+
+
+@inbox.get("/robots/{robot}/drafts/{draft}")
+def show_draft(caller: Operator, robot: str, draft: str) -> Review:
+    """One draft with its diff, and the verdicts on the receipts of the tracks that it cites."""
+    return caller.memory(robot).review(draft)
+
+
+@inbox.post("/robots/{robot}/decisions")
+def decide(caller: Operator, robot: str, body: Decisions) -> Decided:
+    """Decide drafts and give verdicts, all or none. 409 if any was seen at an older revision.
+
+    An approved draft that conflicts, or lacks a verdict, has the effect `held` and stays pending.
+    """
+    choices = [Choice(**dict(each)) for each in body.drafts]
+    verdicts = [VerdictChoice(**dict(each)) for each in body.verdicts]
+    return caller.memory(robot).decide(choices, verdicts, reason=body.reason)
+
+
 class Retraction(Body):
     note: str = Field(max_length=2000)
     revision: int = Field(ge=0, lt=2**63, description="The note's revision as it was seen.")
     reason: str = Field(max_length=REASON_CHARS)
 
 
-@router.get("/robots")
+@memory.get("/robots")
 def list_robots(caller: NoteReader) -> list[RobotSummary]:
     """The robots that have memory or drafts."""
     return caller.robots()
 
 
-@router.get("/robots/{robot}/notes")
+@memory.get("/robots/{robot}/notes")
 def list_notes(
     caller: NoteReader,
     robot: str,
@@ -48,7 +185,7 @@ def list_notes(
     return caller.notes(robot, task, at, layer=layer, text=text, limit=limit, offset=offset)
 
 
-@router.get("/robots/{robot}/notes/{note:path}")
+@memory.get("/robots/{robot}/notes/{note:path}")
 def read_note(
     caller: NoteReader, robot: str, note: NotePath, task: Task = None, at: At = None
 ) -> Note:
@@ -56,7 +193,7 @@ def read_note(
     return caller.read(robot, note, task, at)
 
 
-@router.get("/robots/{robot}/search")
+@memory.get("/robots/{robot}/search")
 def search_notes(
     caller: NoteReader,
     robot: str,
@@ -69,19 +206,19 @@ def search_notes(
     return caller.search(robot, text, layer, task, limit)
 
 
-@router.get("/robots/{robot}/evaluation")
+@memory.get("/robots/{robot}/evaluation")
 def start_evaluation(caller: NoteReader, robot: str, task: Task = None) -> list[Note]:
     """The notes for a task, or 404 if the robot's profile needs more than its memory holds."""
     return caller.evaluation(robot, task)
 
 
-@router.get("/robots/{robot}/history/{note:path}")
+@memory.get("/robots/{robot}/history/{note:path}")
 def note_history(caller: Operator, robot: str, note: NotePath) -> list[Revision]:
     """Every decision about a note, newest first: who, when and why."""
     return caller.memory(robot).history(note)
 
 
-@router.get("/robots/{robot}/decisions")
+@memory.get("/robots/{robot}/decisions")
 def list_decisions(
     caller: Operator,
     robot: str,
@@ -92,7 +229,7 @@ def list_decisions(
     return caller.memory(robot).decisions(before=before, limit=limit)
 
 
-@router.post("/robots/{robot}/retractions")
+@memory.post("/robots/{robot}/retractions")
 def retract_note(caller: Operator, robot: str, body: Retraction) -> Decided:
     """Take a note out of memory. 409 if it has changed since `revision`."""
     return caller.memory(robot).retract(body.note, reason=body.reason, revision=body.revision)

@@ -14,8 +14,7 @@ from starlette.exceptions import HTTPException
 
 from pipeline.api.results import FORMATS, Digest, ReceiptVerdict, Report, Required
 from pipeline.events.errors import InputError
-from pipeline.web.access import Reader
-from pipeline.web.parameters import End, Frame, Source, Start, Tracks
+from pipeline.web.parameters import End, Frame, Reader, Source, Start, Tracks
 from pipeline.web.routing import new_router
 
 router = new_router("proof")

@@ -1,0 +1,329 @@
+"""Commands that ask about tracks: positions, paths, visits, and search with its captions."""
+
+import math
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pipeline import Answer, Receipt
+from pipeline.cli.shell import (
+    BoxOption,
+    FrameOption,
+    FromOption,
+    ToOption,
+    TrackArgument,
+    TrackOption,
+    command,
+    duration,
+    emit,
+    emit_table,
+    numbers,
+    open_store,
+    rough_time,
+    short_time,
+    wants_json,
+)
+from pipeline.events.errors import InputError
+from pipeline.events.text import read_text
+from pipeline.events.times import to_ns
+from pipeline.queries.visits import Gap
+
+ExactOption = Annotated[bool, typer.Option("--exact", help="Answer from the source rows.")]
+ZoneOption = Annotated[str | None, typer.Option("--zone", metavar="NAME", help="A named zone.")]
+EmbeddingOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Your own model's vector, as a JSON list.")
+]
+
+_TIMES_BYTES = 64 * 2**20
+_EMBEDDING_BYTES = 2**20
+
+
+@command
+def tracks() -> None:
+    """List the tracks."""
+    emit_table(
+        open_store().tracks(),
+        ("track", lambda t: t.track + (f" ({t.label})" if t.label else "")),
+        ("observations", lambda t: f"{t.observations:,}"),
+        ("anchors", lambda t: f"{t.anchors:,}"),
+        ("first", lambda t: short_time(t.first_ns)),
+        ("last", lambda t: short_time(t.last_ns) + (" (provisional)" if t.provisional else "")),
+        ("frames", lambda t: ", ".join(t.frames)),
+        empty="No tracks yet. Add some with `trackseal replay FILE`.",
+    )
+
+
+@command
+def where(
+    track: TrackArgument,
+    more: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    at: Annotated[
+        list[str] | None, typer.Option(metavar="TIME...", help="RFC 3339, or epoch seconds.")
+    ] = None,
+    times: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A file with a time a line; - for stdin.")
+    ] = None,
+    frame: FrameOption = None,
+    exact: ExactOption = False,
+) -> None:
+    """Say where a track was, within what bound, and on which receipts."""
+    if (at is None) == (times is None) or (more and times):
+        raise InputError("Give either --at TIME or --times FILE.")
+    wanted = _read_times(times) if times else [to_ns(text) for text in (*(at or ()), *(more or ()))]
+    answers = open_store().answers(track, wanted, frame, exact)
+    if len(answers) == 1:
+        emit(answers[0], describe(answers[0]))
+    else:
+        _emit_answers(answers)
+
+
+@command
+def last_seen(
+    track: TrackArgument,
+    before: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Look no later than this.")
+    ] = None,
+    zone: ZoneOption = None,
+    frame: FrameOption = None,
+    exact: ExactOption = False,
+) -> None:
+    """Say where a track was last seen, or when it was last in a zone."""
+    answer = open_store().last_seen(track, before=before, zone=zone, frame=frame, exact=exact)
+    emit(answer, describe(answer))
+
+
+@command
+def snapshot(
+    at: Annotated[str, typer.Option(metavar="TIME", help="RFC 3339, or epoch seconds.")],
+    track: TrackOption = None,
+    frame: FrameOption = None,
+) -> None:
+    """Say where every track was at one time."""
+    _emit_answers(open_store().snapshot(at, track=track, frame=frame))
+
+
+@command
+def path(
+    track: TrackArgument, start: FromOption = None, end: ToOption = None, frame: FrameOption = None
+) -> None:
+    """Print a track's line over a period, broken at its gaps."""
+    found = open_store().path(track, start=start, end=end, frame=frame)
+    for stretch in found:
+        proof = "provisional" if stretch.provisional else _receipt_ids(stretch.receipts)
+        lines = [f"{stretch.track} in {stretch.frame}: error {_bound(stretch.error_m)}, {proof}"]
+        lines += [
+            f"  {short_time(p.t_ns):31}{p.x:.3f}, {p.y:.3f}, {p.z:.3f}" for p in stretch.points
+        ]
+        emit(stretch, "\n".join(lines))
+    if not found and not wants_json():
+        print("The track was not observed in that period.")
+
+
+@command
+def gaps(
+    track: Annotated[str | None, typer.Argument(help="A track or pattern. Default: all.")] = None,
+    start: FromOption = None,
+    end: ToOption = None,
+    frame: FrameOption = None,
+) -> None:
+    """List the periods in which tracks were not observed."""
+    _emit_gaps(open_store().gaps(track, start=start, end=end, frame=frame))
+
+
+@command
+def visits(
+    zone: ZoneOption = None,
+    box: BoxOption = None,
+    near: Annotated[str | None, typer.Option(metavar="X,Y,R", help="A circle, in metres.")] = None,
+    within: Annotated[
+        float, typer.Option(metavar="M", help="Count this many metres round the area too.")
+    ] = 0.0,
+    track: TrackOption = None,
+    start: FromOption = None,
+    end: ToOption = None,
+    frame: FrameOption = None,
+    exact: ExactOption = False,
+    unobserved: Annotated[
+        bool, typer.Option("--unobserved", help="Also list the tracks that can't be ruled out.")
+    ] = False,
+) -> None:
+    """List the visits to a zone, a box or a circle. None that the dense data shows is missed."""
+    store = open_store()
+    area = {"box": numbers(box, "--box"), "near": numbers(near, "--near")}
+    found = store.visits(
+        zone, **area, within_m=within, track=track, start=start, end=end, frame=frame, exact=exact
+    )
+    emit_table(
+        found,
+        "track",
+        ("enter", lambda v: rough_time(v.enter_ns)),
+        ("for", lambda v: duration(v.enter_ns, v.exit_ns)),
+        ("at most", lambda v: duration(v.earliest_ns, v.latest_ns)),
+        ("certain", lambda v: "yes" if v.certain else "likely" if v.likely else "near miss"),
+        ("receipts", lambda v: "provisional" if v.provisional else _receipt_ids(v.receipts)),
+        empty="No visit.",
+    )
+    if unobserved:
+        doubts = store.unobserved(zone, track=track, start=start, end=end, frame=frame)
+        if wants_json():
+            emit({"cannot_rule_out": doubts}, "")
+        else:
+            print("\nCan't rule out, since they were not observed:")
+            _emit_gaps(doubts)
+
+
+@command
+def phases(track: TrackArgument, start: FromOption = None, end: ToOption = None) -> None:
+    """List when a track was stationary, moving, turning or unobserved."""
+    emit_table(
+        open_store().phases(track, start=start, end=end),
+        ("from", lambda p: rough_time(p.from_ns)),
+        ("for", lambda p: duration(p.from_ns, p.to_ns)),
+        "kind",
+        ("caption", lambda p: p.text),
+        empty="No phase. They come from checkpointed data: try `trackseal flush`.",
+    )
+
+
+@command
+def label(
+    track: TrackArgument,
+    text: Annotated[str, typer.Argument(help="Such as 'cart'. Empty takes the label away.")],
+) -> None:
+    """Say what a track is, for its captions."""
+    open_store().label(track, text)
+    emit({"track": track, "label": text or None}, f"{track} is labelled {text!r}.")
+
+
+@command
+def annotate(
+    track: TrackArgument,
+    start: Annotated[str, typer.Option("--from", metavar="TIME", help="The period's start.")],
+    end: Annotated[str, typer.Option("--to", metavar="TIME", help="The period's end.")],
+    text: Annotated[str, typer.Option(help="What happened, in up to 2,000 characters.")],
+    embedding: EmbeddingOption = None,
+) -> None:
+    """Caption a period of a track, for search."""
+    open_store().annotate(track, text, start=start, end=end, embedding=_vector(embedding))
+    emit({"track": track, "text": text}, f"The caption is stored for {track}.")
+
+
+@command
+def search(
+    text: Annotated[str | None, typer.Argument(help="Such as 'waited at the dock'.")] = None,
+    track: TrackOption = None,
+    start: FromOption = None,
+    end: ToOption = None,
+    zone: ZoneOption = None,
+    limit: Annotated[int, typer.Option(help="The most hits to show.")] = 10,
+    embedding: EmbeddingOption = None,
+) -> None:
+    """Find phases and captions by their words and meaning."""
+    query = _vector(embedding) if text is None else text
+    if query is None or (text and embedding):
+        raise InputError("Give either some text or --embedding FILE.")
+    emit_table(
+        open_store().search(query, track=track, start=start, end=end, zone=zone, limit=limit),
+        ("score", lambda hit: f"{hit.score:.2f}"),
+        "track",
+        ("from", lambda hit: rough_time(hit.from_ns)),
+        ("for", lambda hit: duration(hit.from_ns, hit.to_ns)),
+        ("receipts", lambda hit: _receipt_ids(hit.receipts)),
+        ("caption", lambda hit: hit.text),
+        empty="Nothing matches. Zones and labels give the captions their words.",
+    )
+
+
+def _emit_answers(answers: Sequence[Answer]) -> None:
+    emit_table(
+        answers,
+        "track",
+        ("status", _status),
+        ("time", lambda a: short_time(a.t_ns)),
+        "frame",
+        ("position", lambda a: _position(a) if a.frame else ""),
+        ("error", lambda a: "" if a.error_m is None else _bound(a.error_m)),
+        ("receipts", lambda a: _receipt_ids(a.receipts)),
+        empty="No track had been seen by then.",
+    )
+
+
+def describe(answer: Answer) -> str:
+    if answer.frame is None or answer.error_m is None:
+        return f"{answer.track}: unknown. It had not been seen by {short_time(answer.at_ns)}."
+    lines = [
+        f"{answer.track}: {_status(answer)} at {short_time(answer.t_ns)}",
+        f"  position    {_position(answer)} in {answer.frame}",
+        f"  error       {_bound(answer.error_m)} from compression",
+    ]
+    if answer.lat is not None:
+        lines.insert(2, f"  degrees     {answer.lat:.7f}, {answer.lon:.7f}")
+    if answer.variance_m2 is not None:
+        lines.append(f"  sensor      {math.sqrt(answer.variance_m2):.3g} m, one sigma")
+    if answer.confidence is not None:
+        lines.append(f"  confidence  {answer.confidence:g}")
+    lines += [
+        f"  receipt     {r.id[:12]}: {r.count:,} rows at {r.topic}/{r.partition} offsets "
+        f"{r.first_offset} to {r.last_offset}, key {r.key_id}"
+        for r in answer.receipts
+    ]
+    return "\n".join(lines)
+
+
+def _status(answer: Answer) -> str:
+    return answer.status.replace("_", " ") + (" (provisional)" if answer.provisional else "")
+
+
+def _position(answer: Answer) -> str:
+    return f"({answer.x:.3f}, {answer.y:.3f}, {answer.z:.3f})"
+
+
+def _emit_gaps(found: Sequence[Gap]) -> None:
+    emit_table(
+        found,
+        "track",
+        "frame",
+        ("last seen", lambda g: "never" if g.from_ns is None else short_time(g.from_ns)),
+        ("next seen", lambda g: "never" if g.to_ns is None else short_time(g.to_ns)),
+        (
+            "for",
+            lambda g: "" if g.from_ns is None or g.to_ns is None else duration(g.from_ns, g.to_ns),
+        ),
+        empty="No gap.",
+    )
+
+
+def _read_times(path: Path) -> list[int]:
+    with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
+        lines = read_text(file, path, _TIMES_BYTES, "Ask in several parts.").splitlines()
+    found = []
+    for number, line in enumerate(lines, 1):
+        if (text := line.strip().strip('"')) and not text.startswith("#"):
+            try:
+                found.append(to_ns(text))
+            except InputError as error:
+                raise InputError(f"{path}, line {number}: {error}") from None
+    if not found:
+        raise InputError(f"{path} holds no time. Give one on each line.")
+    return found
+
+
+def _vector(path: Path | None) -> list[float] | None:
+    if path is None:
+        return None
+    with path.open("rb") as file:
+        text = read_text(file, path, _EMBEDDING_BYTES, "It should hold one vector.")
+    return numbers(text.strip(), f"{path}, the embedding,")
+
+
+def _bound(error_m: float) -> str:
+    """Rounded up, so that it is still a bound."""
+    return f"up to {math.ceil(round(error_m * 1000, 9)) / 1000:g} m" if error_m else "none"
+
+
+def _receipt_ids(receipts: Sequence[Receipt]) -> str:
+    more = f" and {len(receipts) - 2} more" if len(receipts) > 2 else ""
+    return " ".join(receipt.id[:12] for receipt in receipts[:2]) + more

@@ -1,0 +1,318 @@
+"""Writing observations, and asking about tracks: positions, zones and visits, and search."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import orjson
+from fastapi import Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from pydantic import Field
+from starlette.exceptions import HTTPException
+
+from pipeline.api.results import (
+    MEDIA_TYPES,
+    Answer,
+    Gap,
+    Hit,
+    Phase,
+    Stretch,
+    TrackSummary,
+    Visit,
+    Written,
+)
+from pipeline.events.annotations import EMBEDDING_VALUES, ZONE_CORNERS, Zone
+from pipeline.events.errors import InputError
+from pipeline.events.json_output import to_json
+from pipeline.events.observation import Observation
+from pipeline.events.rows import DEFAULT_FRAME
+from pipeline.events.times import to_ns
+from pipeline.web.parameters import (
+    At,
+    Body,
+    BodyTime,
+    End,
+    Exact,
+    Frame,
+    Ingester,
+    Operator,
+    Reader,
+    Source,
+    Start,
+    Track,
+    Tracks,
+)
+from pipeline.web.routing import new_router
+
+observations = new_router("observations")
+positions = new_router("positions")
+places = new_router("places")
+meaning = new_router("meaning")
+
+_ROW = Observation.model_json_schema()
+_ROW["properties"]["t"] = {
+    "type": ["string", "number"],
+    "description": "RFC 3339 or epoch seconds, in the place of t_ns.",
+}
+_ROW["required"] = ["track"]
+_BODY = {
+    "required": True,
+    "content": {
+        "application/json": {"schema": {"anyOf": [{"type": "array", "items": _ROW}, _ROW]}},
+        "application/jsonl": {"schema": {"type": "string", "description": "An object a line."}},
+        "application/msgpack": {"schema": {"type": "string", "description": "As in JSON."}},
+    },
+}
+
+Vector = Annotated[list[float], Field(max_length=EMBEDDING_VALUES)]
+
+
+@observations.post("/observations", openapi_extra={"requestBody": _BODY})
+async def write_observations(caller: Ingester, request: Request) -> Written:
+    """Append observations. The reply comes once they are durable, and lists each row refused."""
+    media_type = request.headers.get("content-type", "application/json")
+    if media_type.partition(";")[0].strip().lower() not in MEDIA_TYPES:
+        known = "application/json, application/jsonl or application/msgpack"
+        raise HTTPException(415, f"Set Content-Type to {known}.")
+    written = await run_in_threadpool(caller.write, await request.body(), media_type)
+    request.app.state.metrics.count_write(written)
+    return written
+
+
+class Times(Body):
+    track: str
+    times: list[BodyTime] = Field(max_length=100_000)
+    frame: str | None = None
+    exact: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    """A line's columns. `t_s` counts seconds from the scene's start.
+
+    One point before the start is where a track was last seen.
+    """
+
+    track: str
+    error_m: float
+    t_s: list[float]
+    x: list[float]
+    y: list[float]
+
+
+@dataclass(frozen=True, slots=True)
+class Scene:
+    frame: str
+    from_ns: int
+    to_ns: int
+    lines: list[Line]
+
+
+@positions.get("/tracks")
+def list_tracks(caller: Reader) -> list[TrackSummary]:
+    """Every track that the token covers."""
+    return caller.tracks()
+
+
+@positions.get("/where")
+def where(
+    caller: Reader, track: Track, at: At, frame: Frame = None, exact: Exact = False
+) -> Answer:
+    """A track's position at a time, with its error bound and receipts."""
+    return caller.where(track, at, frame=frame, exact=exact)
+
+
+@positions.post("/where")
+def where_at_times(caller: Reader, body: Times) -> list[Answer]:
+    """The same for many times, in the order given."""
+    return caller.answers(body.track, body.times, body.frame, body.exact)
+
+
+@positions.get("/last-seen")
+def last_seen(
+    caller: Reader,
+    track: Track,
+    before: str | None = None,
+    zone: str | None = None,
+    frame: Frame = None,
+    exact: Exact = False,
+) -> Answer:
+    """The latest position up to `before`; with `zone`, the end of the last visit there."""
+    return caller.last_seen(track, before=before, zone=zone, frame=frame, exact=exact)
+
+
+@positions.get("/snapshot")
+def snapshot(caller: Reader, at: At, track: Tracks = None, frame: Frame = None) -> list[Answer]:
+    """`where` for every track that had been seen by then."""
+    return caller.snapshot(at, track=track, frame=frame)
+
+
+@positions.get("/path")
+def path(
+    caller: Reader, track: Track, start: Start = None, end: End = None, frame: Frame = None
+) -> list[Stretch]:
+    """A track's line in a period, broken at its gaps."""
+    return caller.path(track, start=start, end=end, frame=frame)
+
+
+@positions.get("/gaps")
+def gaps(
+    caller: Reader, track: Tracks = None, start: Start = None, end: End = None, frame: Frame = None
+) -> list[Gap]:
+    """The gaps between observations that reach into the period."""
+    return caller.gaps(track, start=start, end=end, frame=frame)
+
+
+@positions.get("/scene", response_model=Scene)
+def get_scene(
+    caller: Reader,
+    start: Annotated[str, Query(alias="from")],
+    end: Annotated[str, Query(alias="to")],
+    frame: str = DEFAULT_FRAME,
+    track: Tracks = None,
+    source: Source = False,
+) -> Response:
+    """Many tracks' lines over a period as columns, for drawing. `where` gives the receipts."""
+    lines, from_ns = [], to_ns(start)
+    for line in caller.scene(frame, start, end, track, source):
+        x, y, _ = line.rows.xyz.T.tolist()
+        t_s = ((line.rows.t_ns - from_ns) / 1e9).tolist()
+        lines.append(Line(line.track, line.error_m, t_s, x, y))
+    head = to_json({"frame": frame, "from_ns": from_ns, "to_ns": to_ns(end)})
+    # The columns skip to_json, which would visit every number.
+    return Response(orjson.dumps({**head, "lines": lines}), media_type="application/json")
+
+
+class NewZone(Body):
+    """Give `box` or `polygon`. With no `frame`, it is the tracks' only one, or else `map`."""
+
+    name: str
+    box: tuple[float, float, float, float] | None = Field(None, description="x0, y0, x1, y1")
+    polygon: list[tuple[float, float]] | None = Field(None, max_length=ZONE_CORNERS)
+    frame: str | None = None
+
+
+@places.get("/visits")
+def visits(
+    caller: Reader,
+    zone: str | None = None,
+    box: Annotated[str | None, Query(description="X0,Y0,X1,Y1")] = None,
+    near: Annotated[str | None, Query(description="X,Y,R")] = None,
+    within_m: Annotated[float, Query(description="Count this distance around it too.")] = 0.0,
+    track: Tracks = None,
+    start: Start = None,
+    end: End = None,
+    frame: Frame = None,
+    exact: Exact = False,
+) -> list[Visit]:
+    """Visits to a zone, a box or a circle. None that the dense data shows is missed."""
+    area = {"box": _numbers("box", box), "near": _numbers("near", near)}
+    return caller.visits(
+        zone, **area, within_m=within_m, track=track, start=start, end=end, frame=frame, exact=exact
+    )
+
+
+@places.get("/unobserved")
+def unobserved(
+    caller: Reader,
+    zone: str | None = None,
+    track: Tracks = None,
+    start: Start = None,
+    end: End = None,
+    frame: Frame = None,
+) -> list[Gap]:
+    """The tracks that `visits` can't rule out, since they went unseen in its frame."""
+    return caller.unobserved(zone, track=track, start=start, end=end, frame=frame)
+
+
+@places.get("/zones")
+def list_zones(caller: Reader) -> list[Zone]:
+    """The zones of every frame. All tokens share them."""
+    return caller.zones()
+
+
+@places.post("/zones")
+def add_zone(caller: Operator, body: NewZone) -> Zone:
+    """Name an area. A name that its frame has already gets the new shape."""
+    return caller.zones().add(body.name, box=body.box, polygon=body.polygon, frame=body.frame)
+
+
+@places.post("/zones/import")
+def import_zones(caller: Operator, body: dict[str, Any], frame: Frame = None) -> list[Zone]:
+    """Add the polygons of a GeoJSON document, or the rooms of a RuView WorldGraph: all or none."""
+    return caller.import_zones(body, frame)
+
+
+@places.delete("/zones")
+def remove_zone(caller: Operator, name: str, frame: Frame = None) -> list[Zone]:
+    """Remove a name from one frame, or from all. The reply is what was removed."""
+    return caller.zones().remove(name, frame=frame)
+
+
+def _numbers(name: str, text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else [float(part) for part in text.split(",")]
+    except ValueError:
+        raise InputError(f"Write {name} as numbers and commas, such as 0,0,2.5.") from None
+
+
+class NewAnnotation(Body):
+    track: str
+    start: BodyTime = Field(alias="from")
+    end: BodyTime = Field(alias="to")
+    text: str
+    embedding: Vector | None = None
+
+
+class NewLabel(Body):
+    track: str
+    label: str | None = Field(description="Such as cart. Null takes the label away.")
+
+
+class VectorQuery(Body):
+    embedding: Vector
+
+
+@meaning.get("/phases")
+def phases(caller: Reader, track: Track, start: Start = None, end: End = None) -> list[Phase]:
+    """When a track was stationary, moving, turning or unobserved."""
+    return caller.phases(track, start=start, end=end)
+
+
+@meaning.get("/search")
+def search(
+    caller: Reader,
+    text: Annotated[str, Query(description="Plain words; nothing in them is syntax.")],
+    track: Tracks = None,
+    start: Start = None,
+    end: End = None,
+    zone: str | None = None,
+    limit: int = 10,
+) -> list[Hit]:
+    """Phases and annotations that match, best first. A hit's `text` is untrusted."""
+    return caller.search(text, track=track, start=start, end=end, zone=zone, limit=limit)
+
+
+@meaning.post("/search")
+def search_by_vector(
+    caller: Reader,
+    body: VectorQuery,
+    track: Tracks = None,
+    start: Start = None,
+    end: End = None,
+    zone: str | None = None,
+    limit: int = 10,
+) -> list[Hit]:
+    """The annotations whose own embeddings are nearest to this one."""
+    return caller.search(body.embedding, track=track, start=start, end=end, zone=zone, limit=limit)
+
+
+@meaning.post("/annotations", status_code=204)
+def annotate(caller: Ingester, body: NewAnnotation) -> None:
+    """Caption a period of a track, for search."""
+    caller.annotate(body.track, body.text, body.start, body.end, body.embedding)
+
+
+@meaning.post("/labels", status_code=204)
+def label(caller: Ingester, body: NewLabel) -> None:
+    """Say what a track is, for its captions."""
+    caller.label(body.track, body.label)
