@@ -110,7 +110,7 @@ class Bridges:
             return Bridge(source, decoder, intake).run(self._stop)
 
     def _reader_name(self, topics: Sequence[str]) -> str:
-        """The same for the same store and topics, so that a bridge resumes where it stopped."""
+        """A client id that depends only on the store and topics, so a restarted bridge resumes."""
         settings = self._wiring.settings
         place = "" if settings.broker else str(settings.store.resolve())
         text = repr((place, settings.namespace, sorted(set(topics))))

@@ -19,7 +19,7 @@ class MemoryAdmin:
         return Memory(self._client, robot, self._scope)
 
     def memory_with(self, draft: str) -> Memory:
-        """That of the robot whose draft this is."""
+        """The memory of the robot that has this draft."""
         return self.memory(robot_of(self._client, draft))
 
     def robots(self) -> list[RobotSummary]:

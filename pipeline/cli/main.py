@@ -63,7 +63,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     gc.freeze()
     gc.set_threshold(50_000)
     code = run(sys.argv[1:] if arguments is None else arguments)
-    gc.freeze()  # spares the exit a last walk over everything
+    gc.freeze()  # so that Python doesn't collect once more at exit
     sys.exit(code)
 
 

@@ -66,7 +66,7 @@ FolderArgument = Annotated[
 
 @dataclass(frozen=True)
 class Chosen:
-    """The options that stand before a `memory` command's name."""
+    """The folder and robot named, either before a `memory` command or among its flags."""
 
     folder: Path | None = None
     robot: str | None = None

@@ -320,7 +320,7 @@ def _vector(path: Path | None) -> list[float] | None:
 
 
 def _bound(error_m: float) -> str:
-    """Rounded up, so that it is still a bound."""
+    """An error bound in words, rounded up so that it still holds."""
     return f"up to {math.ceil(round(error_m * 1000, 9)) / 1000:g} m" if error_m else "none"
 
 

@@ -1,4 +1,4 @@
-"""What every command shares: the store's flags, `--json`, and printing that is safe."""
+"""What every command shares: the store's flags, `--json`, and escaped text and table output."""
 
 import functools
 import inspect
@@ -144,7 +144,7 @@ def stop_signals() -> Iterator[threading.Event]:
 
 @contextmanager
 def logging_to(name: str, write: Callable[[logging.LogRecord], None]) -> Iterator[None]:
-    """Pass what the logger `name` says, from INFO up, to `write`."""
+    """Pass the records of the logger `name`, from INFO up, to `write`."""
 
     class Handler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:

@@ -37,7 +37,7 @@ class Checked:
 
 @contextmanager
 def naming(name: str) -> Iterator[None]:
-    """Turn a reason into a sentence about the file `name`."""
+    """Put the file's name in front of the message of any InputError."""
     try:
         yield
     except InputError as error:

@@ -71,7 +71,7 @@ class Ledger:
     decisions: set[bytes] = field(default_factory=set)
 
     def judge(self, value: bytes, offset: int, trust: Trust) -> Merge:
-        """What the record at `offset` of `decisions` comes to. Nothing changes until `apply`."""
+        """The outcome of the record at `offset` of `decisions`. Nothing changes until `apply`."""
         known: dict[str, Any] = {"namespace": self.namespace, "offset": offset}
         known["previous"] = self.head
         try:

@@ -102,7 +102,7 @@ def actions_for(checked: Checked, standing: Standing) -> tuple[Action, ...]:
 
 
 def take(action: Action, checked: Checked, corpus: Corpus, *, reworded: bool = False) -> Step:
-    """What `action` does. With `reworded`, a draft that agrees also lends the note its text."""
+    """What `action` does. With `reworded`, the text of a draft that agrees replaces the note's."""
     if action == "reject":
         return Step("rejected")
     standing = standing_of(checked, corpus)

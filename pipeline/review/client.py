@@ -62,7 +62,7 @@ class MemoryClient:
         return self._tables.database
 
     def settled(self) -> Database:
-        """As `fresh`, after any work that an interrupted process left in an embedded log."""
+        """As `fresh`, but on an embedded log, first finish what an interrupted process left."""
         if not self.backend.broker:
             self.await_router()
             self.await_merger(self._end(Topic.DECISIONS))

@@ -105,7 +105,7 @@ class MemoryReader:
 
 
 def candidates(note: str) -> list[str]:
-    """The paths that `note` may mean. Anything outside the published layers is closed."""
+    """The paths that `note` may mean. Raises AccessError if none is in a published layer."""
     path = posixpath.normpath(note)
     found = [path]
     if "/" not in path:

@@ -98,7 +98,7 @@ def groups(view: RobotView, waiting: list[Filed]) -> list[InboxGroup]:
 
 def review(view: RobotView, filed: Filed) -> Review:
     draft, checked = filed.draft, check(filed.draft)
-    # Revisions are read first: if a decision lands meanwhile, this view is stale, not mistaken.
+    # Revisions are read first: if a decision lands meanwhile, deciding on this is refused.
     revision = view.revision(checked.path)
     verdict_revision = view.revision(paths.verdict_key(draft.cell))
     corpus = _CachedView(view)

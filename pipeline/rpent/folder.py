@@ -215,7 +215,7 @@ class Folder:
                 inbox.rmdir()
 
     def set_aside(self, name: str, content: bytes) -> str:
-        """Save into `_internal/conflicts/`, over nothing else."""
+        """Save into `_internal/conflicts/`, under a name that overwrites nothing."""
         with explained(self.given):
             (conflicts := self._inside("_internal/conflicts")).mkdir(parents=True, exist_ok=True)
             if not (file := _free_name(conflicts / name, content)).exists():

@@ -1,7 +1,7 @@
 """Fetching a robot's corpus from a Hugging Face data set. Nothing is ever uploaded.
 
 The hub's cache can't say whether it is complete, so each finished fetch leaves a list of its
-files and their hashes there. Offline use rests on that list.
+files and their hashes there. Offline use reads that list.
 """
 
 import hashlib

@@ -56,7 +56,7 @@ class RobotFolder:
         return self._robot or self._bindings.known(self._folder) or name_of(self._folder)
 
     def claim(self) -> str:
-        """The robot that is this folder's from now on."""
+        """Bind the folder to its robot, and return the robot's name."""
         self._folder.check_layout()
         return self._bindings.bind(self._folder, self._robot)
 

@@ -53,7 +53,7 @@ class _CellMerge:
         self.report: dict[str, Any] = {"cell": cell, **counts, "skipped": []}
 
     def add_note(self, file: Path) -> bytes | None:
-        """The digest of what was read."""
+        """Add a draft, or report why it is skipped. Returns the digest of what was read."""
         content = None
         try:
             if fault := name_fault(file.name):

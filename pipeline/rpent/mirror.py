@@ -91,7 +91,7 @@ class Bindings:
 
 
 def name_of(folder: Folder) -> str:
-    """The folder's name, as a robot may be called."""
+    """The folder's name, reduced to what a robot's name may hold."""
     name = folder.given.name if folder.given.name not in ("", "..") else folder.root.name
     words = "-".join(re.findall(r"\w[\w.+-]*", name))
     return words.encode()[:90].decode(errors="ignore") or "memory"
@@ -135,8 +135,11 @@ class Mirror:
     def pull(
         self, actor: str | None, reason: str, *, restoring: bool = False, yielding: bool = False
     ) -> None:
-        """Import what changed at the source. Where the log changed too, the source wins unless
-        it is `yielding`, or only holds an earlier revision and isn't `restoring` it."""
+        """Import what changed at the source.
+
+        Where the log changed too, the source wins, with two exceptions. With `yielding`, the log
+        wins. Without `restoring`, a file that only holds an earlier revision is not imported.
+        """
 
         def attempt() -> None:
             view = self._client.robot(self._robot)
@@ -196,7 +199,7 @@ class Mirror:
             return False
         if found == base and path == paths.INDEX and found is not None:
             return not view.revision(path) and index.has_own_text(self.listing.files[path])
-        if found == base:  # unless the log was replaced, it has held this and moved on
+        if found == base:  # import it only if the log never held it, as after a replaced log
             return found is not None and not yielding and not view.once_held(path, found)
         if logged == base and (base is not None or not view.revision(path)):
             return True
