@@ -2,7 +2,9 @@
 
 import dataclasses
 import difflib
+import functools
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from pipeline.events.decisions import Action, Result
@@ -96,7 +98,7 @@ def groups(view: RobotView, waiting: list[Filed]) -> list[InboxGroup]:
 
 def review(view: RobotView, filed: Filed) -> Review:
     draft, checked = filed.draft, check(filed.draft)
-    # Revisions are read first: if a decision lands meanwhile, this view is stale, not mistaken.
+    # Revisions are read first: if a decision lands meanwhile, deciding on this is refused.
     revision = view.revision(checked.path)
     verdict_revision = view.revision(paths.verdict_key(draft.cell))
     corpus = _CachedView(view)
@@ -151,13 +153,8 @@ class _CachedView:
     """A view that reads each file once."""
 
     def __init__(self, view: RobotView) -> None:
-        self._view, self._contents = view, dict[str, bytes | None]()
+        self.content: Callable[..., bytes | None] = functools.cache(view.content)
         self.revision, self.solved = view.revision, view.solved
-
-    def content(self, path: str) -> bytes | None:
-        if path not in self._contents:
-            self._contents[path] = self._view.content(path)
-        return self._contents[path]
 
 
 def _evidence(page: Page | None) -> Evidence | None:
