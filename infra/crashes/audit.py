@@ -49,7 +49,7 @@ def _fold(log: Log, offline: Log, signer: Signer, trust: Trust) -> None:
 
 
 def _compare_bytes(log: Log, offline: Log, partition: int) -> Iterator[str]:
-    """Repeats aside, the workers wrote what one calm process writes, in the same order."""
+    """Apart from repeats, the workers wrote what one process with no faults writes, in order."""
     written = list(dict.fromkeys(record.value for record in log.scan(Topic.SEGMENTS, partition)))
     folded = [record.value for record in offline.scan(Topic.SEGMENTS, partition)]
     # A timer's barrier may have landed as the workers stopped. The count below covers the rest.

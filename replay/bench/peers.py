@@ -162,8 +162,7 @@ def _worst_m(tracks: Tracks, stored: Tracks, z_weight: int) -> float:
     worst = 0.0
     for pair in zip(tracks, stored, strict=True):
         rows, kept = (replace(own, xyz=own.xyz * (1, 1, z_weight)) for own in pair)
-        line = Line.of(kept, kept.t_ns[:0], 2**63 - 1)
-        worst = max(worst, float(errors_m(rows, [line]).max()))
+        worst = max(worst, float(errors_m(rows, [Line.unbroken(kept)]).max()))
     return worst
 
 

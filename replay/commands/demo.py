@@ -23,8 +23,7 @@ def demo(
     ] = Path("trackseal-demo"),
 ) -> None:
     """See it all on a made-up fleet. It needs no broker or network, and touches no other store."""
-    from replay.demo.memory import show_memory
-    from replay.demo.tracks import show_tracks
+    from replay.demo.steps import show_memory, show_tracks  # pandas would slow `--help`
 
     def say(text: str) -> None:
         if wants_json():
@@ -48,7 +47,7 @@ def demo(
 
 
 def _clear(folder: Path) -> None:
-    """Make way for the demo's own files, and leave any others."""
+    """Delete an earlier demo's store and memory. Refuse a folder that holds other files."""
     if (folder / _MARKER).exists():
         for name in ("store", "memory"):
             shutil.rmtree(folder / name, ignore_errors=True)

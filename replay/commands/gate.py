@@ -2,22 +2,19 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from pipeline.cli.shell import command, current_settings, emit, warn
 from pipeline.events.policy import make_policy
-from replay.commands.reading import with_reading_flags
-
-if TYPE_CHECKING:
-    from replay.readers.interface import ReadOptions
+from replay.commands.reading_flags import with_reading_flags
+from replay.readers.interface import ReadOptions
 
 
 @command
 @with_reading_flags
 def gate(
-    reading: "ReadOptions",
     captures: Annotated[
         list[Path] | None,
         typer.Argument(metavar="[CAPTURE]...", help="Real captures to measure as well."),
@@ -34,17 +31,18 @@ def gate(
     max_error: Annotated[
         float | None, typer.Option(metavar="M", help="The captures' bound. Default: the policy's.")
     ] = None,
+    *,
+    reading: ReadOptions,
 ) -> None:
     """Measure Trackseal against the baselines, and exit 1 unless every check holds.
 
     It works in temporary stores, and takes only the policy and the embedding model from yours.
     """
-    from replay.gate.report import check_folder, summary, write_report
-    from replay.gate.run import FULL, SHORT, run_gate
+    from replay.gate import report, run  # matplotlib and pyarrow would slow `--help`
 
     settings = current_settings()
     plan = replace(
-        SHORT if short else FULL,
+        run.SHORT if short else run.FULL,
         seed=seed,
         captures=captures or (),
         options=reading,
@@ -52,9 +50,9 @@ def gate(
         capture_flags=make_policy(max_error_m=max_error),
         embedding_model=settings.embedding_model,
     )
-    check_folder(output)
-    findings = run_gate(plan, warn)
-    page = write_report(findings, output)
-    emit(findings, f"{summary(findings)}\nThe report: {page}")
+    report.check_folder(output)
+    findings = run.run_gate(plan, warn)
+    page = report.write_report(findings, output)
+    emit(findings, f"{report.summary(findings)}\nThe report: {page}")
     if not findings.passed:
         raise typer.Exit(1)

@@ -1,8 +1,8 @@
-"""`trackseal replay`."""
+"""`trackseal replay`, and what it prints for people."""
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,49 +12,26 @@ from pipeline.api.captures import CaptureStore
 from pipeline.cli.shell import command, current_settings, emit, open_store, warn
 from pipeline.events.names import printable
 from pipeline.events.policy import make_policy
-from replay.commands.replay_text import inspection_text, replayed_text, undone_text
+from pipeline.events.times import SECOND_NS, format_time
+from replay.commands.reading_flags import with_reading_flags
+from replay.engine.results import Inspection, Replayed, Undone
+from replay.readers.interface import ReadOptions, check_positive
 
-
-def _option(panel: str, flag: str, metavar: str | None, text: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
-
-
-def _reading(flag: str, metavar: str, text: str) -> Any:
-    return _option("Reading (worked out from the file if left out)", flag, metavar, text)
+_Number = float | None
+_LISTED = 5
 
 
 def _bound(flag: str, metavar: str | None, text: str) -> Any:
-    return _option("Bounds", flag, metavar, text)
-
-
-_FORMATS = "csv, jsonl, parquet, tum, euroc, kitti, gpx, ros, ruview or mqtt-log."
-_COLUMNS = "Columns by name or number, such as t=stamp,x=east,y=north,track=tag. Also z, lat, lon."
-_TOPIC = "A ROS topic, /tf:FRAME or an MQTT filter. Repeat it for more."
-_Text = str | None
-_Number = float | None
+    return typer.Option(
+        flag, metavar=metavar, help=text, rich_help_panel="Bounds", show_default=False
+    )
 
 
 @command
+@with_reading_flags
 def replay(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Captures, gzip too.")],
-    format: Annotated[_Text, _reading("--format", "F", _FORMATS)] = None,
-    track: Annotated[_Text, _reading("--track", "NAME", "The track's name.")] = None,
-    frame: Annotated[_Text, _reading("--frame", "F", "The frame of the coordinates.")] = None,
-    topics: Annotated[list[str] | None, _reading("--topic", "T", _TOPIC)] = None,
-    columns: Annotated[list[str] | None, _reading("--columns", "ROLE=C,...", _COLUMNS)] = None,
-    unit: Annotated[_Text, _reading("--unit", "U", "Of lengths: m, cm, mm, km, ft or in.")] = None,
-    metres_per_pixel: Annotated[
-        _Number, _reading("--metres-per-pixel", "M", "The scale of positions in pixels.")
-    ] = None,
-    timezone: Annotated[
-        _Text, _reading("--timezone", "Z", "Of times with no zone: Europe/Berlin or +02:00.")
-    ] = None,
-    time_unit: Annotated[_Text, _reading("--time-unit", "U", "s, ms, us, ns or excel.")] = None,
-    date_order: Annotated[_Text, _reading("--date-order", "O", "day-first or month-first.")] = None,
-    decimal: Annotated[_Text, _reading("--decimal", "MARK", "point or comma.")] = None,
-    encoding: Annotated[_Text, _reading("--encoding", "E", "Such as utf-8 or cp1250.")] = None,
-    times: Annotated[Path | None, _reading("--times", "FILE", "KITTI's file of times.")] = None,
-    rate: Annotated[_Number, _reading("--rate", "HZ", "KITTI's poses a second.")] = None,
+    reading: ReadOptions,
     max_error: Annotated[
         _Number, _bound("--max-error", "M", "Metres from any observation. Default: 0.1.")
     ] = None,
@@ -78,9 +55,7 @@ def replay(
     ] = False,
 ) -> None:
     """Replay captures into signed, compact segments. Running it again adds only what is new."""
-    from replay.engine import driver
-    from replay.engine.spool import Scratch
-    from replay.readers.formats import check_positive, read_options
+    from replay.engine import driver  # pyarrow would slow `--help`
 
     if dry_run and undo:
         raise typer.BadParameter("give --dry-run or --undo, not both.")
@@ -88,27 +63,23 @@ def replay(
     flags = make_policy(
         max_error_m=max_error, max_error_s=max_error_s, max_gap_s=max_gap, compress=compress
     )
-    given: dict[str, Any] = {"format": format, "track": track, "frame": frame, "topics": topics}
-    given |= {"columns": ",".join(columns or ()), "unit": unit, "timezone": timezone}
-    given |= {"metres_per_pixel": metres_per_pixel, "time_unit": time_unit, "decimal": decimal}
-    given |= {"date_order": date_order, "encoding": encoding, "times": times, "rate_hz": rate}
-    options, rules = read_options(given), current_settings().policy_rules(flags)
+    rules = current_settings().policy_rules(flags)
     if not (dry_run or undo or current_settings().broker):
-        driver.load_kernel_meanwhile(files)
-    with closing(Scratch()) as scratch:
+        driver.preload_kernels(files)
+    with ExitStack() as stack:
         with _progress_bar() as progress:
-            captures = driver.read_files(files, options, scratch, progress)
+            captures = stack.enter_context(driver.read_files(files, reading, progress))
         if dry_run:
             for found in (driver.inspection_of(capture, rules) for capture in captures):
-                _report(found, inspection_text(found), found.warnings)
+                _report(found, _inspection_text(found), found.warnings)
         elif undo:
             undone = driver.undo_captures(CaptureStore(open_store()), captures)
-            emit(undone, undone_text(undone))
+            emit(undone, _undone_text(undone))
         else:
             store = CaptureStore(open_store(create=True))
             with _progress_bar() as progress:
-                result = driver.replay_captures(store, captures, flags, speed, scratch, progress)
-            _report(result, replayed_text(result), result.warnings)
+                result = driver.replay_captures(store, captures, flags, speed, progress)
+            _report(result, _replayed_text(result), result.warnings)
 
 
 def _report(value: object, text: str, warnings: tuple[str, ...]) -> None:
@@ -122,8 +93,7 @@ def _progress_bar() -> Iterator[Callable[[str, float], None]]:
     if not sys.stderr.isatty():
         yield lambda _doing, _share: None
         return
-    from rich import progress
-    from rich.console import Console
+    from rich import console, progress  # slow to import, and only a terminal needs it
 
     columns = (
         progress.TextColumn("{task.description}", markup=False),
@@ -131,6 +101,81 @@ def _progress_bar() -> Iterator[Callable[[str, float], None]]:
         progress.TaskProgressColumn(),
         progress.TimeElapsedColumn(),
     )
-    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+    with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bar:
         task = bar.add_task("", total=1)
         yield lambda doing, share: bar.update(task, description=printable(doing), completed=share)
+
+
+def _inspection_text(found: Inspection) -> str:
+    span_s = (found.last_ns - found.first_ns) / SECOND_NS
+    rows = [
+        ("format", found.format),
+        *found.details.items(),
+        ("rows", _counts(found)),
+        ("tracks", f"{found.tracks:,}: {_tracks(found)}"),
+        ("from", format_time(found.first_ns)),
+        ("to", f"{format_time(found.last_ns)} ({span_s:,.1f} s)"),
+        *(("extent", _extent(frame, *box)) for frame, box in list(found.extent.items())[:_LISTED]),
+        ("gap limit", _gap(found)),
+    ]
+    if reject := found.first_reject:
+        rows.append(("first reject", f"{_line(reject.line)}{reject.message}"))
+    width = max(len(name) for name, _ in rows)
+    lines = [f"  {name:<{width}}  {printable(text)}" for name, text in rows]
+    return "\n".join([f"{printable(found.source)} (dry run: nothing is stored)", *lines])
+
+
+def _replayed_text(result: Replayed) -> str:
+    lines = []
+    for found in result.captures:
+        lines.append(f"{found.source} ({found.format}): {_counts(found)}.")
+        lines.append(
+            f"  {_some(found.tracks, 'track')}: {_tracks(found)}. Gap limit: {_gap(found)}."
+        )
+        if reject := found.first_reject:
+            where = _line(reject.line)
+            lines.append(f"  First reject: {where}{reject.message} See `trackseal rejects`.")
+    if result.added < result.accepted:
+        added = f"{result.added:,} were added" if result.added else "nothing was added"
+        lines.append(f"The store already had {result.accepted - result.added:,} of these; {added}.")
+    ratio = result.dense_bytes / max(result.compact_bytes, 1)
+    lines.append(
+        f"{_some(result.anchors, 'anchor')} in {_some(result.segments, 'signed segment')}: "
+        f"{result.compact_bytes:,} bytes, against {result.dense_bytes:,} dense"
+        + (f" ({ratio:,.1f} times smaller)." if ratio > 1 else ".")
+    )
+    return "\n".join(map(printable, lines))
+
+
+def _undone_text(undone: Undone) -> str:
+    return (
+        f"Erased {_some(undone.rows, 'row')} of {_some(undone.tracks, 'track')}, "
+        f"in {_some(undone.segments, 'segment')}."
+    )
+
+
+def _some(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _line(line: int | None) -> str:
+    return "" if line is None else f"line {line}: "
+
+
+def _counts(found: Inspection) -> str:
+    text = f"{found.read:,} read, {found.accepted:,} accepted, {found.rejected:,} rejected"
+    return f"{text}, {_some(found.lost, 'lost marker')}" if found.lost else text
+
+
+def _tracks(found: Inspection) -> str:
+    return ", ".join(found.track_names[:_LISTED]) + (" and more" if found.tracks > _LISTED else "")
+
+
+def _gap(found: Inspection) -> str:
+    low, high = found.max_gap_s
+    return f"{low:g} s" if low == high else f"{low:g} to {high:g} s, by track"
+
+
+def _extent(frame: str, low: tuple[float, ...], high: tuple[float, ...]) -> str:
+    axes = (f"{axis} {a:.3f} to {b:.3f}" for axis, a, b in zip("xyz", low, high, strict=True))
+    return f"{', '.join(axes)} m in {frame}"

@@ -1,1 +1,1 @@
-"""The steps of `trackseal demo`."""
+"""`trackseal demo`, and the seeded scenarios that it shares with the gate."""

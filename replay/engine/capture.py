@@ -3,11 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cache
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,6 +14,7 @@ from pipeline.events.errors import InputError, LimitError
 from pipeline.events.names import name_fault, printable
 from pipeline.events.rejects import Reject, decode_rejects, encode_rejects, screen
 from pipeline.events.rows import EXTRAS, LOST, Batch, Codes, Floats, Mask, Rows, used_codes
+from pipeline.kernels.degrees import projection
 from replay.engine.spool import Columns, Kept, Scratch, Spool, key_order, take
 from replay.engine.survey import FileOrder, Survey
 from replay.readers.formats import detect, reader_for, unused_flags
@@ -26,22 +25,19 @@ PART_ROWS = 8 * limits.SLICE_ROWS
 NAMES = 1_000_000
 # A file that starts with this many rejects and no usable row is given up.
 HOPELESS_REJECTS = 100_000
-if TYPE_CHECKING:
-    from pyproj import Transformer
-
 # Twice a zone's own half-width. Out there, lengths are stretched by 0.5% at most.
 REACH_DEGREES = 6.0
 _POLAR = 61
 
 
 class Capture:
-    """Reads `chunks` to their end, so that a fault anywhere is met before anything is stored."""
+    """Reads `chunks` to their end, so that any fault is found before anything is stored."""
 
     def __init__(self, source: Source, chunks: Iterable[Chunk], scratch: Scratch) -> None:
         self.source = source
         self.accepted = self.rejected = self.lost = 0
         self.first_reject: Reject | None = None
-        self._scratch, self._spool = scratch, Spool(scratch)
+        self.scratch, self._spool = scratch, Spool(scratch)
         self._rejects: list[Kept] = []
         self._tracks: dict[str, int] = {}
         self._frames: dict[str, int] = {}
@@ -62,6 +58,10 @@ class Capture:
         tracks, frames = list(self._tracks), tuple(self._frames)
         for code, columns in self._spool.parts(PART_ROWS):
             yield tracks[code], to_rows(columns, frames)
+
+    def whole_tracks(self) -> Iterator[tuple[str, Rows]]:
+        for track, parts in groupby(self.parts(), itemgetter(0)):
+            yield track, Rows.concat([rows for _, rows in parts])
 
     def rejects(self) -> Iterator[Reject]:
         for stored in self._rejects:
@@ -110,7 +110,7 @@ class Capture:
         self.rejected += len(rejects)
         self.first_reject = self.first_reject or next(iter(rejects), None)
         for record in encode_rejects(rejects):
-            self._rejects.append(self._scratch.keep(np.frombuffer(record, np.uint8)))
+            self._rejects.append(self.scratch.keep(np.frombuffer(record, np.uint8)))
 
     def _interned(self, codes: Codes, names: Sequence[str], table: dict[str, int]) -> Codes:
         """`codes` as indexes into `table`, which gains the usable names that it lacks."""
@@ -153,8 +153,7 @@ def open_capture(
 def read_capture(path: Path, options: ReadOptions | None = None) -> dict[str, Rows]:
     """Each track's usable rows in time order, all in memory."""
     with closing(Scratch()) as scratch:
-        parts = open_capture(path, options or ReadOptions(), scratch).parts()
-        return {t: Rows.concat([r for _, r in own]) for t, own in groupby(parts, itemgetter(0))}
+        return dict(open_capture(path, options or ReadOptions(), scratch).whole_tracks())
 
 
 def to_columns(rows: Rows) -> Columns:
@@ -213,7 +212,7 @@ class Projection:
             if index == len(self._zones):
                 self._zones.append(_Zone.around(float(lon[0]), float(lat[0])))
             near = self._zones[index].reaches(lon, lat)
-            metres = _transformer(self._zones[index].frame).transform(lon[near], lat[near])
+            metres = projection(self._zones[index].frame).transform(lon[near], lat[near])
             xyz[left[near], :2] = np.rint(np.column_stack(metres) * 1000) / 1000 + 0.0
             frame[left[near]] = len(rows.frames) + index
             left, index = left[~near], index + 1
@@ -232,10 +231,3 @@ def off_globe(rows: Rows) -> Mask:
     placed = (np.abs(lat) <= 90) & (lon >= -180) & (lon <= 360) & ((lon != 0) | (lat != 0))
     mask: Mask = in_degrees(rows) & ~placed
     return mask
-
-
-@cache
-def _transformer(frame: str) -> "Transformer":
-    from pyproj import Transformer  # slow to import, and only degrees need it
-
-    return Transformer.from_crs(DEGREES, frame, always_xy=True)

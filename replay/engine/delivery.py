@@ -1,26 +1,35 @@
-"""Writing captures to the log: only what it lacks, in whole windows, and then a barrier."""
+"""Writing captures to the log: only what it lacks, in whole windows, and then a barrier.
+
+With a speed, the clock decides only when a batch is written. What is in it follows from the rows
+and the speed.
+"""
 
 import heapq
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
-from itertools import islice, repeat
+from itertools import islice, pairwise, repeat
 
 import numpy as np
 
 from pipeline.api.captures import CaptureStore
 from pipeline.events import limits
 from pipeline.events.policy import PolicyRules
-from pipeline.events.rows import LOST, Batch, Rows
-from replay.engine.capture import PART_ROWS, Capture
+from pipeline.events.rows import LOST, Batch, Rows, recode
+from pipeline.events.times import SECOND_NS
+from replay.engine.capture import PART_ROWS, Capture, to_columns, to_rows
 from replay.engine.history import history_of, stored_rejects
-from replay.engine.pacing import Pacer, in_ticks
-from replay.engine.spool import Scratch
+from replay.engine.spool import Scratch, Spool
 
 _REJECTS_AT_ONCE = 10_000
+TICK_S = 0.1
+# A capture may pause for a night, or jump by decades when its clock is set.
+LONGEST_WAIT_S = 10.0
 
 
 class Delivery:
-    """One capture on its way into one store. Making it checks the store, and writes nothing."""
+    """Writes one capture to one store. The constructor only checks the store."""
 
     def __init__(self, store: CaptureStore, capture: Capture, rules: PolicyRules) -> None:
         self.capture = capture
@@ -67,8 +76,9 @@ class Delivery:
         if waiting:
             yield Batch.concat(waiting)
 
-    def ticks(self, speed: float, scratch: Scratch) -> Iterator[tuple[int, Batch]]:
-        return in_ticks(self._missing(), self.history.rows(self.capture.id), speed, scratch)
+    def ticks(self, speed: float) -> Iterator[tuple[int, Batch]]:
+        stored = self.history.rows(self.capture.id)
+        return in_ticks(self._missing(), stored, speed, self.capture.scratch)
 
     def _aligned(self) -> Iterator[tuple[str, Rows]]:
         """A window that was left open is filled first, so that resuming changes no anchor."""
@@ -111,7 +121,6 @@ def deliver(
     captures: Sequence[Capture],
     rules: PolicyRules,
     speed: float | None,
-    scratch: Scratch,
     on_written: Callable[[int], None],
 ) -> list[Delivery]:
     """Write the captures one by one, or with `speed` side by side. Returns once checkpointed."""
@@ -119,7 +128,7 @@ def deliver(
         # Every capture is checked against the store before any is written.
         deliveries = [Delivery(store, capture, rules) for capture in captures]
         if speed:
-            _send(store, deliveries, _paced(deliveries, speed, scratch), on_written)
+            _send(store, deliveries, _paced(deliveries, speed), on_written)
             return deliveries
         written: set[str] = set()
         for index, capture in enumerate(captures):
@@ -145,11 +154,55 @@ def _send(
     store.flush({p for delivery in deliveries for p in delivery.partitions})
 
 
-def _paced(
-    deliveries: Sequence[Delivery], speed: float, scratch: Scratch
-) -> Iterator[tuple[Delivery, Batch]]:
+def _paced(deliveries: Sequence[Delivery], speed: float) -> Iterator[tuple[Delivery, Batch]]:
     pacer = Pacer(speed)
-    streams = [zip(d.ticks(speed, scratch), repeat(d)) for d in deliveries]
+    streams = [zip(d.ticks(speed), repeat(d)) for d in deliveries]
     for (t_ns, batch), delivery in heapq.merge(*streams, key=lambda item: item[0][0]):
         pacer.wait_for(t_ns)
         yield delivery, batch
+
+
+def in_ticks(
+    parts: Iterable[tuple[str, Rows]], stored: Counter[str], speed: float, scratch: Scratch
+) -> Iterator[tuple[int, Batch]]:
+    """Each tick's rows of all tracks, with the time of its last row.
+
+    A batch also ends where a track fills a window, counting its `stored` rows, so that the anchors
+    are the same at any speed.
+    """
+    spool, count = Spool(scratch), stored.copy()
+    tracks: dict[str, int] = {}
+    frames: dict[str, int] = {}
+    for track, rows in parts:
+        frame = recode(rows.frame, rows.frames, frames)
+        columns = to_columns(Rows(rows.t_ns, rows.xyz, frame, (), rows.extras))
+        columns["track"] = np.full(len(rows), tracks.setdefault(track, len(tracks)), np.int32)
+        columns["fills"] = (count[track] + np.arange(1, len(rows) + 1)) % limits.WINDOW_ROWS == 0
+        count[track] += len(rows)
+        spool.add(np.zeros(len(rows), np.int32), columns)
+    tick_ns = min(max(round(TICK_S * speed * SECOND_NS), 1), limits.TIME_NS)
+    names = tuple(tracks)
+    for _, columns in spool.parts(PART_ROWS):
+        batch = Batch(to_rows(columns, tuple(frames)), columns["track"], names)
+        ends = (np.diff(batch.rows.t_ns // tick_ns) != 0) | columns["fills"][:-1]
+        for start, stop in pairwise([0, *(np.flatnonzero(ends) + 1).tolist(), len(batch)]):
+            yield int(batch.rows.t_ns[stop - 1]), batch.take(slice(start, stop))
+
+
+class Pacer:
+    """Waits until a capture's time is due. Lateness is made up, so the pace doesn't drift."""
+
+    def __init__(
+        self,
+        speed: float,
+        clock: Callable[[], float] = time.monotonic,
+        sleep: Callable[[float], None] = time.sleep,
+    ) -> None:
+        self._speed, self._clock, self._sleep = speed, clock, sleep
+        self._last: tuple[int, float] | None = None
+
+    def wait_for(self, t_ns: int) -> None:
+        last_ns, due_s = self._last or (t_ns, self._clock())
+        due_s += min((t_ns - last_ns) / SECOND_NS / self._speed, LONGEST_WAIT_S)
+        self._last = t_ns, due_s
+        self._sleep(max(due_s - self._clock(), 0))

@@ -1,10 +1,12 @@
 """A replay from end to end: read every capture, write what is missing, and sum up."""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from functools import partial
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from pipeline.api.captures import CaptureStore
 from pipeline.api.store import Store
@@ -17,6 +19,7 @@ from replay.engine.delivery import deliver
 from replay.engine.history import history_of
 from replay.engine.results import Inspection, Replayed, Undone
 from replay.engine.spool import Scratch
+from replay.readers.formats import read_options
 from replay.readers.interface import Chunk, ReadOptions
 from replay.readers.source import Source
 
@@ -31,21 +34,41 @@ def silently(_doing: str, _share: float) -> None:
     """Reports nothing."""
 
 
-def load_kernel_meanwhile(paths: Sequence[Path]) -> None:
-    """Loading the compiled kernels takes a while on one core, which a long read can hide."""
+def preload_kernels(paths: Sequence[Path]) -> None:
+    """Load the compiled kernels in a thread, if reading the files will take long anyway."""
     with suppress(OSError):  # The reader says what is wrong with the file.
         if sum(path.stat().st_size for path in paths) > _LONG_READ_BYTES:
             threading.Thread(target=warm_up, name="load-kernel").start()
 
 
+@contextmanager
 def read_files(
-    paths: Sequence[Path], options: ReadOptions, scratch: Scratch, progress: Progress = silently
-) -> list[Capture]:
+    paths: Sequence[Path], options: ReadOptions, progress: Progress = silently
+) -> Iterator[list[Capture]]:
+    """The captures can be used until the block ends."""
     if not paths:
         raise InputError("Name at least one capture.")
-    return [
-        open_capture(p, options, scratch, partial(progress, f"Reading {p.name}")) for p in paths
-    ]
+    with closing(Scratch()) as scratch:
+        yield [
+            open_capture(p, options, scratch, partial(progress, f"Reading {p.name}")) for p in paths
+        ]
+
+
+@contextmanager
+def read_given(captures: Any, given: Mapping[str, Any]) -> Iterator[list[Capture]]:
+    """What a Python caller gives: a path, several paths or a DataFrame, and unchecked options."""
+    options = read_options(given)
+    if hasattr(captures, "columns"):
+        from replay.readers import dataframe  # pandas is slow to import, and files don't need it
+
+        source = Source(Path("dataframe"))
+        source.details["format"] = "dataframe"
+        with closing(Scratch()) as scratch:
+            yield [Capture(source, dataframe.read(captures, source, options), scratch)]
+    else:
+        paths = [captures] if isinstance(captures, str | PathLike) else captures
+        with read_files([Path(path) for path in paths], options) as found:
+            yield found
 
 
 def replay_captures(
@@ -53,7 +76,6 @@ def replay_captures(
     captures: Sequence[Capture],
     flags: Policy,
     speed: float | None,
-    scratch: Scratch,
     progress: Progress = silently,
 ) -> Replayed:
     rules = store.policy_rules(flags)
@@ -65,7 +87,7 @@ def replay_captures(
         done += rows
         progress("Replaying", done / total)
 
-    deliveries = deliver(store, captures, rules, speed, scratch, on_written)
+    deliveries = deliver(store, captures, rules, speed, on_written)
     parts = {id_ for d in deliveries for id_ in (d.capture.id, *d.history.held)}
     stored = [store.captured(id_) for id_ in parts]
     inspections = tuple(inspection_of(capture, rules) for capture in captures)
@@ -94,7 +116,7 @@ def replay_rows(
     source.details["format"] = "arrays"
     with closing(Scratch()) as scratch:
         capture = Capture(source, chunks, scratch)
-        return replay_captures(CaptureStore(store), [capture], flags or Policy(), None, scratch)
+        return replay_captures(CaptureStore(store), [capture], flags or Policy(), None)
 
 
 def undo_captures(store: CaptureStore, captures: Sequence[Capture]) -> Undone:

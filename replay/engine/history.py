@@ -1,4 +1,4 @@
-"""What a store already holds of a capture: all of it, its start, or a shorter file's worth."""
+"""What a store already holds of a capture: all of it, its start, or the file before it grew."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -84,7 +84,7 @@ def _earlier_parts(
     found = _prefix_ids(capture, list(prefixes.values())) if prefixes else []
     if found == list(prefixes):
         return {id_: candidates[id_] for id_ in prefixes}
-    # Some are strangers, or tracks were written out of step, so find the chain link by link.
+    # Some belong to other captures, or tracks were written out of step: find each part in turn.
     before = Counter()
     while left := [id_ for id_ in candidates if id_ not in parts]:
         found = _prefix_ids(capture, [before + _rows(candidates[id_]) for id_ in left])

@@ -212,7 +212,7 @@ def _alike(kind: str, names: Iterable[str]) -> Iterator[str]:
 
 
 def _step_counts(steps_ns: Ints) -> Ints:
-    """How many steps each gap limit is the first to suit. Repeated stamps are no steps."""
+    """Count the steps by the smallest gap limit that suits each. Steps of 0 are left out."""
     long = steps_ns[steps_ns > _STEPS_NS[0]]
     counts = np.bincount(np.searchsorted(_STEPS_NS[:-1], long), minlength=len(_STEPS_NS))
     counts[0] = np.count_nonzero(steps_ns) - len(long)

@@ -98,7 +98,7 @@ def by_score(
 
     most = min(len(order), 8 * budget_bytes)
     rows = best(bisect_right(range(1, most + 1), budget_bytes, key=size))
-    lines = {key: Line.of(own, own.t_ns[:0], 2**63 - 1) for key, own in rows.items()}
+    lines = {key: Line.unbroken(own) for key, own in rows.items()}
     return Tables(workload, lines), _footprint(packed(rows.values()))
 
 

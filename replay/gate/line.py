@@ -24,6 +24,10 @@ class Line:
         unmarked = np.diff(np.searchsorted(lost_ns, rows.t_ns)) == 0
         return cls(rows, np.append((np.diff(rows.t_ns) <= max_gap_ns) & unmarked, False))
 
+    @classmethod
+    def unbroken(cls, rows: Rows) -> "Line":
+        return cls(rows, np.arange(len(rows)) < len(rows) - 1)
+
     @property
     def period(self) -> Period:
         return int(self.rows.t_ns[0]), int(self.rows.t_ns[-1])

@@ -11,7 +11,7 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def plain(text: str) -> str:
-    """`text` as text, whatever markup a file's or a track's name holds."""
+    """Escape any Markdown in `text`, which may hold a file's or a track's name."""
     return _MARKUP.sub(r"\\\g<0>", printable(text))
 
 

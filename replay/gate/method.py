@@ -77,7 +77,7 @@ def errors_m(rows: Rows, kept: Sequence[Line]) -> Floats:
         points = points.take(np.argsort(points.t_ns, kind="stable"))
         errors[left] = _apart(rows.take(left), Line(points, np.zeros(len(points), np.bool_)))
     for line in kept:
-        _excuse_repeats(rows, line.rows, errors)
+        _zero_kept_repeats(rows, line.rows, errors)
     return errors
 
 
@@ -115,8 +115,8 @@ def _apart(rows: Rows, line: Line) -> Floats:
     return result
 
 
-def _excuse_repeats(rows: Rows, kept: Rows, errors: Floats) -> None:
-    """A line has one position at a time, but a row that is kept beside it has lost nothing."""
+def _zero_kept_repeats(rows: Rows, kept: Rows, errors: Floats) -> None:
+    """Of rows that share a time, the line passes through one. The other kept ones are exact too."""
     for place in np.flatnonzero(np.diff(kept.t_ns) == 0).tolist():
         own = slice(*np.searchsorted(rows.t_ns, [kept.t_ns[place], kept.t_ns[place] + 1]))
         errors[own][(rows.xyz[own] == kept.xyz[place]).all(axis=1)] = 0

@@ -67,7 +67,7 @@ _STYLE = {
 
 
 def check_folder(folder: Path) -> None:
-    """Find out now, and not after minutes of work, that the report can't be written."""
+    """Raise InputError if the report can't be written. Call it before the trials start."""
     try:
         nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
         TemporaryFile(dir=nearest).close()

@@ -105,7 +105,7 @@ def _trials(exam: Exam, plan: Plan, say: Callable[[str], None]) -> dict[str, lis
             pickle.dump(exam, stream, pickle.HIGHEST_PROTOCOL)
         for run in range(1, plan.runs + 1):
             say(f"{workload.name}: {workload.observations:,} observations, run {run}/{plan.runs}")
-            # Ours come first, as they set the byte budget.
+            # Trackseal's methods run first, since their size is the budget for score compaction.
             for method in reversed(METHODS):
                 ours = trials["geometric"]
                 budget_bytes = ours[0].footprint.stored_bytes if ours else 0

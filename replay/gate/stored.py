@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Sequence
-from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 
@@ -22,18 +21,17 @@ from pipeline.tracks.timeline import Receipt
 from pipeline.tracks.visits import Visit
 from pipeline.views.tracks.summaries import sizes_by_track
 from replay.engine.driver import read_files, replay_captures, replay_rows
-from replay.engine.spool import Scratch
 from replay.gate.line import Line, Period
 from replay.gate.method import Claims, Event, Footprint
 from replay.gate.semantic import LABELS
 from replay.gate.workload import Key, Workload
 
-# Known to all, so that signatures compare between machines. It signs only throwaway stores.
+# A public constant, so that signatures compare between machines. It signs only temporary stores.
 _KEY = hashlib.sha256(b"trackseal gate").digest()
 
 
 def fresh_settings(workload: Workload, folder: Path, model: str | None) -> Settings:
-    """Nothing of the user's but the policy. `model` of None turns the semantic index off."""
+    """Default settings with the workload's policy. `model` of None turns the semantic index off."""
     folder.mkdir(parents=True, exist_ok=True)
     pem = private_pem(Ed25519PrivateKey.from_private_bytes(_KEY))
     write_key_file(folder / "key.pem", pem, replace=False)
@@ -48,11 +46,11 @@ def fresh_settings(workload: Workload, folder: Path, model: str | None) -> Setti
 
 
 def replay_into(settings: Settings, workload: Workload) -> Footprint:
-    with Admin(wiring := Wiring(settings)) as store, closing(Scratch()) as scratch:
+    with Admin(wiring := Wiring(settings)) as store:
         flags = workload.rules.flags
         if workload.path and workload.options:
-            captures = read_files([workload.path], workload.options, scratch)
-            replay_captures(CaptureStore(store), captures, flags, None, scratch)
+            with read_files([workload.path], workload.options) as captures:
+                replay_captures(CaptureStore(store), captures, flags, None)
         else:
             replay_rows(store, {k.track: line.rows for k, line in workload.lines.items()}, flags)
         return _footprint(wiring)
@@ -64,7 +62,7 @@ def index_bytes(settings: Settings) -> int:
 
 
 def _footprint(wiring: Wiring) -> Footprint:
-    """Counted from the log itself. Tracks share the checkpoints' bytes by their own."""
+    """Counted from the log itself. Checkpoint bytes are shared among tracks by their size."""
     log, digest = wiring.log, hashlib.sha256()
     stored = source = 0
     for partition in range(log.partitions):
@@ -192,6 +190,6 @@ class Stored:
         for start, stop in zip(starts, [*starts[1:], len(rows)], strict=True):
             if start < stop:
                 track, frame, receipt, _ = labels[start]
-                line = Line(rows.take(slice(start, stop)), np.arange(start, stop) < stop - 1)
+                line = Line.unbroken(rows.take(slice(start, stop)))
                 runs.setdefault(Key(track, frame), []).append((receipt, line))
         return runs

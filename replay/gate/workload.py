@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import groupby
-from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -108,8 +106,8 @@ def capture_workload(path: Path, options: ReadOptions, rules: PolicyRules, seed:
                 f"{path} has {capture.accepted:,} observations, and at most "
                 f"{MOST_OBSERVATIONS:,} can be measured. Use a part of it."
             )
-        for track, parts in groupby(capture.parts(), itemgetter(0)):
-            rows = Rows.concat([part for _, part in parts]).canonical()
+        for track, whole in capture.whole_tracks():
+            rows = whole.canonical()
             policies[track] = policy = rules.for_track(track, capture.gap_s(track))
             for code, frame in enumerate(rows.frames):
                 own = rows.take(rows.frame == code).canonical()

@@ -1,7 +1,6 @@
 """The capture formats: how each is recognised, and checks on the options that it takes."""
 
 import codecs
-import math
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import fields, replace
@@ -12,7 +11,7 @@ from typing import Any
 from pipeline.events.errors import InputError
 from pipeline.events.names import name_fault
 from replay.readers.columns import LENGTH_UNITS, ROLES, unit_named
-from replay.readers.interface import Reader, ReadOptions
+from replay.readers.interface import Reader, ReadOptions, check_positive
 from replay.readers.source import Source
 from replay.readers.times import zone_named
 
@@ -153,11 +152,6 @@ def read_options(given: Mapping[str, Any]) -> ReadOptions:
         decimal=mark and _MARKS[mark],
         times=options.times and Path(options.times),
     )
-
-
-def check_positive(flag: str, value: float | None) -> None:
-    if value is not None and not (math.isfinite(value) and 1e-9 <= value <= 1e12):
-        raise InputError(f"{flag} must be a number above 0, and at most 1e12.")
 
 
 def _choice(flag: str, value: str | None, choices: Collection[str]) -> str | None:

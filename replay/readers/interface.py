@@ -5,6 +5,7 @@ raises `source.error(...)` for an unusable file, however late: nothing is stored
 has been read. Projecting, screening, sorting and the gap limit are done for it afterwards.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pipeline.events.errors import InputError
 from pipeline.events.observation import build_batch
 from pipeline.events.rejects import Reject
 from pipeline.events.rows import Batch, Rows
@@ -125,3 +127,8 @@ def _has_several(chunks: Iterator[Chunk]) -> bool:
         if len(seen) > 1:
             return True
     return False
+
+
+def check_positive(flag: str, value: float | None) -> None:
+    if value is not None and not (math.isfinite(value) and 1e-9 <= value <= 1e12):
+        raise InputError(f"{flag} must be a number above 0, and at most 1e12.")

@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from pipeline.events.errors import VerificationError
+from pipeline.events.names import printable
 from pipeline.events.policy import Policy, PolicyRules
 from replay.gate.method import Footprint
 from replay.gate.questions import make_questions
@@ -23,7 +24,7 @@ NOISE_POINTS = 1
 TIME_BOUNDS_S = (5.0, 15.0, 30.0, 120.0, 600.0)
 ERROR_SHARES = (0.1, 0.2, 0.4, 0.6, 0.8, 1.0)
 # A looser bound has to save more than this share of the bytes to be worth having.
-_WORTH = 0.01
+_LEAST_SAVING = 0.01
 
 
 @dataclass(frozen=True, order=True)
@@ -176,11 +177,11 @@ def search(judge: Judge, say: Callable[[str], None]) -> Tuned:
 
 
 def check(judge: Judge, candidate: Candidate) -> Tuned:
-    """Judge another search's winner as our own would be."""
+    """Judge the winner of another search, such as Darwin's, by the same checks."""
     verdict = judge.final_verdict(candidate)
-    return (
-        _tuned(judge, None, 1, [verdict]) if verdict.regressions else _tuned(judge, verdict, 1, [])
-    )
+    if verdict.regressions:
+        return _tuned(judge, None, 1, [verdict])
+    return _tuned(judge, verdict, 1, [])
 
 
 def grid(bounds: Bounds) -> list[Candidate]:
@@ -196,7 +197,7 @@ def _best_first(sizes: Mapping[Candidate, int], start: Candidate) -> Iterator[Ca
 
     left = dict(sizes)
     while left:
-        enough = min(left.values()) * (1 + _WORTH)
+        enough = min(left.values()) * (1 + _LEAST_SAVING)
         yield (best := min((own for own, size in left.items() if size <= enough), key=preference))
         del left[best]
 
@@ -210,3 +211,30 @@ def _tuned(judge: Judge, winner: Verdict | None, count: int, refused: list[Verdi
 def _toml(winner: Verdict) -> str:
     bounds = f"max_error_m = {winner.max_error_m!r}\nmax_error_s = {winner.max_error_s!r}"
     return f"[policy]\n{bounds}\ncompress = true\n"
+
+
+def toml_lines(tuned: Tuned, name: str) -> Iterator[str]:
+    """The findings are comments, so that the whole output is a trackseal.toml."""
+    low, high = tuned.bounds.lowest, tuned.bounds.highest
+    yield (
+        f"# {printable(name)}: {low.max_error_m:g} to {high.max_error_m:g} m, "
+        f"{low.max_error_s:g} to {high.max_error_s:g} s. Policies tried: {tuned.candidates}."
+    )
+    yield _comment("Start", tuned.start)
+    yield from (_comment("Refused", verdict) for verdict in tuned.refused)
+    if tuned.winner and tuned.toml:
+        yield _comment("Winner", tuned.winner)
+        yield tuned.toml.rstrip()
+    else:
+        yield "# No policy held, so none is given."
+
+
+def _comment(role: str, verdict: Verdict) -> str:
+    facts = []
+    if verdict.success:
+        facts = [
+            f"{verdict.compact_bytes:,} bytes, {verdict.ratio:.1f}x",
+            f"at least {min(verdict.success.values()):g}% right",
+        ]
+    bounds = f"{verdict.max_error_m:g} m, {verdict.max_error_s:g} s"
+    return printable(f"# {role:8}{bounds}: {'; '.join([*facts, *verdict.regressions])}")

@@ -21,8 +21,8 @@ from pipeline.events.rejects import decode_rejects
 from pipeline.events.rows import Rows
 from pipeline.events.topics import Topic
 from replay.engine import spool
+from replay.engine.delivery import LONGEST_WAIT_S, Pacer, in_ticks
 from replay.engine.driver import replay_rows
-from replay.engine.pacing import LONGEST_WAIT_S, Pacer, in_ticks
 from replay.readers import delimited
 from tests.support.cli import run
 
