@@ -9,7 +9,7 @@ from playwright.sync_api import Browser, sync_playwright
 from pipeline.events.errors import InputError
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome")
-# Left to itself, Chromium calls its makers at every start.
+# Without these flags, Chromium contacts Google's servers at every start.
 _OFFLINE = (
     "--disable-background-networking",
     "--disable-component-update",

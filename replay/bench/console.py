@@ -9,10 +9,8 @@ frame rate on the same page while nothing moves. `CPU` is all the browser's proc
 with no GPU. `current` is the share of frames whose map showed the cursor's time.
 """
 
-import argparse
 import json
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -29,6 +27,7 @@ from pipeline.events.limits import EPOCH_AGE_S
 from pipeline.events.policy import Policy
 from pipeline.events.rows import Batch, Rows
 from replay.bench.browser import chromium
+from replay.bench.measuring import TRACKSEAL, new_parser
 from replay.demo.scenarios import warehouse
 
 _FRAMES = 240
@@ -79,7 +78,7 @@ def fill(folder: Path, tracks: int, hours: float) -> None:
 @contextmanager
 def serving(folder: Path) -> Iterator[str]:
     """The sign-in link of a new `trackseal serve`."""
-    command = [sys.executable, "-m", "pipeline.cli", "serve", "--store", str(folder)]
+    command = [*TRACKSEAL, "serve", "--store", str(folder)]
     with subprocess.Popen([*command, "--port", "0", "--json"], stdout=subprocess.PIPE) as server:
         try:
             assert server.stdout is not None
@@ -130,7 +129,7 @@ def measure(folder: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = new_parser(__doc__)
     parser.add_argument("--tracks", type=int, default=100)
     parser.add_argument("--hours", type=float, default=24.0)
     parser.add_argument("--store", type=Path, help="keep the store here, and reuse it")

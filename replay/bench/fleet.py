@@ -11,29 +11,28 @@ delay    1,000 robots at 10 Hz in real time, one JSON message each, through a br
 Memory is the peak resident size, so this needs Linux. The exit code is 1 if a target is missed.
 """
 
-import argparse
-import json
 import math
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.events import limits
-from pipeline.events.errors import NotFoundError, TracksealError
+from pipeline.events.errors import NotFoundError
 from pipeline.events.times import SECOND_NS
 from pipeline.ingest.intake import LINGER_S
+from replay.bench.measuring import new_parser
 from replay.bench.rig import (
     ROBOTS,
     TICK_NS,
     Fleet,
+    Result,
     Rig,
     as_objects,
     new_rig,
-    parse_options,
+    run_cases,
     wait_until,
 )
 from replay.demo.scenarios import START_NS
@@ -44,28 +43,26 @@ _DELAY_TICKS = 300
 _WARM_UP_TICKS = 50
 
 
-class Figure(NamedTuple):
-    name: str
-    value: float
-    limit: float | None = None
+def _figure(name: str, value: float, limit: float | None = None) -> Result:
+    text = f"{name:48}{value:8.2f}" + (f"  (limit {limit:.4g})" if limit else "")
+    missed = limit is not None and value > limit
+    return Result({"name": name, "value": value, "limit": limit}, text, missed)
 
 
-def epoch(broker: str) -> Iterator[Figure]:
-    ticks, step = (
-        limits.EPOCH_AGE_S * SECOND_NS // TICK_NS,
-        math.ceil(LINGER_S * SECOND_NS / TICK_NS),
-    )
+def epoch(broker: str) -> Iterator[Result]:
+    ticks = limits.EPOCH_AGE_S * SECOND_NS // TICK_NS
+    step = math.ceil(LINGER_S * SECOND_NS / TICK_NS)
     fleet = Fleet.of(ticks)
     with new_rig(broker) as rig:
         worker = rig.worker()
         for tick in range(0, ticks, step):
             rig.write(fleet.batch(np.arange(ROBOTS), tick, min(step, ticks - tick)))
         wait_until(rig.barriers())
-        yield Figure("epoch: worker's peak, MB", worker.peak_mb(), 1000)
+        yield _figure("epoch: worker's peak, MB", worker.peak_mb(), 1000)
         rig.check_stored(ticks * ROBOTS)
 
 
-def churn(broker: str) -> Iterator[Figure]:
+def churn(broker: str) -> Iterator[Result]:
     peaks = []
     with new_rig(broker) as rig:
         processes = {"worker": rig.worker(), "bridge": rig.bridge()}
@@ -81,19 +78,19 @@ def churn(broker: str) -> Iterator[Figure]:
             peaks.append({name: process.peak_mb() for name, process in processes.items()})
     for name in processes:
         first, second = (peak[name] for peak in peaks)
-        yield Figure(f"churn: {name}'s peak after 100,000 ids, MB", first, 1000)
-        yield Figure(f"churn: {name}'s peak after 200,000 ids, MB", second, 1.1 * first)
+        yield _figure(f"churn: {name}'s peak after 100,000 ids, MB", first, 1000)
+        yield _figure(f"churn: {name}'s peak after 200,000 ids, MB", second, 1.1 * first)
 
 
-def delay(broker: str) -> Iterator[Figure]:
+def delay(broker: str) -> Iterator[Result]:
     for log in "embedded", "Kafka":
         with new_rig(broker, embedded=log == "embedded") as rig:
             if log == "Kafka":
                 rig.worker()
             rig.bridge()
             delays = _delays(rig)
-        yield Figure(f"delay, {log} log: median, s", float(np.median(delays)))
-        yield Figure(f"delay, {log} log: longest of {len(delays)}, s", max(delays), 1)
+        yield _figure(f"delay, {log} log: median, s", float(np.median(delays)))
+        yield _figure(f"delay, {log} log: longest of {len(delays)}, s", max(delays), 1)
 
 
 def _delays(rig: Rig) -> list[float]:
@@ -112,10 +109,8 @@ def _delays(rig: Rig) -> list[float]:
 
     def all_seen() -> bool:
         with suppress(NotFoundError):
-            latest = (
-                rig.store.where(fleet.names[0], START_NS + _DELAY_TICKS * TICK_NS).t_ns or START_NS
-            )
-            ticks = (latest - START_NS) // TICK_NS + 1
+            latest = rig.store.where(fleet.names[0], START_NS + _DELAY_TICKS * TICK_NS)
+            ticks = ((latest.t_ns or START_NS) - START_NS) // TICK_NS + 1
             seen_at.extend([time.monotonic()] * (ticks - len(seen_at)))
         return len(seen_at) == _DELAY_TICKS
 
@@ -128,21 +123,9 @@ def _delays(rig: Rig) -> list[float]:
 
 def main() -> int:
     cases = {case.__name__: case for case in (epoch, churn, delay)}
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    return run_cases(
+        new_parser(__doc__), list(cases), lambda case, given: cases[case](given.broker)
     )
-    options = parse_options(parser, list(cases))
-    missed = False
-    try:
-        for case in options.case:
-            for figure in cases[case](options.broker):
-                name, value, limit = figure
-                missed |= limit is not None and value > limit
-                text = f"{name:48}{value:8.2f}" + (f"  (limit {limit:.4g})" if limit else "")
-                print(json.dumps(figure._asdict()) if options.json else text, flush=True)
-    except TracksealError as error:
-        parser.exit(2, f"{error}\n")
-    return int(missed)
 
 
 if __name__ == "__main__":

@@ -7,16 +7,16 @@ import json
 import shutil
 import statistics
 import subprocess
-import sys
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pipeline.api.store import Store
 from pipeline.events.limits import WINDOW_ROWS
 from pipeline.events.rows import Rows
-from replay.bench.mobilitydb import MobilityTrack
+from replay.bench.measuring import TRACKSEAL, print_figures, timed
+from replay.bench.mobilitydb import MobilityTrack, simplify_all
 from replay.bench.reading import DAY_ROWS, STAMPS, write_csv
 from replay.bench.worst_cases import worst_cases
 from replay.demo.scenarios import warehouse
@@ -27,10 +27,8 @@ REPEATS = 3
 
 def replay_process(capture: Path) -> tuple[float, dict[str, Any]]:
     store = capture.with_name("store")
-    command = [sys.executable, "-m", "pipeline.cli", "replay", str(capture), "--json"]
-    start = time.perf_counter()
-    output = subprocess.check_output([*command, "--store", str(store)])
-    seconds = time.perf_counter() - start
+    command = [*TRACKSEAL, "replay", str(capture), "--json"]
+    output, seconds = timed(lambda: subprocess.check_output([*command, "--store", str(store)]))
     shutil.rmtree(store)
     return seconds, json.loads(output)
 
@@ -50,10 +48,7 @@ def against_the_peer(capture: Path) -> float:
     for _ in range(REPEATS):
         ours.append(replay_process(capture)[0])
         for name, loaded in peers.items():
-            start = time.perf_counter()
-            for peer in loaded:
-                peer.simplify(0.1)
-            theirs[name].append(time.perf_counter() - start)
+            theirs[name].append(timed(partial(simplify_all, loaded, 0.1))[1])
     replay_s = statistics.median(ours)
     for name, seconds in theirs.items():
         peer_s = statistics.median(seconds)
@@ -68,15 +63,14 @@ def in_process(folder: Path, rows: Rows) -> tuple[float, float]:
     seconds = []
     for _ in range(3):
         with Store(folder) as store:
-            start = time.perf_counter()
-            done = replay_rows(store, {"track": rows})
-            seconds.append(time.perf_counter() - start)
+            done, taken_s = timed(partial(replay_rows, store, {"track": rows}))
+        seconds.append(taken_s)
         shutil.rmtree(folder)
     return min(seconds), done.compact_bytes / done.dense_bytes
 
 
 def _print(case: str, **figures: float) -> None:
-    print(json.dumps({"case": case} | {k: round(v, 4) for k, v in figures.items()}), flush=True)
+    print_figures({"case": case}, figures, digits=4)
 
 
 def main() -> None:

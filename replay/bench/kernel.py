@@ -8,10 +8,10 @@ whole and in the same windows, and is credited with its fewer anchors and its sh
 are the best of several, in CPU time on one thread. The exit code is 1 if a target is missed.
 """
 
-import argparse
 import json
+import operator
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -24,12 +24,16 @@ from rich.table import Table
 
 from pipeline.events.errors import TracksealError
 from pipeline.events.policy import Policy
+from pipeline.events.rows import Rows
 from pipeline.kernels.interpolate import Floats, Ints, distance, interpolate
 from pipeline.kernels.simplify import choose_anchors
-from replay.bench.mobilitydb import MobilityTrack
-from replay.bench.reference import reference_set
+from replay.bench.measuring import best_seconds, new_parser
+from replay.bench.mobilitydb import MobilityTrack, simplify_all
 from replay.bench.worst_cases import worst_cases
 from replay.demo.scenarios import warehouse
+from replay.readers.formats import detect, reader_for
+from replay.readers.interface import ReadOptions
+from replay.readers.source import Source
 
 Track = tuple[Ints, Floats]
 
@@ -56,11 +60,13 @@ class Comparison:
 def compare(name: str, track: Track) -> Comparison:
     bound = _DEFAULTS.max_error_m
     peers = [[MobilityTrack(*track)], [MobilityTrack(*window) for window in _windows(track)]]
-    calls = {
-        way: [partial(part.simplify, bound) for part in parts]
-        for way, parts in zip(("whole", "windows"), peers, strict=True)
+    whole, windows = peers
+    jobs: dict[str, Callable[[], object]] = {
+        "whole": partial(simplify_all, whole, bound),
+        "windows": partial(simplify_all, windows, bound),
+        "ours": _simplifier(track, _DEFAULTS),
     }
-    seconds = _best_seconds(calls | {"ours": _calls(track, _DEFAULTS)}, rounds=3)
+    seconds = best_seconds(jobs, rounds=3, clock=time.thread_time)
     rows = len(track[0])
     return Comparison(
         track=name,
@@ -77,7 +83,8 @@ def compare(name: str, track: Track) -> Comparison:
 def worst_case_costs(usual: Track) -> list[dict[str, Any]]:
     """Each hard track's time per row, as a multiple of the usual track's."""
     tracks = {_ROBOT: usual, **worst_cases(8 * _WINDOW)}
-    seconds = _best_seconds({name: _calls(tracks[name], _DEFAULTS) for name in tracks}, rounds=9)
+    jobs = {name: _simplifier(track, _DEFAULTS) for name, track in tracks.items()}
+    seconds = best_seconds(jobs, rounds=9, clock=time.thread_time)
     per_row = {name: seconds[name] / len(t_ns) for name, (t_ns, _) in tracks.items()}
     return [
         {
@@ -97,15 +104,13 @@ def measure(folder: Path) -> dict[str, list[dict[str, Any]]]:
     checks = [
         *_checks("reference set", real, most_anchors=0.85),
         *_checks(_ROBOT, [robot], most_anchors=0.65),
-        _at_most("dearest worst case / usual", max(case["cost"] for case in costs), 5),
+        _check("dearest worst case / usual", max(case["cost"] for case in costs), 5),
     ]
     return {"tracks": [asdict(row) for row in (*real, robot)], "costs": costs, "checks": checks}
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = new_parser(__doc__)
     parser.add_argument("data", type=Path, help="holds poses/, uwb-indoor/ and uwb-outdoor/")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     arguments = parser.parse_args()
@@ -126,17 +131,18 @@ def _windows(track: Track) -> list[Track]:
     return [(t_ns[i : i + _WINDOW], xyz[i : i + _WINDOW]) for i in range(0, len(t_ns), _WINDOW)]
 
 
-def _calls(track: Track, policy: Policy) -> list[Callable[[], Ints]]:
-    calls: list[Callable[[], Ints]] = []
-    for t_ns, xyz in _windows(track):
-        starts = np.append(0, np.flatnonzero(np.diff(t_ns) > policy.max_gap_ns) + 1)
-        bounds = policy.max_error_m, policy.max_error_ns
-        calls.append(partial(choose_anchors, t_ns, xyz, starts, *bounds))
-    return calls
+def _simplifier(track: Track, policy: Policy) -> Callable[[], list[Ints]]:
+    """A call that gives each window's anchors. Windows and runs are found before it is timed."""
+    windows = [
+        (t_ns, xyz, np.append(0, np.flatnonzero(np.diff(t_ns) > policy.max_gap_ns) + 1))
+        for t_ns, xyz in _windows(track)
+    ]
+    bounds = policy.max_error_m, policy.max_error_ns
+    return lambda: [choose_anchors(*window, *bounds) for window in windows]
 
 
 def _anchors(track: Track, policy: Policy) -> Ints:
-    return np.concatenate([i * _WINDOW + call() for i, call in enumerate(_calls(track, policy))])
+    return np.concatenate([i * _WINDOW + own for i, own in enumerate(_simplifier(track, policy)())])
 
 
 def _error_m(track: Track, policy: Policy) -> float:
@@ -145,36 +151,22 @@ def _error_m(track: Track, policy: Policy) -> float:
     return float(distance(xyz, interpolate(t_ns[kept], xyz[kept], before, t_ns)).max())
 
 
-def _best_seconds(jobs: Mapping[str, list[Any]], rounds: int) -> dict[str, float]:
-    """The jobs take turns, so that a busy moment on the machine slows them alike."""
-    best = dict.fromkeys(jobs, np.inf)
-    for _ in range(rounds):
-        for name, calls in jobs.items():
-            start = time.thread_time()
-            for call in calls:
-                call()
-            best[name] = min(best[name], time.thread_time() - start)
-    return best
-
-
 def _checks(name: str, rows: list[Comparison], most_anchors: float) -> list[dict[str, Any]]:
     alone = geometric_mean(row.anchors / row.peer_anchors for row in rows)
     defaults = geometric_mean(row.default_anchors / row.peer_anchors for row in rows)
     speedup = min(row.speed / row.peer_speed for row in rows)
     return [
-        _at_most(f"{name}: anchors / peer's", alone, most_anchors),
-        _at_most(f"{name}: anchors / peer's, default policy", defaults, most_anchors),
-        _at_most(f"{name}: error, m", max(row.error_m for row in rows), _DEFAULTS.max_error_m),
-        _check(f"{name}: least speed / peer's", speedup, 4, passed=speedup >= 4),
+        _check(f"{name}: anchors / peer's", alone, most_anchors),
+        _check(f"{name}: anchors / peer's, default policy", defaults, most_anchors),
+        _check(f"{name}: error, m", max(row.error_m for row in rows), _DEFAULTS.max_error_m),
+        _check(f"{name}: least speed / peer's", speedup, 4, operator.ge),
     ]
 
 
-def _at_most(name: str, value: float, limit: float) -> dict[str, Any]:
-    return _check(name, value, limit, passed=value <= limit)
-
-
-def _check(name: str, value: float, limit: float, *, passed: bool) -> dict[str, Any]:
-    return {"name": name, "value": value, "limit": limit, "passed": passed}
+def _check(
+    name: str, value: float, limit: float, holds: Callable[[float, float], bool] = operator.le
+) -> dict[str, Any]:
+    return {"name": name, "value": value, "limit": limit, "passed": holds(value, limit)}
 
 
 def _print_table(title: str, rows: list[dict[str, Any]]) -> None:
@@ -182,6 +174,30 @@ def _print_table(title: str, rows: list[dict[str, Any]]) -> None:
     for row in rows:
         table.add_row(*(f"{v:.4g}" if isinstance(v, float) else str(v) for v in row.values()))
     Console(width=110).print(table)
+
+
+def reference_set(folder: Path) -> dict[str, Track]:
+    """The real captures on which anchor counts are compared, by name and in time order."""
+    captures = {
+        "poses/udel_arl.txt": ReadOptions(),
+        "poses/freiburg1_xyz-groundtruth.txt": ReadOptions(),
+        "poses/V102_groundtruth.csv": ReadOptions(),
+        "poses/KITTI_00_gt.txt": ReadOptions(times=folder / "poses/KITTI_00_gt_times.txt"),
+        "uwb-indoor/raw_uwbtags.csv": ReadOptions(unit="mm", timezone="Europe/Copenhagen"),
+        "uwb-outdoor/LS.csv": ReadOptions(),
+        "uwb-outdoor/ESKF.csv": ReadOptions(),
+        "uwb-outdoor/trajectory.csv": ReadOptions(),
+    }
+    return {Path(name).stem: _load(folder / name, options) for name, options in captures.items()}
+
+
+def _load(path: Path, options: ReadOptions) -> Track:
+    with Source(path) as source:
+        chunks = reader_for(detect(source))(source, options)
+        rows = Rows.concat([chunk.batch.rows for chunk in chunks])
+    # MobilityDB refuses a repeated time, so both sides get the first row of each microsecond.
+    first = np.unique(rows.t_ns // 1000, return_index=True)[1]
+    return rows.t_ns[first], rows.xyz[first]
 
 
 if __name__ == "__main__":

@@ -4,12 +4,10 @@ The peer reads and parses every note's file with PyYAML's C loader, which is the
 memory kept only as a folder does to list its notes, or to rebuild its index after a merge.
 """
 
-import argparse
 import json
 import statistics
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -27,6 +25,7 @@ from pipeline.events.topics import Topic
 from pipeline.log.interface import Entry
 from pipeline.review.client import MemoryClient
 from pipeline.rpent.memory import Memory
+from replay.bench.measuring import new_parser, timed
 
 LIMIT_MS = 200
 PENDING = 30
@@ -48,18 +47,18 @@ def measure(notes: int, repeats: int, scratch: Path) -> dict[str, dict[str, floa
         (folder / f"lesson-{number}.md").write_text(note_text(number, "pick_t0_s0"))
     with Admin(wiring := Wiring(load_settings(store=scratch / "store"))) as store:
         memory = store.memory("arm")
-        timings = {"fold_all_decisions": _timed([partial(_publish_one_by_one, wiring, folder)])}
+        timings = {"fold_all_decisions": _latency([partial(_publish_one_by_one, wiring, folder)])}
         drafts = _submit(memory, repeats + PENDING, notes)
-        timings["decision"] = _timed([partial(memory.approve, each) for each in drafts[:repeats]])
-        timings["list_notes"] = _timed([memory.notes] * repeats)
-        timings["list_inbox"] = _timed([memory.inbox] * repeats)
-        timings["search"] = _timed([partial(memory.search, "grasp object 42")] * repeats)
+        timings["decision"] = _latency([partial(memory.approve, each) for each in drafts[:repeats]])
+        timings["list_notes"] = _latency([memory.notes] * repeats)
+        timings["list_inbox"] = _latency([memory.inbox] * repeats)
+        timings["search"] = _latency([partial(memory.search, "grasp object 42")] * repeats)
         assert len(memory.notes()) == notes and memory.read("lesson-0").cells > 1
     with Store(scratch / "store") as store:
-        timings["decision_after_opening"] = _timed(
+        timings["decision_after_opening"] = _latency(
             [partial(store.memory("arm").approve, drafts[-1])]
         )
-    timings["peer_read_folder"] = _timed([partial(_read_folder, folder)] * 3)
+    timings["peer_read_folder"] = _latency([partial(_read_folder, folder)] * 3)
     return timings
 
 
@@ -95,17 +94,13 @@ def _read_folder(folder: Path) -> list[object]:
     return [yaml.load(file.read_text().split("---")[1], loader) for file in folder.glob("*.md")]
 
 
-def _timed(calls: list[Callable[[], object]]) -> dict[str, float]:
-    taken = []
-    for call in calls:
-        start = time.perf_counter()
-        call()
-        taken.append((time.perf_counter() - start) * 1000)
+def _latency(calls: list[Callable[[], object]]) -> dict[str, float]:
+    taken = [timed(call)[1] * 1000 for call in calls]
     return {"median_ms": round(statistics.median(taken), 1), "max_ms": round(max(taken), 1)}
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = new_parser(__doc__)
     parser.add_argument("--notes", type=int, default=10_000)
     parser.add_argument("--repeats", type=int, default=20)
     arguments = parser.parse_args()

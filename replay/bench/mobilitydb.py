@@ -10,7 +10,7 @@ from pipeline.kernels.interpolate import Floats, Ints
 
 @cache
 def _meos() -> ModuleType:
-    try:
+    try:  # Optional: the other peers can be measured without it.
         import pymeos
         import pymeos_cffi
     except ImportError as error:
@@ -43,3 +43,7 @@ class MobilityTrack:
         """The rows that `simplify` keeps."""
         times, count = _meos().temporal_timestamps(self.simplify(max_error_m))
         return np.searchsorted(self._t_us, [times[i] for i in range(count)])
+
+
+def simplify_all(tracks: list[MobilityTrack], max_error_m: float) -> list[object]:
+    return [track.simplify(max_error_m) for track in tracks]

@@ -3,13 +3,9 @@
 python -m replay.bench.queries
 """
 
-import json
 import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Callable
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -20,6 +16,7 @@ from pyarrow import dataset, parquet
 from pipeline.api.store import Store
 from pipeline.events.rows import Rows
 from pipeline.events.times import SECOND_NS, format_time
+from replay.bench.measuring import TRACKSEAL, print_figures, timed
 from replay.demo.scenarios import START_NS, Scenario, warehouse
 from replay.engine.driver import replay_rows
 
@@ -37,16 +34,11 @@ def load(folder: Path, fleet: Scenario, days: int) -> None:
             store.zones.add(name, box=box)
 
 
-def timed(name: str, ask: Callable[[int], object], count: int = ASKED) -> None:
+def report(name: str, ask: Callable[[int], object], count: int = ASKED) -> None:
     """The first call, which builds any index that it needs, is reported apart."""
-    seconds = []
-    for index in range(count + 1):
-        start = time.perf_counter()
-        ask(index % ASKED)
-        seconds.append(time.perf_counter() - start)
+    seconds = [timed(partial(ask, index % ASKED))[1] for index in range(count + 1)]
     p50, p95 = np.percentile(seconds[1:], [50, 95]) * 1000
-    figures = {"first_s": seconds[0], "p50_ms": p50, "p95_ms": p95}
-    print(json.dumps({"query": name} | {k: round(v, 2) for k, v in figures.items()}), flush=True)
+    print_figures({"query": name}, {"first_s": seconds[0], "p50_ms": p50, "p95_ms": p95}, digits=2)
 
 
 def measure(folder: Path, fleet: Scenario, days: int) -> None:
@@ -69,11 +61,11 @@ def measure(folder: Path, fleet: Scenario, days: int) -> None:
             "search": lambda s, i: s.search(f"when did it wait at {zone[i]}?"),
         }
     for name, ask in queries.items():
-        with closing(Store(folder)) as store:
-            timed(f"{name} ({days} d)", partial(ask, store))
+        with Store(folder) as store:
+            report(f"{name} ({days} d)", partial(ask, store))
     if days == 1:
-        command = [sys.executable, "-m", "pipeline.cli", "where", "--store", str(folder)]
-        timed(
+        command = [*TRACKSEAL, "where", "--store", str(folder)]
+        report(
             "where from the shell",
             lambda i: subprocess.check_output([*command, track[i], "--at", format_time(at[i])]),
             count=20,
@@ -100,8 +92,8 @@ def _measure_dense(
         x0, y0, x1, y1 = fleet.zones[zone[i]]
         return data.to_table(["track", "t"], (x >= x0) & (x <= x1) & (y >= y0) & (y <= y1))
 
-    timed("peer: Parquet rows around a time", around)
-    timed("peer: Parquet rows in a zone", inside, count=20)
+    report("peer: Parquet rows around a time", around)
+    report("peer: Parquet rows in a zone", inside, count=20)
 
 
 def main() -> None:

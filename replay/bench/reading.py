@@ -3,14 +3,12 @@
 python -m replay.bench.reading [--rows 8640000] [--no-memory]
 """
 
-import argparse
 import json
 import os
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +16,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from pipeline.events.rows import Codes, Floats, Ints
+from replay.bench.measuring import TRACKSEAL, best_seconds, new_parser, print_figures, timed
 from replay.demo.scenarios import warehouse
 from replay.readers import arrays, delimited
 from replay.readers.interface import ReadOptions
@@ -79,21 +78,13 @@ def tolerant(path: Path) -> list[Columns]:
 
 
 def compare(path: Path, stamp: pa.DataType) -> dict[str, float]:
-    readers: dict[str, Callable[[], list[Columns]]] = {
-        "strict_s": lambda: strict(path, stamp),
-        "tolerant_s": lambda: tolerant(path),
-    }
+    readers = {"strict_s": partial(strict, path, stamp), "tolerant_s": partial(tolerant, path)}
     one, other = (read() for read in readers.values())
     for column in (0, 1):
         ours, theirs = (np.concatenate([part[column] for part in all_]) for all_ in (one, other))
         if not np.array_equal(ours, theirs):
             raise SystemExit("The two readers gave different rows.")
-    best = dict.fromkeys(readers, float("inf"))
-    for _ in range(REPEATS):
-        for name, read in readers.items():
-            start = time.perf_counter()
-            read()
-            best[name] = min(best[name], time.perf_counter() - start)
+    best = best_seconds(readers, REPEATS)
     return best | {"ratio": best["tolerant_s"] / best["strict_s"]}
 
 
@@ -104,21 +95,20 @@ def peak_memory(path: Path, store: Path) -> dict[str, float]:
         "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
-    command = [sys.executable, "-m", "pipeline.cli", "replay", path, "--store", store, "--json"]
+    command = [*TRACKSEAL, "replay", path, "--store", store, "--json"]
     outside = {name: value for name, value in os.environ.items() if "TRACKSEAL_" not in name}
-    start = time.perf_counter()
-    summary, peak = subprocess.check_output(
-        [sys.executable, "-c", measure, *map(str, command)], env=outside
-    ).splitlines()
+    measured = [sys.executable, "-c", measure, *map(str, command)]
+    output, wall_s = timed(lambda: subprocess.check_output(measured, env=outside))
+    summary, peak = output.splitlines()
     return {
         "accepted": json.loads(summary)["accepted"],
         "peak_mb": int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e6,
-        "wall_s": time.perf_counter() - start,
+        "wall_s": wall_s,
     }
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = new_parser(__doc__)
     parser.add_argument("--rows", type=int, default=10 * DAY_ROWS, help="for the memory runs")
     parser.add_argument("--no-memory", action="store_true")
     arguments = parser.parse_args()
@@ -126,14 +116,12 @@ def main() -> None:
         path = Path(folder, "fleet.csv")
         for name, stamp in STAMPS.items():
             write_csv(path, 4 * DAY_ROWS, stamp)
-            _print(f"reading {4 * DAY_ROWS} rows, {name}", compare(path, stamp))
+            figures = compare(path, stamp)
+            print_figures({"case": f"reading {4 * DAY_ROWS} rows, {name}"}, figures, digits=3)
         for order in () if arguments.no_memory else ("in time order", "shuffled"):
             write_csv(path, arguments.rows, STAMPS["decimal seconds"], shuffled=order == "shuffled")
-            _print(f"replaying rows {order}", peak_memory(path, Path(folder, order)))
-
-
-def _print(case: str, figures: dict[str, float]) -> None:
-    print(json.dumps({"case": case} | {k: round(v, 3) for k, v in figures.items()}), flush=True)
+            figures = peak_memory(path, Path(folder, order))
+            print_figures({"case": f"replaying rows {order}"}, figures, digits=3)
 
 
 if __name__ == "__main__":

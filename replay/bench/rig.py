@@ -1,33 +1,33 @@
 """What the live benchmarks share: a fleet's data, topics of their own, and real processes."""
 
 import argparse
+import json
 import os
 import re
 import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
 
-from pipeline import Store
 from pipeline.api.admin import Admin
 from pipeline.api.settings import load_settings
 from pipeline.api.wiring import Wiring
 from pipeline.events.envelope import Domain, Envelope
-from pipeline.events.errors import StoreError, missing_extra
+from pipeline.events.errors import StoreError, TracksealError, missing_extra
 from pipeline.events.policy import PolicyRules
 from pipeline.events.records import Barrier, encode_record
 from pipeline.events.rows import Batch, Floats, Ints, Rows
 from pipeline.events.topics import Topic
 from pipeline.log.interface import DEFAULT_PARTITIONS, Entry
 from pipeline.tracks.checkpoints import decode_checkpoint
+from replay.bench.measuring import TRACKSEAL
 from replay.demo.scenarios import START_NS, warehouse
 
 ROBOTS = 1000
@@ -56,15 +56,33 @@ class Fleet:
         return Batch(rows, code, tuple(self.names[robot] for robot in robots))
 
 
-def parse_options(parser: argparse.ArgumentParser, cases: list[str]) -> argparse.Namespace:
+class Result(NamedTuple):
+    fields: dict[str, Any]
+    text: str
+    missed: bool
+
+
+def run_cases(
+    parser: argparse.ArgumentParser,
+    cases: list[str],
+    measure: Callable[[str, argparse.Namespace], Iterable[Result]],
+) -> int:
+    """Parse the arguments, and measure and print each case. Returns 1 if a target is missed."""
     parser.add_argument("--broker", default=os.environ.get("TRACKSEAL_TEST_BROKER"))
     parser.add_argument("--case", choices=cases, action="append", help="default: all")
     parser.add_argument("--json", action="store_true", help="print one JSON object a line")
     options = parser.parse_args()
     if not options.broker:
         parser.error("give --broker, or run this through `python -m infra.broker --`")
-    options.case = options.case or cases
-    return options
+    missed = False
+    try:
+        for case in options.case or cases:
+            for result in measure(case, options):
+                missed |= result.missed
+                print(json.dumps(result.fields) if options.json else result.text, flush=True)
+    except TracksealError as error:
+        parser.exit(2, f"{error}\n")
+    return int(missed)
 
 
 def as_objects(batch: Batch) -> list[dict[str, Any]]:
@@ -84,15 +102,23 @@ def wait_until(done: Callable[[], object], pause_s: float = 0.05) -> None:
 
 
 class Process(subprocess.Popen[bytes]):
-    def __init__(self, output: Path, *arguments: str) -> None:
+    """Everything that it prints goes to the file `output`. `env` adds to the environment."""
+
+    def __init__(self, output: Path, *command: str, env: Mapping[str, str] | None = None) -> None:
         self._output = output
-        with output.open("wb") as stream:
-            super().__init__([sys.executable, *arguments], stdout=stream, stderr=stream)
+        env = {**os.environ, **(env or {})}
+        with output.open("ab") as stream:
+            super().__init__(
+                command, env=env, stdin=subprocess.DEVNULL, stdout=stream, stderr=stream
+            )
+
+    def output(self) -> str:
+        return self._output.read_text(errors="replace")
 
     def wait_for(self, pattern: str) -> re.Match[str]:
-        wait_until(lambda: self.poll() is not None or self._search(pattern), 0.005)
-        if not (found := self._search(pattern)):
-            raise StoreError(f"A process of the benchmark ended: {self._output.read_text()}")
+        wait_until(lambda: self.poll() is not None or re.search(pattern, self.output()), 0.005)
+        if not (found := re.search(pattern, self.output())):
+            raise StoreError(f"A process of the benchmark ended: {self.output()}")
         return found
 
     def peak_mb(self) -> float:
@@ -107,15 +133,12 @@ class Process(subprocess.Popen[bytes]):
         self.kill()
         self.wait()
 
-    def _search(self, pattern: str) -> re.Match[str] | None:
-        return re.search(pattern, self._output.read_text())
-
 
 class Rig:
     """A namespace, and a topic of users' messages, that last as long as one measurement."""
 
     def __init__(self, broker: str, stack: ExitStack, *, embedded: bool) -> None:
-        try:
+        try:  # Optional, so that `--help` works without the `bench` extra.
             import confluent_kafka.admin
         except ModuleNotFoundError:
             raise missing_extra("bench", "This benchmark") from None
@@ -137,11 +160,8 @@ class Rig:
         self.store = stack.enter_context(Admin(self._wiring))
         self._writer = self._wiring.batch_writer(PolicyRules().for_track)
 
-    def open_store(self) -> Store:
-        return Store(self.folder / "store", broker=self._own_broker, namespace=self.name)
-
-    def python(self, *arguments: str) -> Process:
-        process = Process(self.folder / f"{os.urandom(4).hex()}.out", *arguments)
+    def start(self, *command: str) -> Process:
+        process = Process(self.folder / f"{os.urandom(4).hex()}.out", *command)
         self._stack.callback(process.end)
         return process
 
@@ -199,8 +219,8 @@ class Rig:
     def _trackseal(self, ready: str, *arguments: str) -> Process:
         flags = ["--store", str(self.folder / "store"), "--namespace", self.name]
         flags += ["--broker", self._own_broker] if self._own_broker else []
-        _ = self._wiring.keys.signer
-        process = self.python("-m", "pipeline.cli", *arguments, *flags)
+        _ = self._wiring.keys.signer  # Creates the key before a process needs it.
+        process = self.start(*TRACKSEAL, *arguments, *flags)
         process.wait_for(ready)
         return process
 

@@ -17,25 +17,26 @@ The exit code is 1 if a target is missed.
 """
 
 import argparse
-import json
+import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline.events.errors import TracksealError
 from pipeline.events.rows import Batch
 from pipeline.events.topics import partition_of
 from pipeline.log.interface import DEFAULT_PARTITIONS
+from replay.bench.measuring import new_parser
 from replay.bench.rig import (
     ROBOTS,
     Fleet,
     Process,
+    Result,
     Rig,
     as_objects,
     new_rig,
-    parse_options,
+    run_cases,
     wait_until,
 )
 
@@ -76,12 +77,13 @@ def batched(rig: Rig, ticks: int, case: str) -> tuple[Cost, Cost]:
     return peer, spent()
 
 
-def measure(broker: str, case: str, ticks: int) -> dict[str, Any]:
+def measure(case: str, options: argparse.Namespace) -> Iterator[Result]:
+    ticks = 1000 * (options.millions or (2 if case == "single" else 8))
     total = ticks * ROBOTS
-    with new_rig(broker) as rig:
+    with new_rig(options.broker) as rig:
         peer, own = single(rig, ticks) if case == "single" else batched(rig, ticks, case)
         rig.check_stored(total)
-    return {
+    found: dict[str, Any] = {
         "case": case,
         "observations": total,
         "peer_per_s": total / peer.wall_s,
@@ -91,6 +93,7 @@ def measure(broker: str, case: str, ticks: int) -> dict[str, Any]:
         "peer_cpu_s": peer.cpu_s,
         "cpu_s": own.cpu_s,
     }
+    yield Result(found, _LINE.format(**found), missed=found["ratio"] < found["target"])
 
 
 def _meter(*processes: Process) -> Callable[[], Cost]:
@@ -116,28 +119,16 @@ def _mixed(fleet: Fleet, ticks: int) -> Iterator[Batch]:
 
 def _peer_cost(rig: Rig, total: int) -> Cost:
     arguments = rig.broker, rig.topic, str(total), str(rig.folder / "quix")
-    peer = rig.python("-m", "replay.bench.quix_count", *arguments)
+    peer = rig.start(sys.executable, "-m", "replay.bench.quix_count", *arguments)
     found = peer.wait_for(r"counted in (\S+) s with (\S+) s")
     peer.end()
     return Cost(*map(float, found.groups()))
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
+    parser = new_parser(__doc__)
     parser.add_argument("--millions", type=int, help="default: 2 for single, and 8 for the others")
-    options = parse_options(parser, list(_TARGETS))
-    missed = False
-    for case in options.case:
-        ticks = 1000 * (options.millions or (2 if case == "single" else 8))
-        try:
-            found = measure(options.broker, case, ticks)
-        except TracksealError as error:
-            parser.exit(2, f"{error}\n")
-        missed |= found["ratio"] < found["target"]
-        print(json.dumps(found) if options.json else _LINE.format(**found), flush=True)
-    return int(missed)
+    return run_cases(parser, list(_TARGETS), measure)
 
 
 if __name__ == "__main__":

@@ -2,14 +2,14 @@
 
 import pytest
 
-from replay.bench import peer_methods, peers
+from replay.bench import peers
 from tests.support.cli import run
 
 
 def test_a_stop_that_douglas_peucker_erases_shows_as_its_true_error(monkeypatch, tmp_path):
     needs_none = (peers.OURS, peers.OUR_ANCHORS, "Douglas-Peucker", "Parquet, zstd")
     monkeypatch.setattr(peers, "METHODS", {name: peers.METHODS[name] for name in needs_none})
-    monkeypatch.setattr(peer_methods, "_pcodec", lambda columns: [c.tobytes() for c in columns])
+    monkeypatch.setattr(peers, "_pcodec", lambda columns: [c.tobytes() for c in columns])
     (folder := tmp_path / "poses").mkdir()
     text = "t,x,y\n" + "".join(f"{t},{max(t - 10, 0)},0\n" for t in range(21))
     for name, content in {"a.csv": text, "b.csv": text, "c.csv": "t,x,y\n"}.items():
