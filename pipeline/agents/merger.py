@@ -4,17 +4,17 @@ Its state is the ledger, which it folds from `memory`, checking every signature.
 command needn't check a long history again, it may keep a snapshot that it has signed itself.
 """
 
+import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import msgpack
 
 from pipeline.agents.hosting.agent import Agent, Environment
 from pipeline.events import wire
-from pipeline.events.envelope import KEY_ID_BYTES, Domain, Envelope, Signer, Trust
+from pipeline.events.envelope import Domain, Envelope, Signer, Trust
 from pipeline.events.errors import FormatError, VerificationError
 from pipeline.events.rejects import Reject
 from pipeline.events.topics import Topic
@@ -22,10 +22,8 @@ from pipeline.log.interface import Entry, Record, reject_entries
 from pipeline.memory.ledger import Ledger, next_in_chain
 
 SNAPSHOT_DECISIONS = 200
-SNAPSHOT_DECODERS: wire.Decoders[Any] = {
-    1: partial(msgpack.unpackb, use_list=False, strict_map_key=False)
-}
-_BODY_AT = KEY_ID_BYTES + 64
+# The signed payload is the SHA-256 of the state, which follows the envelope in the file.
+SNAPSHOT_DECODERS: wire.Decoders[bytes] = {1: bytes}
 
 
 class Merger(Agent):
@@ -78,20 +76,22 @@ class Merger(Agent):
 def _write_snapshot(environment: Environment, path: Path, ledger: Ledger) -> None:
     end = environment.log.bounds(Topic.MEMORY)[0].end
     fields = vars(ledger) | {"decisions": list(ledger.decisions)}
-    payload = msgpack.packb([end, environment.trust.fingerprint, fields])
-    signed = environment.signer.sign(Domain.SNAPSHOT, payload)
+    state = msgpack.packb([end, environment.trust.fingerprint, fields])
+    signed = environment.signer.sign(Domain.SNAPSHOT, hashlib.sha256(state).digest()).encode()
     with suppress(OSError):  # a missing or cut file only costs a fold from the start
         path.touch(0o600)
-        path.write_bytes(signed.key_id + signed.signature + signed.body)
+        path.write_bytes(bytes([len(signed)]) + signed + state)
 
 
 def _read_snapshot(environment: Environment, path: Path) -> tuple[int, Ledger] | None:
     """An offset of `memory` and the ledger there: only if we signed them, for this log and keys."""
     try:
-        data = path.read_bytes()
-        signed = Envelope(data[_BODY_AT:], data[:KEY_ID_BYTES], data[KEY_ID_BYTES:_BODY_AT])
+        with path.open("rb") as file:
+            signed, state = Envelope.decode(file.read(int.from_bytes(file.read(1)))), file.read()
         Trust.of(environment.signer.public_key).check(signed)
-        end, keys, fields = signed.read(Domain.SNAPSHOT, SNAPSHOT_DECODERS)
+        if signed.read(Domain.SNAPSHOT, SNAPSHOT_DECODERS) != hashlib.sha256(state).digest():
+            return None
+        end, keys, fields = msgpack.unpackb(state, use_list=False, strict_map_key=False)
         last = environment.log.read(Topic.MEMORY, 0, end - 1, end)
         last_id = Envelope.decode(last[0].value).id if last else None
     except (OSError, FormatError, VerificationError):

@@ -9,7 +9,7 @@ from pipeline.queries.search import Hit
 from pipeline.queries.verification import Digest, ReceiptVerdict, Required
 from pipeline.queries.visits import Gap
 from pipeline.review.operators import Choice, RobotSummary, VerdictChoice
-from pipeline.review.planners import SEARCH_CHARS, Note, Preview, Submission
+from pipeline.review.planners import SEARCH_CHARS, Preview, Submission
 from pipeline.review.reviews import InboxGroup, Review, Revision
 from pipeline.tracks.answers import Answer
 from pipeline.tracks.phases import Phase
@@ -18,7 +18,7 @@ from pipeline.tracks.visits import Visit
 from pipeline.upkeep.erasure import Erased
 from pipeline.upkeep.retention import Pruned
 from pipeline.upkeep.status import Status
-from pipeline.views.memory.notes import Decided
+from pipeline.views.memory.notes import Decided, Note
 from pipeline.views.rejects import LoggedReject
 from pipeline.views.tracks.summaries import TrackSummary
 

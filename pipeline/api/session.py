@@ -25,13 +25,14 @@ from pipeline.queries.verification import Required
 from pipeline.queries.zones import Zones, find_zones, import_zones
 from pipeline.review.client import MemoryClient
 from pipeline.review.operators import OperatorMemory, RobotSummary, robots
-from pipeline.review.planners import CellInbox, MemoryReader, Note
+from pipeline.review.planners import CellInbox, MemoryReader
 from pipeline.review.reviews import InboxGroup
 from pipeline.tracks.answers import Answer
 from pipeline.tracks.verify import Report
 from pipeline.upkeep.erasure import Erased, forget
 from pipeline.upkeep.retention import Pruned, prune
 from pipeline.upkeep.status import Status, rejects
+from pipeline.views.memory.notes import Note
 from pipeline.views.rejects import LoggedReject
 
 

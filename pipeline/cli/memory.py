@@ -29,11 +29,12 @@ from pipeline.cli.shell import (
 )
 from pipeline.events.drafts import checked_tag
 from pipeline.events.errors import InputError
-from pipeline.review.planners import Cite, Note
+from pipeline.review.planners import Cite
 from pipeline.rpent import migration
 from pipeline.rpent.folder import Folder
 from pipeline.rpent.memory import Memory, build_index, read_file, validate_folder
 from pipeline.rpent.mirror import Exchanged, name_of
+from pipeline.views.memory.notes import Note
 
 app = Group(no_args_is_help=True)
 

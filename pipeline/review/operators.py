@@ -89,7 +89,7 @@ class OperatorMemory(MemoryReader):
     def evaluation(self, task: str | None = None) -> MemoryReader:
         """A reader for a planner. Raises if the profile needs more than there is."""
         if (profile := self._client.profile(self.robot)).needs:
-            published = [row.path for row in self._client.robot(self.robot).notes()]
+            published = [note.path for note, _ in self._client.robot(self.robot).notes()]
             if unmet := unmet_needs(profile, published):
                 raise NotFoundError(
                     f"{self.robot} can't be evaluated: {'; '.join(unmet[:5])}. "

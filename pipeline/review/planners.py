@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pipeline.events.drafts import FILE_BYTES, NOTE_BYTES, Citation, Draft, checked_tag
 from pipeline.events.errors import AccessError, InputError, LimitError, NotFoundError, validated
@@ -15,33 +15,12 @@ from pipeline.memory.checks import check, decoded, naming
 from pipeline.memory.frontmatter import body_of, parse, to_display
 from pipeline.review.client import MemoryClient
 from pipeline.views.memory import inbox
-from pipeline.views.memory.notes import NoteRow, RobotView, signed_by
+from pipeline.views.memory.notes import Note, RobotView, signed_by
 
 SEARCH_CHARS = 2000
 PENDING_PER_CELL = 500
 
 Cite = tuple[str, Time, Time]
-
-
-@dataclass(frozen=True, slots=True)
-class Note:
-    """A published file. `cells` counts those credited, and `decision` is the last to change it.
-
-    `text` is the whole file and `body` what follows its front matter; a plain listing has neither.
-    """
-
-    path: str
-    layer: str
-    title: str
-    applies_when: str
-    kind: str
-    confidence: str
-    cells: int
-    revision: int
-    decision: int
-    changed_ns: int | None
-    text: str | None = None
-    body: str | None = None
 
 
 class MemoryReader:
@@ -68,14 +47,14 @@ class MemoryReader:
         rows = view.notes(
             layer=_checked_layer(layer), task=self.task, content=text, limit=limit, offset=offset
         )
-        return [self._note(row, view) for row in rows]
+        return [self._with_text(*row, view) for row in rows]
 
     def read(self, note: str, *, at: int | None = None) -> Note:
         """`note` is a path from the memory's root, or a note's id."""
         view = self._client.robot(self.robot, at)
         for path in candidates(note):
             if rows := view.notes(path=path, task=self.task, content=True):
-                return self._note(rows[0], view)
+                return self._with_text(*rows[0], view)
             if path == paths.INDEX and (text := self._index(view, None)):
                 return Note(path, "root", "Memory index", "", "", "", 0, 0, 0, None, text, text)
         raise NotFoundError(
@@ -87,19 +66,18 @@ class MemoryReader:
         view = self._client.robot(self.robot)
         words = text[:SEARCH_CHARS].encode(errors="replace").decode()
         rows = view.search(words, _checked_layer(layer), self.task, limit)
-        return [self._note(row, view) for row in rows]
+        return [self._with_text(*row, view) for row in rows]
 
-    def _note(self, row: NoteRow, view: RobotView) -> Note:
-        fields = row._asdict()
-        if (content := fields.pop("content")) is None:
-            return Note(**fields)
-        text = self._index(view, content) if row.path == paths.INDEX else to_display(content)
-        return Note(**fields, text=text, body=body_of(text))
+    def _with_text(self, note: Note, content: bytes | None, view: RobotView) -> Note:
+        if content is None:
+            return note
+        text = self._index(view, content) if note.path == paths.INDEX else to_display(content)
+        return replace(note, text=text, body=body_of(text))
 
     def _index(self, view: RobotView, stored: bytes | None) -> str:
         entries = view.entries()
         if self.task is not None:
-            shown = {row.path for row in view.notes(task=self.task)}
+            shown = {note.path for note, _ in view.notes(task=self.task)}
             entries = [entry for entry in entries if entry[0] in shown]
         return to_display(index.refresh(stored, entries)[0] or b"")
 

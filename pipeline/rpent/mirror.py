@@ -246,7 +246,7 @@ def export_past(view: RobotView, folder: Folder) -> Exchanged:
             raise InputError(
                 f"{folder.given} holds a memory. Export an earlier one to a new folder."
             )
-        files = {row.path: row.content for row in view.notes(content=True)}
+        files = {note.path: content for note, content in view.notes(content=True)}
         if (listed := _index(view, files.get(paths.INDEX), always=False)[0]) is not None:
             files[paths.INDEX] = listed
         return Exchanged(view.robot, str(folder.root), written=folder.replace(files, {}))

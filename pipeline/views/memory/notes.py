@@ -3,12 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from pipeline.events.decisions import Result
 from pipeline.log.sqlite import Database
 from pipeline.memory import paths
 
+# The columns behind the fields of Note, in their order.
 _NOTE = "path, layer, title, applies_when, kind, confidence, cells, revision, since, t_ns"
 _CONTENT = "(SELECT content FROM contents WHERE id = versions.id)"
 _SEARCH_WORDS = 64
@@ -42,8 +43,12 @@ class Decided:
     changed: dict[str, int]
 
 
-class NoteRow(NamedTuple):
-    """`decision` is the last to change the file. `content` is None unless it was asked for."""
+@dataclass(frozen=True, slots=True)
+class Note:
+    """A published file. `cells` counts those credited, and `decision` is the last to change it.
+
+    `text` is the whole file and `body` what follows its front matter; a plain listing has neither.
+    """
 
     path: str
     layer: str
@@ -55,7 +60,8 @@ class NoteRow(NamedTuple):
     revision: int
     decision: int
     changed_ns: int | None
-    content: bytes | None
+    text: str | None = None
+    body: str | None = None
 
 
 class RobotView:
@@ -102,15 +108,17 @@ class RobotView:
         content: bool = False,
         limit: int | None = None,
         offset: int = 0,
-    ) -> list[NoteRow]:
-        """By path."""
+    ) -> list[tuple[Note, bytes | None]]:
+        """By path, each with its content if that is asked for."""
         where, values = self._where(layer, task, path)
         sql = f"SELECT {_NOTE}, {_CONTENT if content else 'NULL'} FROM versions WHERE {where}"
         window = -1 if limit is None else limit, offset
         rows = self._query(f"{sql} ORDER BY path LIMIT ? OFFSET ?", (*values, *window))
-        return list(map(NoteRow._make, rows))
+        return [(Note(*columns), content) for *columns, content in rows]
 
-    def search(self, text: str, layer: str | None, task: str | None, limit: int) -> list[NoteRow]:
+    def search(
+        self, text: str, layer: str | None, task: str | None, limit: int
+    ) -> list[tuple[Note, bytes | None]]:
         """As `notes`, best first. Text without spaces, as Chinese is, is found as a substring."""
         where, values = self._where(layer, task, None)
         columns = ", ".join(f"versions.{name}" for name in _NOTE.split(", "))
@@ -124,7 +132,7 @@ class RobotView:
         if not rows and not text.isascii():
             within = f"{sql} instr(text, ?) ORDER BY path LIMIT ?"
             rows = self._query(within, (*values, words[0], limit))
-        return list(map(NoteRow._make, rows))
+        return [(Note(*columns), content) for *columns, content in rows]
 
     def digests(self) -> dict[str, tuple[bytes | None, int]]:
         """Every path that was ever published: its digest, or None if it is gone, and revision."""
