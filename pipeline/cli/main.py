@@ -58,10 +58,7 @@ _PANELS = {
 def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal can't show is no error
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Bridges and readers keep thousands of small objects for a moment, and none in a cycle. At
-    # Python's own threshold, the collector would spend a good part of the time walking them.
-    gc.freeze()
-    gc.set_threshold(50_000)
+    gc.freeze()  # what was imported stays, so the collector needn't walk it
     code = run(sys.argv[1:] if arguments is None else arguments)
     gc.freeze()  # so that Python doesn't collect once more at exit
     sys.exit(code)

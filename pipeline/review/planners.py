@@ -47,7 +47,7 @@ class MemoryReader:
         rows = view.notes(
             layer=_checked_layer(layer), task=self.task, content=text, limit=limit, offset=offset
         )
-        return [self._with_text(*row, view) for row in rows]
+        return [self._with_text(note, content, view) for note, content in rows]
 
     def read(self, note: str, *, at: int | None = None) -> Note:
         """`note` is a path from the memory's root, or a note's id."""

@@ -114,7 +114,7 @@ class RobotView:
         sql = f"SELECT {_NOTE}, {_CONTENT if content else 'NULL'} FROM versions WHERE {where}"
         window = -1 if limit is None else limit, offset
         rows = self._query(f"{sql} ORDER BY path LIMIT ? OFFSET ?", (*values, *window))
-        return [(Note(*columns), content) for *columns, content in rows]
+        return [(Note(*row[:-1]), row[-1]) for row in rows]
 
     def search(
         self, text: str, layer: str | None, task: str | None, limit: int
@@ -132,7 +132,7 @@ class RobotView:
         if not rows and not text.isascii():
             within = f"{sql} instr(text, ?) ORDER BY path LIMIT ?"
             rows = self._query(within, (*values, words[0], limit))
-        return [(Note(*columns), content) for *columns, content in rows]
+        return [(Note(*row[:-1]), row[-1]) for row in rows]
 
     def digests(self) -> dict[str, tuple[bytes | None, int]]:
         """Every path that was ever published: its digest, or None if it is gone, and revision."""
