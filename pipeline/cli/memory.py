@@ -14,7 +14,7 @@ import typer
 
 from pipeline.api.admin import open_admin
 from pipeline.api.memory import MemoryAdmin
-from pipeline.api.results import Decided
+from pipeline.api.results import Decided, Note
 from pipeline.api.settings import DEFAULT_STORE, Settings
 from pipeline.cli.shell import (
     Group,
@@ -34,7 +34,6 @@ from pipeline.rpent import migration
 from pipeline.rpent.folder import Folder
 from pipeline.rpent.memory import Memory, build_index, read_file, validate_folder
 from pipeline.rpent.mirror import Exchanged, name_of
-from pipeline.views.memory.notes import Note
 
 app = Group(no_args_is_help=True)
 

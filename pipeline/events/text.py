@@ -14,16 +14,20 @@ from charset_normalizer import from_bytes
 from pipeline.events.errors import InputError, LimitError
 
 
+def unicode_form(start: bytes) -> str:
+    """UTF-8, 16 or 32, by a text's first bytes, which may end inside a character."""
+    return json.detect_encoding(start).removesuffix("-sig")
+
+
 def encoding_of(data: bytes) -> str | None:
     """The form of Unicode in which `data` is valid, or else Windows-1252 if it is valid in that."""
-    candidates = [json.detect_encoding(data).removesuffix("-sig"), "cp1252"]
     # Chunks of one byte turn off the ranking by tidiness, which misreads short valid UTF-8.
     best = from_bytes(
         data,
         steps=1,
         chunk_size=1,
         threshold=math.inf,
-        cp_isolation=candidates,
+        cp_isolation=[unicode_form(data), "cp1252"],
         preemptive_behaviour=False,
     ).best()
     return None if best is None else codecs.lookup(best.encoding).name

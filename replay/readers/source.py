@@ -10,19 +10,19 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
 from pipeline.events.errors import InputError, LimitError
 from pipeline.events.rejects import Reject
-from pipeline.events.text import encoding_of
+from pipeline.events.text import encoding_of, unicode_form
 
 HEAD_BYTES = 2**20
 BLOCK_BYTES = 4 * 2**20
 LINE_BYTES = 16 * 2**20
 
-# Enough to tell UTF-16 and UTF-32 from the encodings that extend ASCII.
-_START_BYTES = 16
+_DECIDING_LINES = 100
 _LINE_BEYOND_ASCII = re.compile(rb"^[^\n\x80-\xff]*+[\x80-\xff].*", re.MULTILINE)
 
 
@@ -112,8 +112,8 @@ class Source:
         """Valid UTF-8 with no BOM, cut after `end`: by default whole lines, with LF or CRLF."""
         rest = b""
         for index, block in enumerate(self._narrow_blocks(size)):
-            if index == 0:
-                block = block.removeprefix(codecs.BOM_UTF8)
+            if index == 0 and block.startswith(codecs.BOM_UTF8):
+                block, self._narrow_encoding = block.removeprefix(codecs.BOM_UTF8), "utf-8"
             # A final CR may be half of a CRLF, so it waits for the next block.
             cut = block.rfind(end) + 1 or block.rfind(b"\r", 0, -1) + 1
             if cut:
@@ -145,8 +145,8 @@ class Source:
 
     def _narrow_blocks(self, size: int) -> Iterator[bytes]:
         """The blocks, turned into UTF-8 if the encoding is given or is a wide one."""
-        encoding = self._encoding or encoding_of(self.head[:_START_BYTES]) or ""
-        if not (self._encoding or encoding.startswith(("utf-16", "utf-32"))):
+        encoding = self._encoding or unicode_form(self.head)
+        if not self._encoding and encoding == "utf-8":
             yield from self.blocks(size)
             return
         self.details["encoding"] = encoding
@@ -165,9 +165,11 @@ class Source:
             block = block.replace(b"\r", b"\n")
         if block.isascii():
             return block
-        # The first such line decides for the file, so that a name reads the same in every block.
-        if self._narrow_encoding is None and (line := _LINE_BEYOND_ASCII.search(block)):
-            self._narrow_encoding = encoding_of(line[0]) or "utf-8"
+        # Decided once, so that a name reads the same in every block, and not by one damaged line.
+        if self._narrow_encoding is None:
+            lines = islice(_LINE_BEYOND_ASCII.finditer(block), _DECIDING_LINES)
+            windows = [encoding_of(line[0]) == "cp1252" for line in lines]
+            self._narrow_encoding = "cp1252" if sum(windows) > len(windows) / 2 else "utf-8"
         if self._narrow_encoding == "cp1252":
             self.details["encoding"] = "cp1252"
             self.warn("the text is not UTF-8, and was read as Windows-1252. See --encoding.")

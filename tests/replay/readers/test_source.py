@@ -88,3 +88,28 @@ def test_memory_does_not_grow_with_the_file(tmp_path):
         assert tracemalloc.get_traced_memory()[1] < 8 * BLOCK_BYTES
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("start", "read_as"),
+    [
+        (b"\xef\xbb\xbfb\xfcx\nb\xf6x\n", "b\\xfcx\nb\\xf6x\n"),
+        (b"caf\xc3\n", "caf\\xc3\n"),
+    ],
+)
+def test_a_damaged_first_line_leaves_the_rest_utf_8(tmp_path, start, read_as):
+    found, source = decoded(tmp_path, start + "bühne\n".encode())
+    assert found == read_as + "bühne\n"
+    assert "not UTF-8" in source.warnings[0]
+
+
+def test_one_line_that_is_utf_8_by_chance_does_not_decide(tmp_path):
+    text = "NESTLÉ®\nbühne\nböhne\n"
+    assert decoded(tmp_path, text.encode("cp1252"))[0] == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-32"])
+def test_an_emoji_may_lie_anywhere_in_the_first_line(tmp_path, encoding):
+    for before in range(12):
+        text = "x" * before + "🤖\n" + HEADER
+        assert decoded(tmp_path, text.encode(encoding))[0] == text
