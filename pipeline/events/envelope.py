@@ -123,9 +123,10 @@ class Retirement:
     ends: Mapping[str, list[int]]
     heads: Mapping[int, bytes]
 
-    def covers(self, place: Place) -> bool:
-        ends = self.ends.get(place.topic, [])
-        return place.partition < len(ends) and place.offset < ends[place.partition]
+    def end(self, topic: str, partition: int) -> int:
+        """The key counts only below this offset."""
+        ends = self.ends.get(topic, [])
+        return ends[partition] if partition < len(ends) else 0
 
 
 @dataclass(frozen=True)
@@ -157,7 +158,7 @@ class Trust:
                 f"Key {name} is not trusted. If it is yours, run `trackseal key trust PUBLIC.pem`."
             )
         retirement = self.retired.get(envelope.key_id)
-        if retirement and place and not retirement.covers(place):
+        if retirement and place and place.offset >= retirement.end(place.topic, place.partition):
             raise VerificationError(f"Key {name} signed this after it was retired.")
         try:
             key.verify(envelope.signature, envelope.body)

@@ -62,7 +62,8 @@ def _parts(
             ids = epochs.get(checkpoint.start, [])
             for id_ in ids:
                 yield Part.SIGNED, reader.segments.envelope(id_).encode()
-            yield Part.SIGNED, checkpoint.envelope
+            signed = reader.segments.signed_at(partition, checkpoint.cursor - 1, checkpoint.id)
+            yield Part.SIGNED, signed.encode()
             if source:
                 yield from _sources(reader, ids)
 

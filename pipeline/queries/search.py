@@ -13,7 +13,7 @@ from pipeline.events.errors import InputError, LimitError, validated
 from pipeline.kernels.regions import Region
 from pipeline.queries.embedding import sentence_model
 from pipeline.queries.positions import with_degrees
-from pipeline.queries.scope import Period, Scope, Tracks
+from pipeline.queries.scope import ALL_TIME, Period, Scope, Tracks
 from pipeline.queries.visits import find_visits
 from pipeline.queries.zones import append_annotations, find_zones
 from pipeline.tracks.answers import Answer, answers, preference
@@ -22,7 +22,7 @@ from pipeline.tracks.timeline import Receipt
 from pipeline.views.search.annotations import ANNOTATION, has_room_for_caption
 from pipeline.views.search.captions import Captioned, Filters, by_caption, by_embedding, whole_phase
 from pipeline.views.search.phases import find_phases, refresh_phases
-from pipeline.views.tracks.indexes import refresh_places, unindexed
+from pipeline.views.tracks.indexes import Index, refresh_places, unindexed
 from pipeline.views.tracks.reader import TrackReader
 from pipeline.views.tracks.view import TrackView
 
@@ -107,8 +107,8 @@ def search(
             reader, by_embedding(reader, unit_vector(query), names, filters), in_zone, limit
         )
     text = _checked(query)
-    refresh_phases(reader, names)
-    ranked = scope.view.ranking.ranked(text, names, sentence_model(model))
+    refresh_phases(reader, names, period)
+    ranked = scope.view.ranking.ranked(text, names, period, sentence_model(model))
     with closing(by_caption(reader, ranked, filters)) as scored:
         return _hits(reader, scored, in_zone, limit)
 
@@ -117,11 +117,12 @@ def index_steps(view: TrackView, semantic: bool) -> Iterator[None]:
     """Build the indexes ahead of any question. It yields before each index of each track."""
     view.sync()
     view.sync_annotations()
-    indexes = {"places": refresh_places} | ({"phases": refresh_phases} if semantic else {})
-    for index, refresh in indexes.items():
+    indexes: tuple[Index, ...] = ("places", "phases") if semantic else ("places",)
+    for index in indexes:
+        refresh = refresh_places if index == "places" else refresh_phases
         for track in unindexed(view.database, index):
             yield
-            refresh(view.reader([track], strict=False), [track])
+            refresh(view.reader([track], strict=False), [track], ALL_TIME)
 
 
 def _checked(text: str) -> str:

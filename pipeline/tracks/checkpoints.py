@@ -131,13 +131,14 @@ class Refused:
 class Epoch:
     """A checkpoint that counts, with those of its segments that arrived intact.
 
-    `follows` is false when checkpoints before it are missing. `refused` holds the records that
-    were passed over since the last one.
+    `offsets` says where each of those lies. `follows` is false when checkpoints before it are
+    missing. `refused` holds the records that were passed over since the last one.
     """
 
     envelope: Envelope
     checkpoint: Checkpoint
     segments: dict[bytes, Envelope]
+    offsets: dict[bytes, int | None]
     follows: bool
     refused: list[Refused]
 
@@ -152,6 +153,7 @@ class Chain:
         self._partition = partition
         self._trust = trust
         self._waiting: dict[bytes, Envelope] = {}
+        self._offsets: dict[bytes, int | None] = {}
 
     def take(self, data: bytes, offset: int | None) -> Epoch | Erasure | None:
         """Take the next record. `offset` is None for one that comes from a bundle."""
@@ -161,7 +163,8 @@ class Chain:
             place = None if offset is None else Place(Topic.SEGMENTS, self._partition, offset)
             self._trust.check(envelope, place)
             if envelope.is_in(Domain.SEGMENT):
-                self._waiting[envelope.id] = envelope
+                id_ = envelope.id
+                self._waiting[id_], self._offsets[id_] = envelope, offset
                 return None
             if envelope.is_in(Domain.ERASURE):
                 erasure = decode_erasure(envelope)
@@ -181,9 +184,9 @@ class Chain:
         if follows and checkpoint.previous != self.head.id:
             raise VerificationError("The checkpoint continues a different history.")
         listed = {id_: self._waiting[id_] for id_ in checkpoint.segments if id_ in self._waiting}
-        epoch = Epoch(envelope, checkpoint, listed, follows, self.refused)
+        epoch = Epoch(envelope, checkpoint, listed, self._offsets, follows, self.refused)
         self.head = Head(envelope.id, checkpoint.end)
-        self._waiting, self.refused = {}, []
+        self._waiting, self._offsets, self.refused = {}, {}, []
         return epoch
 
     def _check_belongs(self, record: Checkpoint | Erasure) -> None:

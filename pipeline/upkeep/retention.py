@@ -10,7 +10,7 @@ from pipeline.events.times import SECOND_NS
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Log
 from pipeline.upkeep.backend import Backend
-from pipeline.views.tracks.summaries import checkpoints_after, count_segments
+from pipeline.views.tracks.summaries import checkpoints_after, segments_from
 
 _DAY_NS = 86_400 * SECOND_NS
 
@@ -42,13 +42,17 @@ def prune(backend: Backend, older_than_days: float | None, *, dry_run: bool = Fa
             "or retention_days in trackseal.toml."
         )
     log, before_ns = backend.log, time.time_ns() - round(days * _DAY_NS)
-    # Strict, since the source is all that could replace a damaged segment.
-    database = backend.tracks.reader().database
+    reader = backend.tracks.reader()
     cuts, segments = [], 0
     for partition, (start, _) in enumerate(log.bounds(Topic.OBSERVATIONS)):
-        ends = [checkpoint.end for checkpoint in checkpoints_after(database, partition, start)]
+        ends = [
+            checkpoint.end for checkpoint in checkpoints_after(reader.database, partition, start)
+        ]
         cut = _last_old(log, Topic.OBSERVATIONS, partition, ends, before_ns) or start
-        segments += count_segments(database, partition, start, cut)
+        for id_ in segments_from(reader.database, partition, start, cut):
+            # This raises for a damaged segment, whose source is all that could replace it.
+            reader.segments.envelope(id_)
+            segments += 1
         cuts.append((Topic.OBSERVATIONS, partition, start, cut))
     routed = routed_offset(log, backend.keys.trust())
     for topic in (Topic.DRAFTS, Topic.REJECTS):

@@ -57,7 +57,7 @@ def replay_into(settings: Settings, workload: Workload) -> Footprint:
 
 
 def index_bytes(settings: Settings) -> int:
-    """The views of a closed store, which also hold a copy of the segments."""
+    """The views of a closed store."""
     return sum(path.stat().st_size for path in (settings.store / "views").iterdir())
 
 

@@ -125,7 +125,7 @@ def test_a_segment_changed_in_the_view_gives_no_position(folder):
     with Store(folder) as store:
         store.tracks()
         with store._wiring.tracks.database.transaction() as db:
-            db.execute("UPDATE envelopes SET envelope = ?", (value(folder, 0)[:-1] + b"x",))
+            db.execute("UPDATE segments SET offset = offset + 1")
     assert_no_position(folder)
 
 

@@ -10,15 +10,19 @@ from pipeline.events.envelope import Place, Trust
 from pipeline.events.errors import InputError, VerificationError
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Log, Record
-from pipeline.log.sqlite import Database, insert
+from pipeline.log.sqlite import insert
 from pipeline.memory import paths
 from pipeline.memory.checks import check
 from pipeline.memory.frontmatter import to_display
 from pipeline.memory.index import summarise
 from pipeline.memory.ledger import next_in_chain, open_routed
+from pipeline.views.files import open_view
+from pipeline.views.signers import SIGNERS, Signers, holds_under
 
+_VERSION = 2
 # A decision's number is its offset plus one. A version holds from `since` up to `until`.
 _SCHEMA = (
+    SIGNERS,
     "CREATE TABLE marks (name TEXT PRIMARY KEY, value) WITHOUT ROWID",
     """CREATE TABLE drafts (
         id TEXT PRIMARY KEY, offset INTEGER, robot TEXT, cell TEXT, name TEXT, path TEXT,
@@ -48,39 +52,51 @@ _SCHEMA = (
     "CREATE TABLE contents (id INTEGER PRIMARY KEY, content BLOB)",
     "CREATE VIRTUAL TABLE words USING fts5(title, text, tokenize = 'porter unicode61')",
 )
-_TABLES = "marks", "drafts", "decisions", "results", "verdicts", "versions", "contents", "words"
+_TABLES = (
+    "signers",
+    "marks",
+    "drafts",
+    "decisions",
+    "results",
+    "verdicts",
+    "versions",
+    "contents",
+    "words",
+)
 _TOPICS = (*INBOXES.values(), Topic.MEMORY)
 
 
 class MemoryTables:
     """`distrust` is the latest reason for which a record's signature didn't count."""
 
-    def __init__(self, path: Path, log: Log) -> None:
-        path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.database = Database(path, _SCHEMA, 1, durable=False)
+    def __init__(self, stem: Path, log: Log) -> None:
+        path = stem.with_stem(f"{stem.stem}-v{_VERSION}")
+        self.database = open_view(stem, path, _SCHEMA, _VERSION)
         self.distrust: str | None = None
         self._log = log
 
     def refresh(self, trust: Trust) -> None:
-        """Catch up with the log. A change of trusted keys starts again from the beginning."""
-        keys = trust.fingerprint
+        """Catch up with the log. It starts again if `trust` would have counted other records."""
         marks = dict(self.database.query("SELECT name, value FROM marks"))
         ends = {topic: self._log.bounds(topic)[0].end for topic in _TOPICS}
-        if marks.get("trust") == keys and all(marks.get(t, 0) == ends[t] for t in _TOPICS):
+        if holds_under(self.database, trust) and all(marks.get(t, 0) == ends[t] for t in _TOPICS):
             return
         replaced = any(marks.get(topic, 0) > end for topic, end in ends.items())
         with self.database.transaction() as connection:
             marks = dict(connection.execute("SELECT name, value FROM marks"))
-            if replaced or marks.get("trust") != keys:
+            if replaced or not holds_under(self.database, trust):
                 marks = {}
                 for table in _TABLES:
                     connection.execute(f"DELETE FROM {table}")
             head = marks.get("head", b"")
             for topic, end in ends.items():
+                signers = Signers(trust, topic, 0)
                 for record in self._log.scan(topic, 0, marks.get(topic, 0), end):
+                    signers.note(record)
                     head = self._take(connection, topic, record, head, trust)
+                signers.save(connection)
                 marks[topic] = max(end, marks.get(topic, 0))
-            marks |= {"head": head, "trust": keys}
+            marks["head"] = head
             rows = [(str(name), value) for name, value in marks.items()]
             connection.executemany("REPLACE INTO marks VALUES (?, ?)", rows)
 

@@ -10,7 +10,7 @@ from pipeline.events.errors import FormatError
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Log, Record
 from pipeline.log.sqlite import Database, insert
-from pipeline.views.tracks.tables import mark_dirty
+from pipeline.views.tracks.tables import outdate_near, outdate_track
 
 ANNOTATION = "annotation"
 
@@ -73,15 +73,17 @@ def caption_id(db: Connection, track: str, kind: str, text: str, gist: str) -> i
 def _apply(db: Connection, offset: int, item: Annotation) -> bool:
     match item:
         case Zone():
-            db.execute("DELETE FROM zones WHERE (name, frame) = (?, ?)", (item.name, item.frame))
+            sql = "DELETE FROM zones WHERE (name, frame) = (?, ?) RETURNING polygons"
+            for (old,) in db.execute(sql, (item.name, item.frame)).fetchall():
+                outdate_near(db, item.model_copy(update={"polygons": json.loads(old)}))
             count = db.execute("SELECT count(*) FROM zones").fetchone()[0]
             if item.polygons and count < annotations.ZONES:
                 row = item.name, item.frame, json.dumps(item.polygons)
                 db.execute("INSERT INTO zones VALUES (?, ?, ?)", row)
-            mark_dirty(db, "phases", "frame", item.frame)
+                outdate_near(db, item)
         case Label():
             db.execute("REPLACE INTO labels VALUES (?, ?, ?)", (item.track, item.label, offset))
-            mark_dirty(db, "phases", "track", item.track)
+            outdate_track(db, item.track)
         case Caption() if _caption_count(db, item.track) < annotations.CAPTIONS_PER_TRACK:
             caption = caption_id(db, item.track, ANNOTATION, item.text, item.text)
             period = item.model_dump(include={"track", "from_ns", "to_ns"})

@@ -11,12 +11,14 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.events import limits
 from pipeline.events.rows import Floats
 from pipeline.log.sqlite import Database
 from pipeline.tracks.phases import SYNONYMS
 from pipeline.views.search.annotations import ANNOTATION
-from pipeline.views.tracks.indexes import TILE_NS
+from pipeline.views.search.phases import refresh_phases
 from pipeline.views.tracks.reader import TrackReader
+from pipeline.views.tracks.tables import TILE_NS
 
 Vector = NDArray[np.float32]
 
@@ -54,12 +56,14 @@ class Ranking:
         self._vectors: dict[str, Vector] = {}
 
     def ranked(
-        self, text: str, tracks: Sequence[str], embedder: Embedder | None
+        self, text: str, tracks: Sequence[str], period: tuple[int, int], embedder: Embedder | None
     ) -> list[tuple[float, list[int]]]:
-        """The matching captions of `tracks`, best first, in groups of equal score from 0 to 1."""
+        """The matching captions of the tracks and period, best first, grouped by score."""
         with self._lock:
             self._load()
             mine = np.isin(self._track, [self._tracks.get(track, -1) for track in tracks])
+            if period != (-limits.TIME_NS, limits.TIME_NS):
+                mine &= np.isin(self._ids, self._used(tracks, *period))
             if not mine.any():
                 return []
             scores = self._by_words(text, mine)
@@ -74,6 +78,22 @@ class Ranking:
         listed, cuts = ids[order].tolist(), [*starts.tolist(), len(order)]
         values = scores[order][starts].tolist()
         return [(score, listed[a:b]) for score, a, b in zip(values, cuts, cuts[1:], strict=False)]
+
+    def _used(self, tracks: Sequence[str], from_ns: int, to_ns: int) -> list[int]:
+        """The captions of a period. Those of others depend on what happens to be indexed."""
+        earlier = (
+            "SELECT from_ns FROM periods WHERE track = value AND offset IS NULL "
+            f"AND from_ns < ?2 - {TILE_NS} ORDER BY from_ns DESC LIMIT 1"
+        )
+        each = "SELECT caption FROM json_each(?1) CROSS JOIN periods INDEXED BY"
+        within = "ON track = value WHERE to_ns >= ?2 AND from_ns <= ?3"
+        rows = self.database.query(
+            f"{each} periods_by_track {within} "
+            f"AND from_ns >= coalesce(({earlier}), ?2 - {TILE_NS}) "
+            f"UNION {each} annotations_by_track {within} AND offset IS NOT NULL",
+            (json.dumps(list(tracks)), from_ns, to_ns),
+        )
+        return [caption for (caption,) in rows]
 
     def _load(self) -> None:
         state = self.database.query("SELECT count(*), max(id) FROM captions")
@@ -95,8 +115,8 @@ class Ranking:
     def _by_words(self, text: str, mine: NDArray[np.bool_]) -> Floats:
         """The share of the query that a caption holds, rare words counting most.
 
-        Rarity is counted among the caller's tracks, where FTS5's own bm25 would let a score
-        reveal the captions of others.
+        Rarity is counted among the caller's tracks and period, where FTS5's own bm25 would let a
+        score reveal the captions of others.
         """
         terms = list(dict.fromkeys(_TERM.findall(text.lower())))
         terms = [term for term in terms if not _FILLERS.fullmatch(term)] or terms
@@ -198,12 +218,16 @@ def whole_phase(reader: TrackReader, period: Captioned) -> Captioned:
     """The index cuts phases at each full hour. Join the parts."""
     if period.kind == "unobserved":
         return period
-    query, same = reader.database.query, (period.caption, period.frame)
+
+    def query(sql: str, t_ns: int) -> list[tuple[int]]:
+        refresh_phases(reader, [period.track], (t_ns - 1, t_ns))
+        return reader.database.query(sql, (period.caption, period.frame, t_ns))
+
     mine = "FROM periods WHERE caption = ?1 AND frame = ?2"
     earlier = f"SELECT from_ns {mine} AND to_ns = ?3 AND from_ns BETWEEN ?3 - {TILE_NS} AND ?3"
-    while period.from_ns % TILE_NS == 0 and (rows := query(earlier, (*same, period.from_ns))):
+    while period.from_ns % TILE_NS == 0 and (rows := query(earlier, period.from_ns)):
         period = period._replace(from_ns=rows[0][0])
     later = f"SELECT to_ns {mine} AND from_ns = ?3"
-    while period.to_ns % TILE_NS == 0 and (rows := query(later, (*same, period.to_ns))):
+    while period.to_ns % TILE_NS == 0 and (rows := query(later, period.to_ns)):
         period = period._replace(to_ns=rows[0][0])
     return period

@@ -6,21 +6,24 @@ from dataclasses import replace
 from functools import cache, partial
 from sqlite3 import Connection
 
+import numpy as np
+
 from pipeline.kernels.regions import Region
 from pipeline.tracks.phases import SYNONYMS, Kind, Motion, Phase, caption, gist, unobserved
 from pipeline.tracks.timeline import Timeline
 from pipeline.views.search.annotations import caption_id, stored_zones
-from pipeline.views.tracks.indexes import MARGIN_NS, TILE_NS, refresh
+from pipeline.views.tracks.indexes import refresh
 from pipeline.views.tracks.reader import TrackReader
+from pipeline.views.tracks.tables import MARGIN_NS, TILE_NS
 
 
-def refresh_phases(reader: TrackReader, tracks: Sequence[str]) -> None:
-    refresh(reader, "phases", tracks, partial(_build, reader))
+def refresh_phases(reader: TrackReader, tracks: Sequence[str], period: tuple[int, int]) -> None:
+    refresh(reader, "phases", tracks, period, partial(_build, reader))
 
 
 def find_phases(reader: TrackReader, track: str, from_ns: int, to_ns: int) -> list[Phase]:
     """The phases that overlap the period, cut to it."""
-    refresh_phases(reader, [track])
+    refresh_phases(reader, [track], (from_ns, to_ns))
     mine = "FROM periods WHERE track = ?1 AND offset IS NULL"
     rows = reader.database.query(
         f"SELECT frame, kind, max(from_ns, ?2), min(to_ns, ?3), zones {mine} "
@@ -79,6 +82,7 @@ def _build(
             z.name: Region.of(z.rings) for z in stored_zones(reader.database, frame=line.frame)
         }
         motions.append(Motion(line, regions))
+        _note_extents(db, track, line, from_ns, to_ns)
     rows = [
         (track, frame, start_ns, stop_ns, kind, *wording(kind, places))
         for frame, kind, start_ns, stop_ns, places in _periods(motions, from_ns, to_ns)
@@ -90,6 +94,20 @@ def _build(
         "AND NOT EXISTS (SELECT 1 FROM periods WHERE caption = captions.id)",
         (track,),
     )
+
+
+def _note_extents(db: Connection, track: str, line: Timeline, from_ns: int, to_ns: int) -> None:
+    """Keep each tile's bounding box, so that a zone's edit outdates only the tiles near it."""
+    order = np.argsort(line.t_ns, kind="stable")
+    t_ns, xy = line.t_ns[order], line.xyz[order, :2]
+    for tile_ns in range(from_ns, to_ns, TILE_NS):
+        first, last = np.searchsorted(t_ns, [tile_ns - MARGIN_NS, tile_ns + TILE_NS + MARGIN_NS])
+        near = xy[max(first - 1, 0) : last + 1]
+        db.execute(
+            "UPDATE tiles SET x0 = ?, y0 = ?, x1 = ?, y1 = ? "
+            "WHERE (track, frame, tile_ns) = (?, ?, ?)",
+            (*near.min(axis=0).tolist(), *near.max(axis=0).tolist(), track, line.frame, tile_ns),
+        )
 
 
 def _periods(

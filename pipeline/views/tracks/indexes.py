@@ -1,15 +1,17 @@
 """The index of places, and how it and that of phases are kept up to date.
 
 The places are an R-tree of boxes in time and space, each round a few edges of a track. Both indexes
-are built an hour of a track at a time.
+are built in tiles, each an hour of a track, and only for the period that a question is about.
 
-An hour's rows depend only on the data in it and a margin around it. So rebuilding the hours that
-new segments touch gives what a rebuild from the start would.
+A tile's rows depend only on the data in and around it. So rebuilding the tiles that new segments
+touch gives what a rebuild from the start would.
 """
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from itertools import groupby
 from sqlite3 import Connection
+from typing import Literal
 
 import numpy as np
 
@@ -18,17 +20,14 @@ from pipeline.events.times import SECOND_NS
 from pipeline.kernels.regions import Region
 from pipeline.log.sqlite import Database, insert
 from pipeline.tracks.timeline import Timeline
-from pipeline.tracks.visits import merge_periods
 from pipeline.views.tracks.reader import TrackReader
-
-TILE_NS = 3600 * SECOND_NS
-MARGIN_NS = 60 * SECOND_NS
+from pipeline.views.tracks.tables import MARGIN_NS, TILE_NS, tile_of, tiles_before
 
 _TILES_AT_ONCE = 24
-_DIRTY_AT_ONCE = 256
 _EDGES_IN_A_BOX = 32
 _ROOM_M = 1e-4
 
+Index = Literal["places", "phases"]
 # Replaces a track's rows that start in [from_ns, to_ns), given its timeline in each frame.
 Build = Callable[[Connection, str, list[Timeline], int, int], None]
 
@@ -37,7 +36,7 @@ def periods_near(
     reader: TrackReader, tracks: Sequence[str], frame: str, region: Region, from_ns: int, to_ns: int
 ) -> dict[str, Ints]:
     """For each track, the (from, to) of its sealed boxes that may touch the region then."""
-    refresh_places(reader, tracks)
+    refresh_places(reader, tracks, (from_ns, to_ns))
     (x0, y0), (x1, y1) = (corner.tolist() for corner in region.bounds)
     t0, t1 = from_ns / SECOND_NS - 1, to_ns / SECOND_NS + 1
     # Joined by SQLite, since a row for each box would cost more than all the geometry.
@@ -50,75 +49,48 @@ def periods_near(
     return {track: np.fromstring(text, np.int64, sep=",") for track, text in rows}
 
 
-def refresh_places(reader: TrackReader, tracks: Sequence[str]) -> None:
-    refresh(reader, "places", tracks, _build_places)
+def refresh_places(reader: TrackReader, tracks: Sequence[str], period: tuple[int, int]) -> None:
+    refresh(reader, "places", tracks, period, _build_places)
 
 
-def unindexed(database: Database, stage: str) -> list[str]:
+def unindexed(database: Database, index: Index) -> list[str]:
     """The tracks of which an index lacks some period."""
-    rows = database.query("SELECT DISTINCT track FROM dirty WHERE stage = ?", (stage,))
-    return [track for (track,) in rows]
+    sql = f"SELECT DISTINCT track FROM tiles INDEXED BY lacking_{index} WHERE NOT {index}"
+    return [track for (track,) in database.query(sql)]
 
 
-def refresh(reader: TrackReader, stage: str, tracks: Sequence[str], build: Build) -> None:
-    waiting = "SELECT DISTINCT track FROM dirty WHERE stage = ?"
-    mine = f"{waiting} AND track IN (SELECT value FROM json_each(?))"
-    for (track,) in reader.database.query(mine, (stage, json.dumps(list(tracks)))):
-        while _refresh_some(reader, stage, track, build):
-            pass
-
-
-def _refresh_some(reader: TrackReader, stage: str, track: str, build: Build) -> bool:
-    with reader.database.transaction() as db:
-        # No one can add a segment while we hold the write lock.
-        whole = reader.whole()
-        rows = db.execute(
-            "SELECT rowid, from_ns, to_ns FROM dirty WHERE stage = ? AND track = ? "
-            "ORDER BY from_ns LIMIT ?",
-            (stage, track, _DIRTY_AT_ONCE),
-        ).fetchall()
-        changed = _joined([(low, high + TILE_NS) for _, low, high in rows])
-        periods = [(low, high - TILE_NS) for low, high in changed]
-        periods += [(t, t) for period in periods for t in _neighbours(whole, track, *period)]
-        tiles = [
-            (_tile(low - MARGIN_NS), _tile(high + MARGIN_NS) + TILE_NS) for low, high in periods
-        ]
-        for from_ns, to_ns in _joined(tiles):
-            _rebuild(db, whole, track, from_ns, to_ns, build)
-        db.executemany("DELETE FROM dirty WHERE rowid = ?", [row[:1] for row in rows])
-    return len(rows) == _DIRTY_AT_ONCE
-
-
-def _joined(periods: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    _, lows, highs = merge_periods(*np.array(sorted(periods), np.int64).reshape(-1, 2).T)
-    return list(zip(lows.tolist(), highs.tolist(), strict=True))
-
-
-def _neighbours(reader: TrackReader, track: str, from_ns: int, to_ns: int) -> Iterator[int]:
-    """The observations on either side of a period, from which an edge or a gap leads to it."""
-    for frame in reader.frames(track):
-        ends = reader.timeline(track, frame, from_ns, from_ns).last_ns
-        yield from np.sort(ends[ends < from_ns])[-1:].tolist()
-        starts = reader.timeline(track, frame, to_ns, to_ns).first_ns
-        yield from np.sort(starts[starts > to_ns])[:1].tolist()
+def refresh(
+    reader: TrackReader, index: Index, tracks: Sequence[str], period: tuple[int, int], build: Build
+) -> None:
+    """Bring up to date the tiles on which a question about the period depends."""
+    stale = reader.database.query(
+        f"SELECT DISTINCT f.track, tile_ns FROM frames AS f CROSS JOIN tiles AS t INDEXED BY "
+        f"lacking_{index} USING (track, frame) WHERE f.track IN (SELECT value FROM json_each(?1)) "
+        f"AND NOT {index} AND tile_ns BETWEEN {tiles_before('f.track', 'f.frame', '?2')} AND ?3 "
+        "ORDER BY 1, 2",
+        (json.dumps(list(tracks)), tile_of(period[0]), period[1]),
+    )
+    for track, rows in groupby(stale, lambda row: row[0]):
+        tiles = [tile_ns for _, tile_ns in rows]
+        start = 0
+        for end, tile_ns in enumerate(tiles, 1):
+            if tiles[end : end + 1] != [tile_ns + TILE_NS] or end - start == _TILES_AT_ONCE:
+                _rebuild(reader, index, track, tiles[start], tile_ns + TILE_NS, build)
+                start = end
 
 
 def _rebuild(
-    db: Connection, reader: TrackReader, track: str, from_ns: int, to_ns: int, build: Build
+    reader: TrackReader, index: Index, track: str, from_ns: int, to_ns: int, build: Build
 ) -> None:
-    frames = reader.frames(track)
-    while from_ns < to_ns:
-        stop_ns = min(from_ns + _TILES_AT_ONCE * TILE_NS, to_ns)
-        period = from_ns - MARGIN_NS, stop_ns + MARGIN_NS
-        lines = [line for frame in frames if (line := reader.timeline(track, frame, *period))]
-        build(db, track, lines, from_ns, stop_ns)
-        # Leap over empty years, such as a clock reset leaves.
-        later = [line.t_ns[line.t_ns >= stop_ns].min(initial=to_ns) for line in lines]
-        from_ns = max(stop_ns, _tile(int(min(later, default=to_ns))) - TILE_NS)
-
-
-def _tile(t_ns: int) -> int:
-    return t_ns - t_ns % TILE_NS
+    tiles = "track = ? AND frame IN (SELECT frame FROM frames WHERE track = ?1) "
+    tiles += "AND tile_ns >= ? AND tile_ns < ?"
+    with reader.database.transaction() as db:
+        sql = f"UPDATE tiles SET {index} = 1 WHERE {tiles} AND NOT {index}"
+        if db.execute(sql, (track, from_ns, to_ns)).rowcount:  # else another caller has built them
+            whole = reader.whole()  # no one can add a segment while we hold the write lock
+            period = from_ns - MARGIN_NS, to_ns + MARGIN_NS
+            lines = (whole.timeline(track, frame, *period) for frame in whole.frames(track))
+            build(db, track, list(filter(None, lines)), from_ns, to_ns)
 
 
 def _build_places(

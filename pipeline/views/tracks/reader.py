@@ -54,9 +54,10 @@ class Span(NamedTuple):
 
 
 class CheckedSegments:
-    """Segments out of the view, each after its signature has been checked."""
+    """Segments from the log, where the view says that they lie, each with its signature checked."""
 
-    def __init__(self, database: Database, trust: Trust) -> None:
+    def __init__(self, log: Log, database: Database, trust: Trust) -> None:
+        self._log = log
         self._database = database
         self.trust = trust
         self._lock = threading.Lock()
@@ -78,18 +79,29 @@ class CheckedSegments:
         return segment
 
     def envelope(self, id_: bytes) -> Envelope:
-        sql = "SELECT CAST(envelope AS BLOB) FROM envelopes WHERE id = ?"
-        if not (rows := self._database.query(sql, (id_,))):
-            raise NotFoundError(f"There is no segment {id_.hex()}.")
+        sql = "SELECT partition, offset FROM segments WHERE id = ?"
+        for partition, offset in self._database.query(sql, (id_,)):
+            try:
+                return self.signed_at(partition, offset, id_)
+            except VerificationError:
+                if self._database.query(sql, (id_,)):  # else it was erased meanwhile
+                    raise
+        raise NotFoundError(f"There is no segment {id_.hex()}.")
+
+    def signed_at(self, partition: int, offset: int, id_: bytes) -> Envelope:
+        """The segment or checkpoint that the view found at this offset of `segments`."""
         try:
-            envelope = Envelope.decode(rows[0][0])
+            if not (found := self._log.read(Topic.SEGMENTS, partition, offset, offset + 1)):
+                raise VerificationError("It is missing from the log.")
+            envelope = Envelope.decode(found[0].value)
             self.trust.check(envelope)
             if envelope.id != id_:
-                raise VerificationError("It is not the segment that its checkpoint lists.")
+                raise VerificationError("Another record is in its place.")
         except (FormatError, VerificationError) as error:
             raise VerificationError(
-                f"Segment {id_.hex()[:12]} fails, so it gives no position. {error} Delete "
-                f"{self._database.path.parent} to rebuild the views, then run `trackseal verify`."
+                f"Record {id_.hex()[:12]} of segments fails, so it gives no position. {error} Run "
+                f"`trackseal verify`. If that passes, delete {self._database.path.parent} to "
+                "rebuild the views."
             ) from None
         return envelope
 

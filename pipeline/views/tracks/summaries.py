@@ -11,7 +11,7 @@ from pipeline.log.sqlite import Database
 from pipeline.views.tracks.reader import TrackReader
 from pipeline.views.tracks.tables import LOST_FRAME
 
-_CHECKPOINT = "start, end, id, cursor, barrier_ns, envelope FROM checkpoints"
+_CHECKPOINT = "start, end, id, cursor, barrier_ns FROM checkpoints"
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +68,6 @@ class CheckpointRow(NamedTuple):
     id: bytes
     cursor: int
     barrier_ns: int | None
-    envelope: bytes
 
 
 def track_summaries(reader: TrackReader, visible: Callable[[str], bool]) -> list[TrackSummary]:
@@ -127,7 +126,7 @@ def captured(reader: TrackReader, capture: bytes) -> Captured:
     sums = f"SELECT count(*), total(anchors), total(dense_bytes), total(bytes) {mine}"
     segments, anchors, dense_bytes, segment_bytes = map(int, db.query(sums, given)[0])
     checkpoint_bytes = db.query(
-        "SELECT total(length(envelope)) FROM checkpoints "
+        "SELECT total(bytes) FROM checkpoints "
         f"WHERE (partition, start) IN (SELECT partition, epoch {mine})",
         given,
     )[0][0]
@@ -161,10 +160,10 @@ def tracks_by_id(database: Database, lowest: bytes, highest: bytes) -> dict[byte
     return dict(database.query(sql, (lowest, highest)))
 
 
-def count_segments(database: Database, partition: int, start: int, stop: int) -> int:
+def segments_from(database: Database, partition: int, start: int, stop: int) -> list[bytes]:
     """Those whose source begins in the offsets [start, stop)."""
-    sql = "SELECT count(*) FROM segments WHERE partition = ? AND first_offset BETWEEN ? AND ?"
-    return int(database.query(sql, (partition, start, stop - 1))[0][0])
+    sql = "SELECT id FROM segments WHERE partition = ? AND first_offset BETWEEN ? AND ?"
+    return [id_ for (id_,) in database.query(sql, (partition, start, stop - 1))]
 
 
 def erased_segments(database: Database) -> dict[int, set[bytes]]:
@@ -200,7 +199,7 @@ def store_totals(database: Database) -> tuple[int, int, int]:
     """The counts of erased and of failed segments, and the bytes of all checkpoints."""
     erased, failed, checkpoint_bytes = database.query(
         "SELECT (SELECT count(*) FROM erased), (SELECT count(*) FROM missing), "
-        "(SELECT total(length(envelope)) FROM checkpoints)"
+        "(SELECT total(bytes) FROM checkpoints)"
     )[0]
     return erased, failed, int(checkpoint_bytes)
 

@@ -5,37 +5,41 @@ A change to the tables needs only a new VERSION: the view is then rebuilt.
 
 from collections.abc import Iterator
 from sqlite3 import Connection
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from pipeline.events.annotations import Zone
 from pipeline.events.envelope import Envelope
 from pipeline.events.errors import VerificationError
+from pipeline.events.rows import Ints
+from pipeline.events.times import SECOND_NS
 from pipeline.log.sqlite import insert
 from pipeline.tracks.checkpoints import Epoch, Erasure
 from pipeline.tracks.runs import Runs
 from pipeline.tracks.segment import Segment
 from pipeline.tracks.verify import listed_segment, why_missing
+from pipeline.views.signers import SIGNERS
 
-VERSION = 1
+VERSION = 2
 
 PLACES = """CREATE VIRTUAL TABLE places USING rtree(
     id, t0, t1, x0, x1, y0, y1, +track, +frame, +from_ns, +to_ns)"""
 
 SCHEMA = (
+    SIGNERS,
     # `cursor` is the offset in `segments` after the checkpoint.
     """CREATE TABLE checkpoints (
         partition INTEGER, start INTEGER, end INTEGER, id BLOB, cursor INTEGER, barrier_ns INTEGER,
-        envelope BLOB, PRIMARY KEY (partition, start))""",
-    # `epoch` is the start of the checkpoint that lists the segment.
+        bytes INTEGER, PRIMARY KEY (partition, start))""",
+    # `epoch` is the start of the checkpoint that lists the segment, and `offset` its own place.
     """CREATE TABLE segments (
-        id BLOB PRIMARY KEY, partition INTEGER, epoch INTEGER, first_offset INTEGER,
+        id BLOB PRIMARY KEY, partition INTEGER, epoch INTEGER, offset INTEGER, first_offset INTEGER,
         last_offset INTEGER, track TEXT, capture BLOB, rows INTEGER, anchors INTEGER,
         from_ns INTEGER, to_ns INTEGER, dense_bytes INTEGER, bytes INTEGER,
         incompressible INTEGER) WITHOUT ROWID""",
     "CREATE INDEX segments_by_track ON segments (track, first_offset)",
     "CREATE INDEX segments_by_capture ON segments (capture)",
-    "CREATE TABLE envelopes (id BLOB UNIQUE, envelope BLOB)",
     # A segment's period in one frame; its `lost` markers are in the frame ''. Spans of one level
     # are about equally long, so those that cover a time start within a known distance of it.
     """CREATE TABLE spans (
@@ -49,9 +53,13 @@ SCHEMA = (
     "CREATE TABLE frames (track TEXT, frame TEXT, PRIMARY KEY (track, frame)) WITHOUT ROWID",
     "CREATE TABLE missing (id BLOB PRIMARY KEY, partition INTEGER, reason TEXT) WITHOUT ROWID",
     "CREATE TABLE erased (id BLOB PRIMARY KEY, partition INTEGER) WITHOUT ROWID",
-    # The indexes below are built when first asked for. `dirty` says which periods they lack.
-    "CREATE TABLE dirty (stage TEXT, track TEXT, from_ns INTEGER, to_ns INTEGER)",
-    "CREATE INDEX dirty_by_track ON dirty (stage, track, from_ns)",
+    # The indexes below are built when asked for, a tile at a time. `places` and `phases` say which
+    # of them are up to date in a tile. The box holds the line that its phases were built from.
+    """CREATE TABLE tiles (
+        track TEXT, frame TEXT, tile_ns INTEGER, places INTEGER DEFAULT 0, phases INTEGER DEFAULT 0,
+        x0 REAL, y0 REAL, x1 REAL, y1 REAL, PRIMARY KEY (track, frame, tile_ns)) WITHOUT ROWID""",
+    "CREATE INDEX lacking_places ON tiles (track, frame, tile_ns) WHERE NOT places",
+    "CREATE INDEX lacking_phases ON tiles (track, frame, tile_ns) WHERE NOT phases",
     PLACES,
     "CREATE TABLE place_keys (id INTEGER PRIMARY KEY, track TEXT, from_ns INTEGER)",
     "CREATE INDEX place_keys_by_track ON place_keys (track, from_ns)",
@@ -85,8 +93,11 @@ SCHEMA = (
     "CREATE INDEX annotations_by_track ON periods (track) WHERE offset IS NOT NULL",
     "CREATE INDEX periods_by_offset ON periods (offset) WHERE offset IS NOT NULL",
 )
+_Times = TypeVar("_Times", int, Ints)
 LOST_FRAME = ""
-INDEXES = ("places", "phases")
+TILE_NS = 3600 * SECOND_NS
+# A tile's index rows depend on the data this far around it, and on the next observations beyond.
+MARGIN_NS = 60 * SECOND_NS
 
 
 class FrameSpan(NamedTuple):
@@ -113,7 +124,7 @@ def add_epoch(db: Connection, epoch: Epoch, cursor: int) -> None:
     partition = checkpoint.partition
     row = {"partition": partition, "start": checkpoint.start, "end": checkpoint.end, "id": id_}
     row |= {"cursor": cursor, "barrier_ns": checkpoint.barrier_ns}
-    if not insert(db, "checkpoints", "IGNORE", **row, envelope=epoch.envelope.encode()).rowcount:
+    if not insert(db, "checkpoints", "IGNORE", **row, bytes=len(epoch.envelope.encode())).rowcount:
         return  # another process got here first
     missing = {}
     if not epoch.follows:
@@ -123,15 +134,15 @@ def add_epoch(db: Connection, epoch: Epoch, cursor: int) -> None:
         try:
             if (envelope := epoch.segments.get(segment_id)) is None:
                 raise VerificationError(why_missing(segment_id, epoch.refused))
-            _add_segment(db, listed_segment(envelope, checkpoint), envelope, checkpoint.start)
+            _add_segment(db, listed_segment(envelope, checkpoint), envelope, epoch)
         except VerificationError as error:
             missing[segment_id] = f"Segment {segment_id.hex()[:12]}: {error}"
     rows = [(key, partition, reason) for key, reason in missing.items()]
     db.executemany("INSERT OR IGNORE INTO missing VALUES (?, ?, ?)", rows)
 
 
-def _add_segment(db: Connection, segment: Segment, envelope: Envelope, epoch: int) -> None:
-    source, track, id_, data = segment.receipt, segment.track, envelope.id, envelope.encode()
+def _add_segment(db: Connection, segment: Segment, envelope: Envelope, epoch: Epoch) -> None:
+    source, track, id_ = segment.receipt, segment.track, envelope.id
     from_ns, to_ns = segment.runs.period
     insert(
         db,
@@ -139,7 +150,8 @@ def _add_segment(db: Connection, segment: Segment, envelope: Envelope, epoch: in
         "IGNORE",
         id=id_,
         partition=source.partition,
-        epoch=epoch,
+        epoch=epoch.checkpoint.start,
+        offset=epoch.offsets[id_],
         first_offset=source.first_offset,
         last_offset=source.last_offset,
         track=track,
@@ -149,17 +161,62 @@ def _add_segment(db: Connection, segment: Segment, envelope: Envelope, epoch: in
         from_ns=from_ns,
         to_ns=to_ns,
         dense_bytes=segment.dense_bytes,
-        bytes=len(data),
+        bytes=len(envelope.encode()),
         incompressible=segment.incompressible,
     )
-    insert(db, "envelopes", "IGNORE", id=id_, envelope=data)
     for span in spans_of(segment.runs):
         level = ((span.last_ns - span.first_ns).bit_length() + 3) // 4
         key = {"track": track, "level": level, "last_offset": source.last_offset, "id": id_}
         insert(db, "spans", "IGNORE", **key, **span._asdict())
         insert(db, "frames", "IGNORE", track=track, frame=span.frame)
-        for stage in INDEXES:
-            insert(db, "dirty", stage=stage, track=track, from_ns=span.first_ns, to_ns=span.last_ns)
+    _add_tiles(db, track, segment.runs)
+
+
+def _add_tiles(db: Connection, track: str, runs: Runs) -> None:
+    """Note the tiles that new runs lie in, and outdate all whose index rows they may change."""
+    anchors, (from_ns, to_ns) = runs.anchors, runs.period
+    for code, frame in enumerate(anchors.frames):
+        t_ns = anchors.t_ns[anchors.frame == code]
+        near = np.unique(tile_of(np.concatenate([t_ns - MARGIN_NS, t_ns + MARGIN_NS])))
+        rows = [(track, frame, tile_ns) for tile_ns in near.tolist()]
+        db.executemany("INSERT OR IGNORE INTO tiles (track, frame, tile_ns) VALUES (?, ?, ?)", rows)
+    low, high = tile_of(from_ns - MARGIN_NS), tile_of(to_ns + MARGIN_NS)
+    for (frame,) in db.execute("SELECT frame FROM frames WHERE track = ?", (track,)).fetchall():
+        db.execute(
+            "UPDATE tiles SET places = 0, phases = 0 WHERE track = ?1 AND frame = ?2 AND tile_ns "
+            f"BETWEEN {tiles_before('?1', '?2', '?3')} AND {_tiles_after('?1', '?2', '?4')} "
+            "AND tile_ns > coalesce((SELECT max(last_ns) FROM spans INDEXED BY spans_by_last WHERE "
+            f"track = ?1 AND frame = ?2 AND last_ns < ?5) - {TILE_NS + MARGIN_NS}, tile_ns - 1) "
+            "AND (places OR phases)",
+            (track, frame, low, high, from_ns),
+        )
+    # A gap's phase is kept in the tile where it starts, which a question about its end won't build.
+    db.execute(
+        "DELETE FROM periods WHERE track = ?1 AND kind = 'unobserved' AND to_ns > ?2 AND from_ns "
+        "BETWEEN coalesce((SELECT from_ns FROM periods WHERE track = ?1 AND offset IS NULL "
+        "AND from_ns < ?2 ORDER BY from_ns DESC LIMIT 1), ?2) AND ?3 - 1",
+        (track, from_ns, to_ns),
+    )
+
+
+def tile_of(t_ns: _Times) -> _Times:
+    return t_ns - t_ns % TILE_NS
+
+
+def tiles_before(track: str, frame: str, tile_ns: str) -> str:
+    """SQL for a tile no later than the last observation before a tile.
+
+    That is the second tile back, since the first may be only in the observation's margin.
+    """
+    mine = f"SELECT tile_ns FROM tiles WHERE track = {track} AND frame = {frame}"
+    earlier = f"{mine} AND tile_ns < {tile_ns} ORDER BY tile_ns DESC LIMIT 2"
+    return f"coalesce((SELECT min(tile_ns) FROM ({earlier})), {tile_ns})"
+
+
+def _tiles_after(track: str, frame: str, tile_ns: str) -> str:
+    mine = f"SELECT tile_ns FROM tiles WHERE track = {track} AND frame = {frame}"
+    later = f"{mine} AND tile_ns > {tile_ns} ORDER BY tile_ns LIMIT 2"
+    return f"coalesce((SELECT max(tile_ns) FROM ({later})), {tile_ns})"
 
 
 def erase(db: Connection, erasure: Erasure) -> bool:
@@ -172,7 +229,6 @@ def erase(db: Connection, erasure: Erasure) -> bool:
             tracks.add(track)
             db.execute("DELETE FROM spans WHERE track = ? AND id = ?", (track, id_))
             db.execute("DELETE FROM segments WHERE id = ?", (id_,))
-            db.execute("DELETE FROM envelopes WHERE id = ?", (id_,))
     for track in tracks:
         for statement in (
             "DELETE FROM frames WHERE track = ?1",
@@ -180,20 +236,28 @@ def erase(db: Connection, erasure: Erasure) -> bool:
             "DELETE FROM places WHERE id IN (SELECT id FROM place_keys WHERE track = ?1)",
             "DELETE FROM place_keys WHERE track = ?1",
             "DELETE FROM periods WHERE track = ?1 AND offset IS NULL",
-            "DELETE FROM dirty WHERE track = ?1",
+            "UPDATE tiles SET places = 0, phases = 0, x0 = NULL, y0 = NULL, x1 = NULL, y1 = NULL "
+            "WHERE track = ?1",
+            "DELETE FROM tiles WHERE track = ?1 AND NOT EXISTS (SELECT 1 FROM spans INDEXED BY "
+            f"spans_by_last WHERE track = ?1 AND frame = tiles.frame AND last_ns >= tile_ns - "
+            f"{MARGIN_NS} AND first_ns < tile_ns + {TILE_NS + MARGIN_NS})",
         ):
             db.execute(statement, (track,))
-        for stage in INDEXES:
-            mark_dirty(db, stage, "track", track)
     return bool(tracks)
 
 
-def mark_dirty(db: Connection, stage: str, column: str, value: str) -> None:
-    """Have `stage` rebuilt for a whole track, or for every track in a frame."""
+def outdate_track(db: Connection, track: str) -> None:
+    """Have a track's phases built again."""
+    db.execute("UPDATE tiles SET phases = 0 WHERE track = ? AND phases", (track,))
+
+
+def outdate_near(db: Connection, zone: Zone) -> None:
+    """Have phases built again wherever a track came into the zone's bounding box."""
+    xs, ys = zip(*(corner for ring in zone.rings for corner in ring), strict=True)
     db.execute(
-        "INSERT INTO dirty SELECT ?, track, min(first_ns), max(last_ns) FROM spans "
-        f"WHERE {column} = ? GROUP BY track",
-        (stage, value),
+        "UPDATE tiles SET phases = 0 WHERE phases AND frame = ? "
+        "AND x1 >= ? AND x0 <= ? AND y1 >= ? AND y0 <= ?",
+        (zone.frame, min(xs), max(xs), min(ys), max(ys)),
     )
 
 

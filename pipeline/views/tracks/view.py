@@ -1,6 +1,5 @@
 """The track view: a SQLite projection of `segments`, kept up with the log on demand."""
 
-import hashlib
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -10,10 +9,11 @@ from pipeline.events.envelope import Trust
 from pipeline.events.errors import VerificationError
 from pipeline.events.topics import Topic, partition_of
 from pipeline.log.interface import Log
-from pipeline.log.sqlite import Database
-from pipeline.tracks.checkpoints import Chain, Epoch, Erasure, Head
+from pipeline.tracks.checkpoints import Chain, Epoch, Head
+from pipeline.views.files import delete_other_files, open_view
 from pipeline.views.search.annotations import annotations_read, follow_annotations
 from pipeline.views.search.captions import Ranking
+from pipeline.views.signers import Signers, holds_under
 from pipeline.views.tracks import tables
 from pipeline.views.tracks.reader import CheckedSegments, Tail, TrackReader
 from pipeline.views.tracks.summaries import last_checkpoint
@@ -22,13 +22,14 @@ from pipeline.views.tracks.summaries import last_checkpoint
 @dataclass
 class _Follower:
     chain: Chain
+    signers: Signers
     next_offset: int
 
 
 class TrackView:
-    """What counts depends on whose keys are trusted, so each set of keys has a file of its own.
+    """Its file is opened by the first `sync`, `sync_annotations` or `reader`.
 
-    The file is opened by the first `sync`, `sync_annotations` or `reader`.
+    It is rebuilt if the log was replaced, or the keys change what would have counted in it.
     """
 
     def __init__(self, log: Log, trust: Callable[[], Trust], stem: Path) -> None:
@@ -36,6 +37,7 @@ class TrackView:
         self._lock = threading.RLock()
         self._current_trust = trust
         self._stem = self._path = stem
+        self._number = 0
         self._trust: Trust | None = None
 
     def sync(self, partitions: Iterable[int] | None = None) -> None:
@@ -45,7 +47,7 @@ class TrackView:
             wanted = range(self.log.partitions) if partitions is None else list(partitions)
             bounds = self.log.bounds(Topic.SEGMENTS)
             if not all(self._still_holds(p, bounds[p].end) for p in wanted):
-                self._open(anew=True)
+                self._open(self.segments.trust, anew=True)
             for partition in wanted:
                 self._follow(partition, bounds[partition].end)
 
@@ -54,7 +56,7 @@ class TrackView:
             self._open_if_needed()
             end = self.log.bounds(Topic.ANNOTATIONS)[0].end
             if annotations_read(self.database) > end:
-                self._open(anew=True)
+                self._open(self.segments.trust, anew=True)
             if follow_annotations(self.log, self.database, end):
                 self.drop_traces()
 
@@ -98,73 +100,71 @@ class TrackView:
         with self.database.transaction() as db:
             tables.drop_traces(db)
         self.database.scrub(repack=True)
-        self._delete_files(keep=self._path.name)
-        self._forget_caches()
+        delete_other_files(self._stem, self._path)
+        self._forget_caches(self.segments.trust)
 
     def close(self) -> None:
         if self._trust is not None:
             self.database.close()
 
     def _open_if_needed(self) -> None:
-        if (trust := self._current_trust()) is not self._trust or not self._path.exists():
-            keys = repr((tables.VERSION, sorted(trust.keys), sorted(trust.retired.items())))
-            name = f"{self._stem.stem}-{hashlib.sha256(keys.encode()).hexdigest()[:8]}"
-            self._path, self._trust = self._stem.with_stem(name), trust
-            try:
-                self._open()
-            except BaseException:
-                self._trust = None
-                raise
+        trust = self._current_trust()
+        if trust is not self._trust or not self._path.exists():
+            self._open(trust)
+        if not holds_under(self.database, trust):
+            self._open(trust, anew=True)
 
-    def _open(self, *, anew: bool = False) -> None:
-        self._path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if anew or not self._path.exists():
-            self._delete_files(keep=None if anew else self._path.name)
-        self.database = Database(self._path, tables.SCHEMA, tables.VERSION, durable=False)
-        self._forget_caches()
+    def _open(self, trust: Trust, *, anew: bool = False) -> None:
+        """Open the newest file. A rebuild takes a new name, since others may hold the old one."""
+        start = f"{self._stem.stem}-v{tables.VERSION}-"
+        names = (path.stem.removeprefix(start) for path in self._stem.parent.glob(f"{start}*.db"))
+        newest = max((int(name) for name in names if name.isdecimal()), default=0)
+        number = max(newest, self._number + 1) if anew else newest
+        path = self._stem.with_stem(f"{start}{number}")
+        self.database = open_view(self._stem, path, tables.SCHEMA, tables.VERSION)
+        self._path, self._number, self._trust = path, number, trust
+        self._forget_caches(trust)
         self._followers: dict[int, _Follower] = {}
         self._tails: dict[int, Tail] = {}
 
-    def _forget_caches(self) -> None:
-        assert self._trust is not None
-        self.segments = CheckedSegments(self.database, self._trust)
+    def _forget_caches(self, trust: Trust) -> None:
+        self.segments = CheckedSegments(self.log, self.database, trust)
         self.ranking = Ranking(self.database)
 
-    def _delete_files(self, keep: str | None) -> None:
-        for path in self._path.parent.glob(f"{self._stem.stem}-*"):
-            if not (keep and path.name.startswith(keep)):
-                path.unlink(missing_ok=True)
-
-    def _stored(self, partition: int) -> tuple[Head, int, bytes]:
+    def _stored(self, partition: int) -> tuple[Head, int]:
+        """The last checkpoint in the file, and the offset after it."""
         last = last_checkpoint(self.database, partition)
-        return (Head(last.id, last.end), last.cursor, last.envelope) if last else (Head(), 0, b"")
+        return (Head(last.id, last.end), last.cursor) if last else (Head(), 0)
 
     def _still_holds(self, partition: int, end: int) -> bool:
         """False if the log was replaced, or restored from a backup, under the view."""
         if follower := self._followers.get(partition):
             return follower.next_offset <= end
-        _, cursor, envelope = self._stored(partition)
-        found = self.log.read(Topic.SEGMENTS, partition, cursor - 1, cursor) if cursor else []
-        return not cursor or [record.value for record in found] == [envelope]
+        head, cursor = self._stored(partition)
+        try:
+            return not cursor or bool(self.segments.signed_at(partition, cursor - 1, head.id))
+        except VerificationError:
+            return False
 
     def _follow(self, partition: int, end: int) -> None:
         # Taken out until the end, so that after an error the chain starts from what was stored.
         follower = self._followers.pop(partition, None)
         if follower is None or follower.next_offset < end:
-            head, cursor, _ = self._stored(partition)
+            head, cursor = self._stored(partition)
             if follower is None or follower.next_offset < cursor:
-                follower = _Follower(
-                    Chain(self.log.namespace, partition, self.segments.trust, head), cursor
-                )
+                trust = self.segments.trust
+                chain = Chain(self.log.namespace, partition, trust, head)
+                follower = _Follower(chain, Signers(trust, Topic.SEGMENTS, partition), cursor)
         erased = False
         for record in self.log.scan(Topic.SEGMENTS, partition, follower.next_offset, end):
-            taken = follower.chain.take(record.value, record.offset)
-            if isinstance(taken, Epoch):
+            follower.signers.note(record)
+            if (taken := follower.chain.take(record.value, record.offset)) is not None:
                 with self.database.transaction() as db:
-                    tables.add_epoch(db, taken, record.offset + 1)
-            elif isinstance(taken, Erasure):
-                with self.database.transaction() as db:
-                    erased |= tables.erase(db, taken)
+                    follower.signers.save(db)
+                    if isinstance(taken, Epoch):
+                        tables.add_epoch(db, taken, record.offset + 1)
+                    else:
+                        erased |= tables.erase(db, taken)
         follower.next_offset = max(follower.next_offset, end)
         self._followers[partition] = follower
         if erased:

@@ -1,0 +1,19 @@
+"""A view's files. Their names start with a stem that is the view's own, and only one is kept."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pipeline.log.sqlite import Database
+
+
+def open_view(stem: Path, path: Path, schema: Sequence[str], version: int) -> Database:
+    if not path.exists():
+        path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        delete_other_files(stem, path)
+    return Database(path, schema, version, durable=False)
+
+
+def delete_other_files(stem: Path, path: Path) -> None:
+    for other in stem.parent.glob(f"{stem.stem}*"):
+        if not other.name.startswith(path.name):
+            other.unlink(missing_ok=True)
