@@ -104,7 +104,7 @@ class Database:
 
     def _create(self, schema: Sequence[str], version: int) -> None:
         with self.connection() as connection:
-            connection.execute("PRAGMA page_size = 16384")
+            connection.execute(f"PRAGMA page_size = {16384 if self._durable else 4096}")
             connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
             _retry_while_busy(connection.execute)("PRAGMA journal_mode = WAL")
         with self.transaction() as connection:

@@ -10,7 +10,7 @@ from pipeline.events.errors import FormatError
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Log, Record
 from pipeline.log.sqlite import Database, insert
-from pipeline.views.tracks.tables import outdate_near, outdate_track
+from pipeline.views.tracks.tiles import outdate_near, outdate_track
 
 ANNOTATION = "annotation"
 

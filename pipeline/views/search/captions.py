@@ -18,7 +18,7 @@ from pipeline.tracks.phases import SYNONYMS
 from pipeline.views.search.annotations import ANNOTATION
 from pipeline.views.search.phases import refresh_phases
 from pipeline.views.tracks.reader import TrackReader
-from pipeline.views.tracks.tables import TILE_NS
+from pipeline.views.tracks.tiles import TILE_NS
 
 Vector = NDArray[np.float32]
 

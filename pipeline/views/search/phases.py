@@ -14,7 +14,7 @@ from pipeline.tracks.timeline import Timeline
 from pipeline.views.search.annotations import caption_id, stored_zones
 from pipeline.views.tracks.indexes import refresh
 from pipeline.views.tracks.reader import TrackReader
-from pipeline.views.tracks.tables import MARGIN_NS, TILE_NS
+from pipeline.views.tracks.tiles import MARGIN_NS, TILE_NS
 
 
 def refresh_phases(reader: TrackReader, tracks: Sequence[str], period: tuple[int, int]) -> None:

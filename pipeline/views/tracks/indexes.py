@@ -21,7 +21,7 @@ from pipeline.kernels.regions import Region
 from pipeline.log.sqlite import Database, insert
 from pipeline.tracks.timeline import Timeline
 from pipeline.views.tracks.reader import TrackReader
-from pipeline.views.tracks.tables import MARGIN_NS, TILE_NS, tile_of, tiles_before
+from pipeline.views.tracks.tiles import MARGIN_NS, TILE_NS, tile_of, tiles_before
 
 _TILES_AT_ONCE = 24
 _EDGES_IN_A_BOX = 32

@@ -14,7 +14,7 @@ from pipeline.views.files import delete_other_files, open_view
 from pipeline.views.search.annotations import annotations_read, follow_annotations
 from pipeline.views.search.captions import Ranking
 from pipeline.views.signers import Signers, holds_under
-from pipeline.views.tracks import tables
+from pipeline.views.tracks import tables, tiles
 from pipeline.views.tracks.reader import CheckedSegments, Tail, TrackReader
 from pipeline.views.tracks.summaries import last_checkpoint
 
@@ -98,7 +98,7 @@ class TrackView:
     def drop_traces(self) -> None:
         """Leave nothing of deleted rows in the view's files."""
         with self.database.transaction() as db:
-            tables.drop_traces(db)
+            tiles.drop_traces(db)
         self.database.scrub(repack=True)
         delete_other_files(self._stem, self._path)
         self._forget_caches(self.segments.trust)
