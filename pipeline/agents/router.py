@@ -8,10 +8,11 @@ from pipeline.agents.hosting.agent import Agent, Environment
 from pipeline.events.drafts import INBOXES, Draft, Routed
 from pipeline.events.envelope import Domain, Place, Signer, Trust
 from pipeline.events.errors import InputError, VerificationError
+from pipeline.events.names import encodable
 from pipeline.events.rejects import Reject
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Entry, Log, Record, reject_entries
-from pipeline.memory.checks import check
+from pipeline.memory.checks import check, refusing_failures
 from pipeline.memory.ledger import open_routed
 
 _TOPICS = tuple(INBOXES.values())
@@ -48,10 +49,11 @@ class Router(Agent):
     def _route(self, record: Record) -> list[Entry]:
         draft, refusal, topic = None, None, Topic.INBOX_GLOBAL
         try:
-            draft = Draft.decode(record.value)
+            with refusing_failures():
+                draft = Draft.decode(record.value)
             topic = INBOXES[check(draft).layer]
         except InputError as error:
-            refusal = str(error)
+            refusal = encodable(str(error))
         if record.offset <= self._sent[topic]:
             return []
         first, second, third = self._sent.values()

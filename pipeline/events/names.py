@@ -40,6 +40,11 @@ def printable(text: str, *, keep_lines: bool = False) -> str:
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
+def encodable(text: str) -> str:
+    """`text` with "?" for each lone surrogate, which JSON can spell and UTF-8 can't."""
+    return text.encode(errors="replace").decode()
+
+
 def matches(name: str, patterns: Iterable[str]) -> bool:
     """Whether `name` is one of `patterns`, or fits one as a glob."""
     return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline.events.drafts import CITATIONS, FILE_BYTES, NOTE_BYTES, Citation, Draft, Layer
-from pipeline.events.errors import InputError, LimitError
+from pipeline.events.errors import InputError, LimitError, TracksealError
+from pipeline.events.names import encodable
 from pipeline.events.nesting import json_depth
 from pipeline.events.text import decode_text
 from pipeline.memory import notes, paths
@@ -44,6 +45,21 @@ def naming(name: str) -> Iterator[None]:
         raise type(error)(f"{name[:300]}: {error}.") from None
 
 
+@contextmanager
+def refusing_failures() -> Iterator[None]:
+    """Turn any failure of pure code into a refusal, so that no record can stop an agent.
+
+    Refusals are signed, so the message says nothing of the failure. Those that depend on the
+    process and not on the record are let through, and the agent tries again.
+    """
+    try:
+        yield
+    except (TracksealError, MemoryError, Warning):
+        raise
+    except Exception as error:
+        raise InputError("it holds a value that can't be processed: use plainer values") from error
+
+
 def decoded(content: str | bytes, limit: int, what: str) -> str:
     """A user's file as text for a draft. The router and the merger must never call this."""
     check_size(content, limit, what)
@@ -57,6 +73,7 @@ def check_size(content: str | bytes | None, limit: int, what: str) -> None:
         raise LimitError(f"{what} is over the limit of {limit // 1024} KiB")
 
 
+@refusing_failures()
 def check(draft: Draft, edited: str | None = None) -> Checked:
     """Raises InputError with the reason, worded to follow the draft's name."""
     check_size(draft.note, NOTE_BYTES, "the note")
@@ -98,7 +115,7 @@ def _pair(draft: Draft) -> Checked:
         raise InputError(failure)
     check_recipe(to_text(draft.recipe))
     title = notes.words(audit.get("task_language")) or f"Audit and recipe of {draft.cell}"
-    title = title[:300].encode(errors="replace").decode()
+    title = encodable(title[:300])
     path = paths.pair_paths(draft.cell)[0]
     return Checked(draft, "task-specific", path, title, None, draft.tracks)
 

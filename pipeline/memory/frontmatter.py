@@ -15,6 +15,9 @@ from pipeline.events.errors import InputError, LimitError
 FRONT_MATTER_CHARS = 256 * 2**10
 NESTING = 16
 VALUES = 20_000
+# Python won't turn a number of more than 4,300 digits into text.
+_UNPRINTABLE = 10**4300
+_UNPRINTABLE_PARTS = 2500  # of a number in base 60, such as 1:30:00
 UTF16_MARKS = b"\xff\xfe", b"\xfe\xff"
 
 _FENCED = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?", re.DOTALL | re.MULTILINE)
@@ -32,6 +35,16 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
     """Leaves times as text: a datetime would lose their nanoseconds."""
 
 
+def _construct_int(loader: _Loader, node: yaml.Node) -> int | str:
+    """A number that is too long to print stays text. Only a tag can make one."""
+    text: str = loader.construct_scalar(node)
+    if text.count(":") > _UNPRINTABLE_PARTS:  # adding up the parts takes quadratic time
+        return text
+    number: int = loader.construct_yaml_int(node)
+    return number if abs(number) < _UNPRINTABLE else text
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _construct_int)
 for _tag in ("timestamp", "value"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
 
@@ -111,7 +124,9 @@ def _load(head: str, first_line: int) -> Mapping[Any, Any]:
     try:
         _measure(head)
         fields = yaml.load(head, _Loader)
-    except (yaml.YAMLError, ValueError, IndexError) as error:
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # PyYAML lets KeyError, OverflowError and others through
         mark = getattr(error, "problem_mark", None)
         where = f" at line {mark.line + first_line}" if mark else ""
         raise InputError(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from pipeline.events.errors import InputError
+from pipeline.events.names import encodable
 from pipeline.memory import notes, paths
 from pipeline.memory.checks import read_audit
 from pipeline.memory.frontmatter import UTF16_MARKS, parse, to_display
@@ -44,12 +45,12 @@ def summarise(path: str, content: bytes) -> Summary:
     with suppress(InputError):
         fields = read_audit(text) if path.endswith(".json") else parse(text).fields
     title, applies_when, kind, confidence, language = (
-        notes.words(fields.get(name))[:_FIELD_CHARS].encode(errors="replace").decode()
+        encodable(notes.words(fields.get(name))[:_FIELD_CHARS])
         for name in ("title", "applies_when", "kind", "confidence", "task_language")
     )
     cells, entry = notes.cells_of(fields), ""
     if tasks and layer == "task-family":
-        tasks |= {paths.task_key(each) for each in cells}
+        tasks |= {paths.task_key(encodable(each)) for each in cells}
     if fields and paths.is_leaf(path):
         label = re.sub(r"([\[\]])", r"\\\1", title or notes.words(fields.get("id"))[:200] or stem)
         link = re.sub(r"[\s()%#]", lambda found: quote(found[0]), path)

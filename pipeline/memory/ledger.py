@@ -7,7 +7,7 @@ the decisions are folded afresh under the keys that remain.
 """
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from pipeline.events.decisions import (
     DECISION_BYTES,
@@ -23,38 +23,56 @@ from pipeline.events.decisions import (
 )
 from pipeline.events.drafts import FILE_BYTES, INBOX_DECODERS, Routed
 from pipeline.events.envelope import Domain, Envelope, Place, Trust
-from pipeline.events.errors import FormatError, InputError, StaleError, VerificationError
+from pipeline.events.errors import (
+    FormatError,
+    InputError,
+    LaterVersionError,
+    StaleError,
+    VerificationError,
+)
+from pipeline.events.names import encodable
 from pipeline.events.topics import Topic
+from pipeline.events.wire import Decoders
 from pipeline.memory import paths, rules
-from pipeline.memory.checks import Checked, check, check_size, naming, recorded_failure
+from pipeline.memory.checks import (
+    Checked,
+    check,
+    check_size,
+    naming,
+    recorded_failure,
+    refusing_failures,
+)
 from pipeline.memory.frontmatter import parse
+
+_T = TypeVar("_T")
 
 
 def next_in_chain(
     value: bytes, offset: int, head: bytes, namespace: str, trust: Trust
 ) -> tuple[Merge, bytes] | None:
     """A record of `memory` and its id, if it follows `head`. Raises if no trusted key signed it."""
-    if (envelope := _opened(value, Place(Topic.MEMORY, 0, offset), Domain.MEMORY, trust)) is None:
-        return None
-    merge = envelope.read(Domain.MEMORY, MEMORY_DECODERS)
-    return (merge, envelope.id) if (merge.previous, merge.namespace) == (head, namespace) else None
+    found = _opened(value, Place(Topic.MEMORY, 0, offset), Domain.MEMORY, MEMORY_DECODERS, trust)
+    return found if found and (found[0].previous, found[0].namespace) == (head, namespace) else None
 
 
 def open_routed(value: bytes, place: Place, namespace: str, trust: Trust) -> Routed | None:
     """The record, if it is this namespace's router's. Raises if no trusted key signed it."""
-    if (envelope := _opened(value, place, Domain.INBOX, trust)) is None:
-        return None
-    routed = envelope.read(Domain.INBOX, INBOX_DECODERS)
-    return routed if routed.namespace == namespace else None
+    found = _opened(value, place, Domain.INBOX, INBOX_DECODERS, trust)
+    return found[0] if found and found[0].namespace == namespace else None
 
 
-def _opened(value: bytes, place: Place, domain: Domain, trust: Trust) -> Envelope | None:
+def _opened(
+    value: bytes, place: Place, domain: Domain, decoders: Decoders[_T], trust: Trust
+) -> tuple[_T, bytes] | None:
+    """A record's content and id, or None if it is malformed."""
     try:
         envelope = Envelope.decode(value)
+        trust.check(envelope, place)
+        return envelope.read(domain, decoders), envelope.id
+    except LaterVersionError:
+        raise  # passing over a later release's record would fork the chain
     except FormatError:
         return None
-    trust.check(envelope, place)
-    return envelope if envelope.is_in(domain) else None
 
 
 @dataclass
@@ -87,13 +105,14 @@ class Ledger:
         refusal: Refusal
         try:
             if envelope.id not in self.decisions:
-                return _sized(Merge(**known, **_Attempt(self, decision).run()))
+                with refusing_failures():
+                    return _sized(Merge(**known, **_Attempt(self, decision).run()))
             refusal, message = "repeated", "This decision is already in the log."
         except StaleError as error:
             refusal, message = "stale", str(error)
         except InputError as error:
             refusal, message = "invalid", str(error)
-        return Merge(**known, refusal=refusal, message=message)
+        return Merge(**known, refusal=refusal, message=encodable(message))
 
     def apply(self, merge: Merge, merge_id: bytes) -> None:
         self.head, self.next_offset = merge_id, merge.offset + 1
@@ -189,9 +208,10 @@ class _Attempt:
                     self._must_have_seen(path)
             differs = rules.standing_of(checked, self) in ("conflict", "revision", "handwritten")
             try:
-                step = self._step(item, checked)
-                if checked.page and step.files:
-                    parse(step.files[checked.path].decode())
+                with refusing_failures():
+                    step = self._step(item, checked)
+                    if checked.page and step.files:
+                        parse(step.files[checked.path].decode())
             except InputError as error:
                 if item.action != "approve":
                     raise

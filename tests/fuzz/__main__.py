@@ -22,9 +22,9 @@ from tests.fuzz.words import WORDS
 
 
 def targets():
-    from tests.fuzz import captures, stored
+    from tests.fuzz import captures, memory, stored
 
-    return stored.TARGETS | captures.TARGETS
+    return stored.TARGETS | captures.TARGETS | memory.TARGETS
 
 
 def fuzz(name, seconds, out):

@@ -5,10 +5,10 @@ import random
 import pytest
 
 from pipeline.events.errors import TracksealError
-from tests.fuzz import captures, stored
+from tests.fuzz import captures, memory, stored
 from tests.fuzz.words import WORDS
 
-TARGETS = stored.TARGETS | captures.TARGETS
+TARGETS = stored.TARGETS | captures.TARGETS | memory.TARGETS
 
 
 def mutated(data, rng):
