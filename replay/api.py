@@ -29,6 +29,7 @@ def replay(
     max_error_s: float | None = None,
     max_gap_s: float | None = None,
     compress: bool | None = None,
+    resolution_m: float | None = None,
     speed: float | None = None,
     **options: Any,
 ) -> Replayed:
@@ -42,7 +43,11 @@ def replay(
     from replay.engine import driver
 
     flags = make_policy(
-        max_error_m=max_error_m, max_error_s=max_error_s, max_gap_s=max_gap_s, compress=compress
+        max_error_m=max_error_m,
+        max_error_s=max_error_s,
+        max_gap_s=max_gap_s,
+        compress=compress,
+        resolution_m=resolution_m,
     )
     check_positive("speed", speed)
     with driver.read_given(captures, options) as found:

@@ -24,6 +24,9 @@ MaxError = Annotated[float | None, Option(metavar="M", help="The error bound, in
 MaxErrorS = Annotated[float | None, Option(metavar="S", help="The most seconds to an anchor.")]
 MaxGap = Annotated[float | None, Option(metavar="S", help="Don't interpolate over longer gaps.")]
 Compress = Annotated[bool | None, Option(help="Without it, every observation is an anchor.")]
+Resolution = Annotated[
+    float | None, Option(metavar="M", help="Round positions to a power of ten, such as 0.001.")
+]
 CaFile = Annotated[Path | None, Option(help="The authority behind the server's certificate.")]
 
 
@@ -55,6 +58,7 @@ class PolicyFlags:
     max_error_s: MaxErrorS = None
     max_gap: MaxGap = None
     compress: Compress = None
+    resolution: Resolution = None
 
 
 @app.command()

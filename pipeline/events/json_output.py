@@ -21,7 +21,10 @@ def to_json(value: object) -> Any:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     elif isinstance(value, BaseModel):
-        value = dict(value)
+        fields = type(value).model_fields
+        value = {
+            name: item for name, item in value if not (name in fields and fields[name].exclude)
+        }
     elif isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, Mapping):

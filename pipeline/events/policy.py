@@ -6,14 +6,19 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from pipeline.events.errors import validated
 from pipeline.events.times import SECOND_NS
 
+_RESOLUTIONS_M = frozenset(float(f"1e{power}") for power in range(-9, 4))
+
 
 class Policy(BaseModel):
-    """How far a track's anchors may be from its observations. Unset fields defer to other rules."""
+    """How far a track's anchors may be from its observations. Unset fields defer to other rules.
+
+    `resolution_m` makes the writer round the observations. It is not stamped on them.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -21,6 +26,14 @@ class Policy(BaseModel):
     max_error_s: float = Field(default=30.0, gt=0, le=1e9)
     max_gap_s: float = Field(default=5.0, gt=0, le=1e9)
     compress: bool = True
+    resolution_m: float | None = Field(default=None, exclude=True)
+
+    @field_validator("resolution_m")
+    @classmethod
+    def _power_of_ten(cls, resolution_m: float | None) -> float | None:
+        if resolution_m is not None and resolution_m not in _RESOLUTIONS_M:
+            raise ValueError("give a power of ten from 1e-9 to 1000, such as 0.001 for 1 mm")
+        return resolution_m
 
     @property
     def max_error_ns(self) -> int:
@@ -38,7 +51,11 @@ def make_policy(**given: float | bool | None) -> Policy:
 
 @lru_cache(maxsize=4096)
 def shared_policy(
-    max_error_m: float, max_error_s: float, max_gap_s: float, compress: bool
+    max_error_m: float,
+    max_error_s: float,
+    max_gap_s: float,
+    compress: bool,
+    resolution_m: float | None = None,
 ) -> Policy:
     """One object for equal values, which hot loops can compare by identity first."""
     return Policy(
@@ -46,10 +63,12 @@ def shared_policy(
         max_error_s=max_error_s,
         max_gap_s=max_gap_s,
         compress=compress,
+        resolution_m=resolution_m,
     )
 
 
 def policy_values(policy: Policy) -> tuple[float, float, float, bool]:
+    """What records and segments hold of a policy."""
     return policy.max_error_m, policy.max_error_s, policy.max_gap_s, policy.compress
 
 
@@ -72,4 +91,4 @@ class PolicyRules:
         return shared_policy(*values.values())
 
 
-_DEFAULTS = Policy().model_dump()
+_DEFAULTS = dict(Policy())

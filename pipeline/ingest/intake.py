@@ -145,7 +145,8 @@ class Intake:
 
     def _write(self, requests: list[WriteRequest]) -> list[Written]:
         parts = [self._screened(request) for request in requests]
-        batch = Batch.concat([part.batch for part in parts])
+        # The log holds rounded rows, so those are what a repeat is known by.
+        batch = self._writer.round(Batch.concat([part.batch for part in parts]))
         hashes = self._repeats.hashes(batch)
         if not self._recalled:
             self._with_retries(self._recall)

@@ -23,7 +23,7 @@ class ZoneMask:
     def apply(self, batch: Batch) -> Batch:
         if not len(batch):
             return batch
-        inside = self._touching(batch.rows, batch.rows.xyz[:, :2], batch.rows.xyz[:, :2])
+        inside = self.inside(batch.rows)
         before_ns, before_xy = self._previous(batch, inside)
         crossing = self._touching(batch.rows, before_xy, batch.rows.xyz[:, :2]) & ~inside
         crossing &= np.abs(batch.rows.t_ns - before_ns) > 1
@@ -33,6 +33,9 @@ class ZoneMask:
         hidden[added] = True
         batch.rows.t_ns[added] = np.minimum(batch.rows.t_ns[added], before_ns[crossing]) + 1
         return replace(batch, rows=_as_markers(batch.rows, hidden))
+
+    def inside(self, rows: Rows) -> Mask:
+        return self._touching(rows, rows.xyz[:, :2], rows.xyz[:, :2])
 
     def _touching(self, rows: Rows, starts: Floats, ends: Floats) -> Mask:
         """Which straight steps meet a zone of their row's frame. One with a NaN meets none."""

@@ -10,7 +10,8 @@ from pipeline.events import limits
 from pipeline.events.policy import Policy
 from pipeline.events.records import Slices, encode_record
 from pipeline.events.rejects import Reject, screen
-from pipeline.events.rows import Batch, merge_codes
+from pipeline.events.rounding import round_rows
+from pipeline.events.rows import Batch, Rows, merge_codes
 from pipeline.events.topics import Topic, partition_of
 from pipeline.ingest.privacy import Privacy
 from pipeline.log.interface import Entry, Log, reject_entries
@@ -39,10 +40,10 @@ class Written:
 
 
 class BatchWriter:
-    """Screens batches, applies the privacy settings, stamps the policy and appends. It has no clock
-    and no buffer, so the same batches always make the same records.
+    """Screens and rounds batches, applies the privacy settings, stamps the policy and appends. It
+    has no clock and no buffer, so the same batches always make the same records.
 
-    `write` is `screen`, `mask` and `append`, which a caller may also call one by one.
+    `write` is `screen`, `round`, `mask` and `append`, which a caller may also call one by one.
     """
 
     def __init__(
@@ -71,11 +72,30 @@ class BatchWriter:
     ) -> Written:
         """Append `batch` and the `rejects` that its reader found. Refuse rows past `latest_ns`."""
         batch, screened = screen(batch, self._source, latest_ns=latest_ns)
-        written = self.append(self.mask(batch), [*rejects, *screened])
+        written = self.append(self.mask(self.round(batch)), [*rejects, *screened])
         return replace(written, accepted=len(batch))
 
+    def round(self, batch: Batch) -> Batch:
+        """Screened rows, each at its track's `resolution_m`."""
+        wanted = [self._policy_for(track).resolution_m or 0.0 for track in batch.tracks]
+        if not (len(batch) and any(wanted)):
+            return batch
+        row_wants = np.array(wanted)[batch.track]
+        if self._zones:
+            # Rounding must not carry a position out of the zone that hides it.
+            row_wants[self._zones.inside(batch.rows)] = 0.0
+        rows = batch.rows
+        xyz, extras = rows.xyz.copy(), {name: rows.extras[name].copy() for name in rows.extras}
+        for resolution_m in filter(None, set(wanted)):
+            at = np.flatnonzero(row_wants == resolution_m)
+            rounded = round_rows(rows.take(at), resolution_m)
+            xyz[at] = rounded.xyz
+            for name, values in rounded.extras.items():
+                extras[name][at] = values
+        return replace(batch, rows=Rows(rows.t_ns, xyz, rows.frame, rows.frames, extras))
+
     def mask(self, batch: Batch) -> Batch:
-        """Screened rows as the log will hold them, still under their real names."""
+        """Rounded rows as the log will hold them, still under their real names."""
         return self._zones.apply(batch) if self._zones else batch
 
     def append(self, batch: Batch, rejects: Sequence[Reject] = ()) -> Written:

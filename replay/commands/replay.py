@@ -1,7 +1,7 @@
 """`trackseal replay`, and what it prints for people."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,6 +19,7 @@ from replay.readers.interface import ReadOptions, check_positive
 
 _Number = float | None
 _LISTED = 5
+_SIZEABLE_ROWS = 5000
 
 
 def _bound(flag: str, metavar: str | None, text: str) -> Any:
@@ -44,6 +45,9 @@ def replay(
     compress: Annotated[
         bool | None, _bound("--compress/--no-compress", None, "Off keeps every observation.")
     ] = None,
+    resolution: Annotated[
+        _Number, _bound("--resolution", "M", "Round positions to a power of ten, such as 0.001.")
+    ] = None,
     speed: Annotated[
         _Number, typer.Option(metavar="X", help="Keep pace with the capture; 1 is real time.")
     ] = None,
@@ -61,7 +65,11 @@ def replay(
         raise typer.BadParameter("give --dry-run or --undo, not both.")
     check_positive("--speed", speed)
     flags = make_policy(
-        max_error_m=max_error, max_error_s=max_error_s, max_gap_s=max_gap, compress=compress
+        max_error_m=max_error,
+        max_error_s=max_error_s,
+        max_gap_s=max_gap,
+        compress=compress,
+        resolution_m=resolution,
     )
     rules = current_settings().policy_rules(flags)
     if not (dry_run or undo or current_settings().broker):
@@ -122,6 +130,7 @@ def _inspection_text(found: Inspection) -> str:
         rows.append(("first reject", f"{_line(reject.line)}{reject.message}"))
     width = max(len(name) for name, _ in rows)
     lines = [f"  {name:<{width}}  {printable(text)}" for name, text in rows]
+    lines += _rounding_advice([found], "Add")
     return "\n".join([f"{printable(found.source)} (dry run: nothing is stored)", *lines])
 
 
@@ -144,7 +153,21 @@ def _replayed_text(result: Replayed) -> str:
         f"{result.compact_bytes:,} bytes, against {result.dense_bytes:,} dense"
         + (f" ({ratio:,.1f} times smaller)." if ratio > 1 else ".")
     )
+    if result.added:
+        lines += _rounding_advice(result.captures, "Replay with --undo, and then with")
     return "\n".join(map(printable, lines))
+
+
+def _rounding_advice(captures: Iterable[Inspection], how: str) -> list[str]:
+    counts = [(found.accepted, found.rounding_saves) for found in captures]
+    rows = sum(count for count, _ in counts)
+    saved = sum(count * share for count, share in counts) / rows
+    if rows < _SIZEABLE_ROWS or saved < 0.5:
+        return []
+    return [
+        f"Rounded to 1 mm, the source rows would take about {saved:.0%} less space. "
+        f"{how} --resolution 0.001."
+    ]
 
 
 def _undone_text(undone: Undone) -> str:

@@ -99,7 +99,7 @@ class Delivery:
         stored, erased = self.history.rows(), set()
         last_ns = {track: self.history.last_ns(track) for track in stored}
         for track, rows in self.capture.parts():
-            rows = self._writer.mask(Batch.of_track(track, rows)).rows
+            rows = self._writer.mask(self._writer.round(Batch.of_track(track, rows))).rows
             if track in last_ns:
                 before, until = np.searchsorted(rows.t_ns, (last_ns[track], last_ns[track] + 1))
                 if before and stored[track] < before + (until > before):

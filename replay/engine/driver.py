@@ -143,7 +143,9 @@ def inspection_of(capture: Capture, rules: PolicyRules) -> Inspection:
     def policy_for(track: str) -> Policy:
         return rules.for_track(track, capture.gap_s(track))
 
-    gaps = {policy_for(track).max_gap_s for track in survey.tracks}
+    policies = [policy_for(track) for track in survey.tracks]
+    gaps = {policy.max_gap_s for policy in policies}
+    rounds = any(policy.resolution_m for policy in policies)
     noticed = [f"{source.name}: {warning}" for warning in survey.warnings(policy_for)]
     return Inspection(
         source=source.name,
@@ -165,6 +167,7 @@ def inspection_of(capture: Capture, rules: PolicyRules) -> Inspection:
         max_gap_s=(min(gaps), max(gaps)),
         first_reject=capture.first_reject,
         warnings=(*source.warnings, *noticed),
+        rounding_saves=0.0 if rounds else survey.rounding_saves,
     )
 
 

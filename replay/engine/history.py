@@ -35,7 +35,7 @@ class History:
         for part, tracks in self.held.items():
             for track, held in tracks.items():
                 if held.policy != (policy := policy_for(track)):
-                    for name, value in held.policy:
+                    for name, value in held.policy.model_dump().items():
                         # The gap limit follows the rate, which may have changed as the file grew.
                         if value != getattr(policy, name) and (part == own or name != "max_gap_s"):
                             yield f"{name} = {value}, not {getattr(policy, name)}"

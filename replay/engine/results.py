@@ -12,7 +12,8 @@ class Inspection:
 
     `read` is `accepted` plus `rejected`; `lost` markers are counted apart. `details` has the
     columns, units and the like. `extent` is each frame's lowest and highest x, y and z, and
-    `max_gap_s` the smallest and largest gap limit of the tracks.
+    `max_gap_s` the smallest and largest gap limit of the tracks. `rounding_saves` estimates the
+    share of the stored source that a resolution of 1 mm would save, and is 0 if one is set.
     """
 
     source: str
@@ -31,6 +32,7 @@ class Inspection:
     max_gap_s: tuple[float, float]
     first_reject: Reject | None
     warnings: tuple[str, ...]
+    rounding_saves: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)

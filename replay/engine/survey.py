@@ -13,6 +13,7 @@ from pipeline.events.policy import Policy
 from pipeline.events.records import CAPTURE_ID_BYTES
 from pipeline.events.rows import LOST, Codes, Floats, Ints, Rows
 from pipeline.events.times import SECOND_NS
+from pipeline.tracks.resolution import rounding_saves
 
 # The gap limit is the first of these that spans three usual steps, so two missed fixes are no gap.
 GAP_LIMITS_S = [5, 10, 15, 20, 30, 45, 60, 90, 120, 180, 240, 300, 600, 900, 1200, 1800, 2700]
@@ -24,6 +25,7 @@ _FEW_STEPS_GAP_S = 600
 # No robot or person reaches the first; no aircraft the second, which is for map projections.
 _SPEED_M_S, _MAP_SPEED_M_S = 70, 400
 _SAMPLE_ROWS = 4096
+_SIZE_SAMPLE_ROWS = 4 * _SAMPLE_ROWS
 _BOUNDS_M = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 1, 2, 3, 5, 10, 20, 50, 100)
 
 
@@ -46,11 +48,15 @@ class Survey:
         self._moves = _Moves()
         self._all_steps = np.zeros(len(GAP_LIMITS_S), np.int64)
         self._short_tracks: list[TrackFacts] = []
+        self._sample: list[Rows] = []
+        self._sampled = 0
         digests = {
             track: self._take_track(track, (rows for _, rows in own))
             for track, own in groupby(parts, itemgetter(0))
         }
         self.capture_id = capture_id(digests)
+        self.rounding_saves = round(rounding_saves(Rows.concat(self._sample)), 2)
+        self._sample.clear()
         # A few steps don't show a rate, so such a track follows the capture as a whole.
         shared = _gap_s(self._all_steps)
         for facts in self._short_tracks:
@@ -72,7 +78,10 @@ class Survey:
             facts.rows, facts.last_ns = facts.rows + len(rows), int(rows.t_ns[-1])
             hashed.add(rows)
             self._extend(rows)
-            self._moves.add(track, rows.take(slice(_SAMPLE_ROWS)))
+            self._moves.add(track, sample := rows.take(slice(_SAMPLE_ROWS)))
+            if self._sampled < _SIZE_SAMPLE_ROWS:
+                self._sample.append(sample)
+                self._sampled += len(sample)
         self._all_steps += steps
         self.tracks[track].gap_s = _gap_s(steps)
         if steps.sum() < _FEW_STEPS:

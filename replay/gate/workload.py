@@ -10,6 +10,7 @@ import numpy as np
 
 from pipeline.events.errors import InputError, LimitError
 from pipeline.events.policy import Policy, PolicyRules
+from pipeline.events.rounding import round_rows
 from pipeline.events.rows import DEFAULT_FRAME, LOST, Rows
 from replay.demo.scenarios import Box, Scenario
 from replay.engine.capture import open_capture
@@ -72,12 +73,18 @@ def dense_bytes(rows: Rows) -> int:
     return len(rows) * (32 + 8 * len(rows.extras))
 
 
+def _as_written(rows: Rows, policy: Policy) -> Rows:
+    """The bounds hold for the rows that the log is given, so those are the ones to compare with."""
+    return round_rows(rows, policy.resolution_m) if policy.resolution_m else rows
+
+
 def scenario_workload(scenario: Scenario, rules: PolicyRules) -> Workload:
     lines, policies = {}, {}
     for track in scenario.tracks:
         extras = {} if track.confidence is None else {"confidence": track.confidence}
         rows = Rows.in_frame(track.t_ns, track.xyz, DEFAULT_FRAME, **extras)
         policies[track.name] = rules.for_track(track.name)
+        rows = _as_written(rows, policies[track.name])
         # The scenario's gaps are facts, whatever the policy under test makes of them.
         lines[Key(track.name, DEFAULT_FRAME)] = Line.of(rows, rows.t_ns[:0], Policy().max_gap_ns)
     zones = {name: Zone(DEFAULT_FRAME, box) for name, box in scenario.zones.items()}
@@ -107,8 +114,8 @@ def capture_workload(path: Path, options: ReadOptions, rules: PolicyRules, seed:
                 f"{MOST_OBSERVATIONS:,} can be measured. Use a part of it."
             )
         for track, whole in capture.whole_tracks():
-            rows = whole.canonical()
             policies[track] = policy = rules.for_track(track, capture.gap_s(track))
+            rows = _as_written(whole, policy).canonical()
             for code, frame in enumerate(rows.frames):
                 own = rows.take(rows.frame == code).canonical()
                 lost_ns = rows.t_ns[rows.frame == LOST]
