@@ -17,6 +17,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from pipeline.events.errors import InputError, StoreError
+from pipeline.events.rejects import Reject
 from pipeline.ingest.decoder import Decoder, Message
 from pipeline.ingest.intake import LINGER_S, Intake, WriteRequest
 from pipeline.ingest.writer import Written
@@ -116,6 +117,10 @@ class Source(ABC):
         """Whether the far end may be holding messages back until some are acknowledged."""
         return False
 
+    def take_losses(self) -> list[Reject]:
+        """A reject for each stretch of messages that was gone before it could be polled."""
+        return []
+
 
 class Reconnection:
     """When to try a connection again. It logs an outage once, and its end.
@@ -170,6 +175,7 @@ class Bridge:
         self._unacknowledged: deque[tuple[Future[Written], Callable[[], None]]] = deque()
         self._messages = self._accepted = self._repeats = self._warned = 0
         self._reasons: Counter[str] = Counter()
+        self._losses: list[Reject] = []
 
     def run(self, stop: threading.Event) -> Ingested:
         """Move messages until `stop` is set, then finish writing those already polled."""
@@ -215,10 +221,16 @@ class Bridge:
             self._decoder.feed(message)
             size += len(message.payload) + 64
         self._messages += len(messages)
+        for loss in self._source.take_losses():
+            _logger.warning("%s", loss.message)
+            self._losses.append(loss)
+            size += len(loss.message)
         return size
 
     def _submit(self, stop: threading.Event) -> None:
         decoded = self._decoder.take()
+        decoded.rejects.extend(self._losses)
+        self._losses = []
         for warning in self._decoder.warnings[self._warned :]:
             _logger.warning("%s", warning)
         self._warned = len(self._decoder.warnings)
@@ -242,7 +254,7 @@ class Bridge:
             self._accepted += written.accepted
             self._repeats += written.repeats
             for reject in written.rejects:
-                if reject.reason not in self._reasons:
+                if reject.reason not in self._reasons and reject.reason != "expired":
                     _logger.warning("Rejected: %s See `trackseal rejects`.", reject.message)
                 self._reasons[reject.reason] += 1
 

@@ -104,6 +104,7 @@ class MappedDecoder(Decoder):
     def _read(self, message: Message) -> None:
         if not (payload := message.payload):
             return  # A tombstone on Kafka, or the clearing of a retained message on MQTT.
+        payload = payloads.without_schema_id(payload)
         value = self._parse(payload, payloads.is_msgpack(payload))
         if type(value) is dict and self._inner[0] not in value:
             self._add(message, value)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import re
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
@@ -12,6 +13,7 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
 
 from pipeline.events.errors import AccessError, InputError
+from pipeline.events.rejects import Reject
 from pipeline.ingest.bridge import Reconnection, Source
 from pipeline.ingest.decoder import Message
 from pipeline.ingest.payloads import MESSAGE_BYTES
@@ -62,7 +64,7 @@ class KafkaSource(Source):
             "client_id": "trackseal-ingest",
             "group_id": group,
             "enable_auto_commit": False,
-            "auto_offset_reset": "earliest" if from_start else "latest",
+            "auto_offset_reset": "none",  # aiokafka would pass over expired messages in silence
             "isolation_level": "read_committed",
             "fetch_max_bytes": MESSAGE_BYTES,
             "fetch_max_wait_ms": 100,
@@ -71,7 +73,7 @@ class KafkaSource(Source):
             "metadata_max_age_ms": 3000,
         }
         self._topics = topics
-        self._member = _Member(on_assigned)
+        self._member = _Member(on_assigned, from_start)
         self._reconnection = Reconnection(f"Kafka at {broker}")
         self._fetching: Future[tuple[list[Message], _Offsets]] | None = None
         self._committing: Future[None] | None = None
@@ -97,6 +99,10 @@ class KafkaSource(Source):
     def mark(self) -> Callable[[], None]:
         offsets, self._polled = self._polled, {}
         return partial(self._commit, offsets)
+
+    def take_losses(self) -> list[Reject]:
+        losses = self._member.losses
+        return [losses.popleft() for _ in range(len(losses))]
 
     def close(self) -> None:
         if self._fetching is not None:
@@ -133,10 +139,12 @@ class KafkaSource(Source):
 
 
 class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
-    """One member of the group. All of it runs on the consumer's thread."""
+    """One member of the group. It runs on the consumer's thread; any thread may take `losses`."""
 
-    def __init__(self, on_assigned: Callable[[], None]) -> None:
+    def __init__(self, on_assigned: Callable[[], None], from_start: bool) -> None:
         self.consumer: Any = None
+        self.losses: deque[Reject] = deque()
+        self._from_start = from_start
         self._on_assigned = on_assigned
         self._uncommitted: _Offsets = {}
         self._committing = asyncio.Lock()
@@ -154,7 +162,14 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
         self.consumer = consumer
 
     async def fetch(self) -> tuple[list[Message], _Offsets]:
-        found = await self.consumer.getmany(timeout_ms=1000, max_records=_POLL_MESSAGES)
+        try:
+            found = await self.consumer.getmany(timeout_ms=1000, max_records=_POLL_MESSAGES)
+        except errors.NoOffsetForPartitionError as error:
+            await self._begin(error.args[0])
+            return [], {}
+        except errors.OffsetOutOfRangeError as error:
+            ((partition, offset),) = error.args[0].items()
+            return [], {partition: await self._resume_at_oldest(partition, offset)}
         offsets = {partition: records[-1].offset + 1 for partition, records in found.items()}
         self._uncommitted |= offsets
         messages = [
@@ -163,6 +178,28 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
             for r in records
         ]
         return messages, offsets
+
+    async def _begin(self, partition: TopicPartition) -> None:
+        """Commit where a new group begins, so that a restart knows what it has missed."""
+        consumer = self.consumer
+        ask = consumer.beginning_offsets if self._from_start else consumer.end_offsets
+        offsets = await ask([partition])
+        await consumer.commit(offsets)
+        consumer.seek(partition, offsets[partition])
+
+    async def _resume_at_oldest(self, partition: TopicPartition, wanted: int) -> int:
+        oldest: int = (await self.consumer.beginning_offsets([partition]))[partition]
+        place = f"{partition.topic} partition {partition.partition}"
+        message = (
+            f"Offsets {wanted} to {oldest - 1} of {place} expired before they were read. "
+            "Keep the bridge running, or raise the topic's retention."
+            if wanted < oldest
+            else f"Offset {wanted} of {place} is past its end: the topic was cut short or made "
+            "again, and messages may be lost. Reading it from its oldest message."
+        )
+        self.consumer.seek(partition, oldest)
+        self.losses.append(Reject(reason="expired", message=message, source="kafka", line=wanted))
+        return oldest
 
     async def commit(self, offsets: _Offsets) -> None:
         async with self._committing:

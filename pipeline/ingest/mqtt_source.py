@@ -1,6 +1,7 @@
 """Messages from an MQTT broker. It only subscribes, and keeps a session there while it is away."""
 
 import logging
+import re
 import ssl
 import time
 from collections.abc import Callable, Sequence
@@ -8,6 +9,7 @@ from typing import Any
 
 from paho.mqtt import client as paho
 from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.matcher import MQTTMatcher
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
@@ -27,6 +29,8 @@ _POLL_MESSAGES = 512
 _LEAST_WINDOW = 10
 _WANTED_WINDOW = 65_535
 _ACCESS_REFUSALS = (133, 134, 135, 138, 140)
+# These prefixes say how a subscription is shared, and are no part of the topics that it brings.
+_SHARING = re.compile(r"^\$(o?share/[^/]+|queue|exclusive)/")
 
 _logger = logging.getLogger(__name__)
 
@@ -43,6 +47,10 @@ class MqttSource(Source):
             _check_filter(topic)
         self._broker = broker
         self._topics = topics
+        self._filters = MQTTMatcher()  # type: ignore[no-untyped-call]
+        for topic in topics:
+            self._filters[_SHARING.sub("", topic)] = True
+        self._resumed = self._warned_of_strays = False
         self._client_id = client_id
         self._version = paho.MQTTv5
         self._reconnection = Reconnection(f"the MQTT broker at {broker}")
@@ -137,7 +145,7 @@ class MqttSource(Source):
             return
         if self._answered and not flags.session_present:
             _logger.warning("The broker lost the session, and any messages that it held for us.")
-        self._answered = True
+        self._answered, self._resumed = True, flags.session_present
         if self._version == paho.MQTTv5:
             # Retained messages come with a new subscription only, not after each reconnection.
             options = SubscribeOptions(1, retainHandling=SubscribeOptions.RETAIN_SEND_IF_NEW_SUB)
@@ -156,11 +164,24 @@ class MqttSource(Source):
         self._reconnection.succeeded()
 
     def _on_message(self, _client: paho.Client, _data: Any, found: paho.MQTTMessage) -> None:
-        payload = bytes(found.payload[: MESSAGE_BYTES + 1])
+        # A stray goes on with no content, so that it is acknowledged in its turn.
+        payload = b"" if self._is_stray(found.topic) else bytes(found.payload[: MESSAGE_BYTES + 1])
         self._inbox.append(Message(payload, found.topic, None, time.time_ns(), None, found.retain))
         self._inbox_bytes += len(payload)
         if found.qos:
             self._unmarked.append(found.mid)
+
+    def _is_stray(self, topic: str) -> bool:
+        """Whether only an earlier run's filter brought it. MQTT can't list those, to end them."""
+        if not self._resumed or any(self._filters.iter_match(topic)):  # type: ignore[no-untyped-call]
+            return False
+        if not self._warned_of_strays:
+            self._warned_of_strays = True
+            _logger.warning(
+                "The session still has a filter from an earlier run. Messages that match no "
+                "--topic are dropped. To stop the broker sending them, use a new --client-id."
+            )
+        return True
 
     def _on_disconnect(
         self, _client: paho.Client, _data: Any, flags: paho.DisconnectFlags, why: ReasonCode, _: Any

@@ -19,6 +19,8 @@ NESTING = 32
 # An empty list costs a byte or two to send and 56 to hold, so size alone doesn't bound memory.
 CONTAINERS = 4 * MESSAGE_ROWS
 
+_SCHEMA_ID_END = 5
+_JSON_START = re.compile(rb"\s*[{\[]")
 _MSGPACK_STARTS = frozenset(bytes([code]) for code in (*range(0x80, 0xA0), *range(0xDC, 0xE0)))
 
 
@@ -51,6 +53,18 @@ class JsonParser:
             ) from None
         except (ValueError, ArithmeticError):
             raise InputError("Not valid JSON: it must be UTF-8, with numbers in range.") from None
+
+
+def without_schema_id(payload: bytes) -> bytes:
+    """Schema Registry's serializers put a zero byte and a four-byte id before the message."""
+    if payload[0] or len(payload) <= _SCHEMA_ID_END:
+        return payload
+    if not _JSON_START.match(payload, _SCHEMA_ID_END):
+        raise InputError(
+            "The message starts as Schema Registry's do, but no JSON follows. "
+            "Avro and Protobuf can't be read: send JSON or msgpack."
+        )
+    return payload[_SCHEMA_ID_END:]
 
 
 def is_msgpack(payload: bytes) -> bool:

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import msgpack
 import pytest
-from aiokafka import AIOKafkaProducer
-from aiokafka.admin import NewTopic
+from aiokafka import AIOKafkaProducer, TopicPartition
+from aiokafka.admin import NewTopic, RecordsToDelete
 
 from pipeline import Store
 from tests.support.cli import run
@@ -93,6 +93,50 @@ def test_bridges_that_join_and_are_killed_lose_and_repeat_nothing(
         finally:
             stop.set()
         assert logged(log) == sorted(sent)
+
+
+@pytest.mark.kafka
+def test_json_behind_schema_registrys_prefix_is_read_and_avro_is_named(broker, topic, tmp_path):
+    prefix, row = b"\0\0\0\1{", b'{"track": "a", "t": 1, "x": 2, "y": 0}'
+    produce(broker, topic, [(b"a", prefix + row), (b"a", prefix + b"\x02a\x02")])
+    folder = tmp_path / "store"
+    with (
+        Store(folder) as store,
+        Ingest(folder, "kafka", topic, "--source-broker", broker) as ingest,
+    ):
+        log = store._wiring.log
+        ingest.until(lambda: logged(log) and logged_rejects(log))
+        assert logged(log) == [("a", 10**9, 2)]
+        assert "Avro" in logged_rejects(log)[0].message
+
+
+@pytest.mark.kafka
+@pytest.mark.parametrize("begin", ["--from-start", "--from-end"])
+def test_messages_that_expired_while_it_was_away_are_reported_and_the_rest_are_read(
+    broker, namespace, tmp_path, begin
+):
+    topic, folder = f"{namespace}.poses", tmp_path / "store"
+    administer(broker, lambda admin: admin.create_topics([NewTopic(topic, 1, 1)]))
+    command = "kafka", topic, "--source-broker", broker, "--group", namespace, begin
+
+    def committed():
+        offsets = administer(broker, lambda admin: admin.list_consumer_group_offsets(namespace))
+        return [found.offset for found in offsets.values()]
+
+    with Ingest(folder, *command) as ingest:
+        ingest.connected()
+        ingest.until(committed)
+        ingest.stop()
+    rows = [{"track": "a", "t_ns": n, "x": n, "y": 0} for n in range(5)]
+    produce(broker, topic, [(b"a", json.dumps(row).encode()) for row in rows])
+    expired = {TopicPartition(topic, 0): RecordsToDelete(3)}
+    administer(broker, lambda admin: admin.delete_records(expired))
+    with Store(folder) as store, Ingest(folder, *command) as ingest:
+        ingest.until(lambda: committed() == [5])
+        assert ingest.stop()["reasons"] == {"expired": 1}
+        assert ingest.said().count("Offsets 0 to 2") == 1
+        assert logged(store._wiring.log) == [("a", 3, 3), ("a", 4, 4)]
+        assert "Offsets 0 to 2" in logged_rejects(store._wiring.log)[0].message
 
 
 def test_a_topic_needs_a_broker_and_must_be_the_users_own(tmp_path):

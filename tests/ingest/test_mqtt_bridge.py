@@ -113,6 +113,25 @@ def test_mapped_json_comes_over_tls_with_a_password_and_the_timer_seals_it(
     assert (answer.status, answer.x) == ("last_seen", 1.5)
 
 
+def test_a_topic_taken_off_the_command_line_is_no_longer_stored(mosquitto, folder, store):
+    def row(topic, t_ns):
+        return Message(json.dumps({"track": topic, "t_ns": t_ns, "x": 0, "y": 0}).encode(), topic)
+
+    command = "mqtt", mosquitto.url, "--format", "json", "--client-id", "same", "--topic", "carts/+"
+    command += "--topic", "$share/bridges/arms/#"
+    with Ingest(folder, *command, "--topic", "people/#") as ingest:
+        ingest.connected()
+        ingest.stop()
+    mosquitto.publish(row("people/1", 0), row("carts/1", 0))
+    with Ingest(folder, *command) as ingest:
+        ingest.connected()
+        mosquitto.publish(row("people/1", 1), row("arms/1", 1), row("carts/1", 1))
+        ingest.until(lambda: ("carts/1", 1, 0) in logged(store._wiring.log))
+        assert ingest.stop()["rejected"] == 0
+        assert ingest.said().count("earlier run") == 1
+    assert [track for track, *_ in logged(store._wiring.log)] == ["arms/1", "carts/1", "carts/1"]
+
+
 def test_a_wrong_password_or_an_unknown_authority_is_an_error_at_once(mosquitto, folder, tmp_path):
     (tmp_path / "password").write_text("wrong\n")
     command = ["ingest", "mqtt", mosquitto.secure_url, "--store", folder, "--json"]
