@@ -6,6 +6,8 @@ from functools import lru_cache
 
 class Topic(StrEnum):
     OBSERVATIONS = "observations"
+    PACKED = "packed"
+    PACKS = "packs"
     SEGMENTS = "segments"
     REJECTS = "rejects"
     ANNOTATIONS = "annotations"
@@ -15,14 +17,24 @@ class Topic(StrEnum):
     INBOX_TASK_SPECIFIC = "inbox.task-specific"
     DECISIONS = "decisions"
     MEMORY = "memory"
+    # Only the log on Kafka uses these two, for what SQLite and a file system do by themselves.
+    RESTORED = "restored"
+    LOCKS = "locks"
 
     @property
     def expires(self) -> bool:
-        return self in (Topic.OBSERVATIONS, Topic.DRAFTS, Topic.REJECTS)
+        """Whether its oldest records leave."""
+        return self in (Topic.OBSERVATIONS, Topic.PACKED, Topic.DRAFTS, Topic.REJECTS, Topic.LOCKS)
+
+    @property
+    def compacted(self) -> bool:
+        """Whether single records can be removed from it on Kafka."""
+        return self is Topic.PACKED or not self.expires
 
     def partitions(self, track_partitions: int) -> int:
         """Tracks are spread out. The other topics are small, and one order keeps them simple."""
-        return track_partitions if self in (Topic.OBSERVATIONS, Topic.SEGMENTS) else 1
+        of_tracks = self in (Topic.OBSERVATIONS, Topic.PACKED, Topic.PACKS, Topic.SEGMENTS)
+        return track_partitions if of_tracks else 1
 
 
 def topic_name(namespace: str, topic: Topic) -> str:

@@ -18,6 +18,10 @@ Decoders = dict[int, Callable[..., _T]]
 _UPGRADE = "The {} has format version {}, and this release reads {}. Upgrade Trackseal."
 
 
+class Damaged(bytes):
+    """A record that fails its checksum, as the log found it. No decoder accepts it."""
+
+
 def decoder_for(name: str, version: int, decoders: Decoders[_T]) -> Callable[..., _T]:
     if version not in decoders:
         error = LaterVersionError if version > max(decoders) else FormatError
@@ -44,6 +48,8 @@ def unpack(data: bytes, kinds: Mapping[str, Decoders[_T]], *context: object) -> 
 
 
 def unpack_value(data: bytes) -> Any:
+    if isinstance(data, Damaged):
+        raise FormatError("The record is damaged: it fails its checksum.")
     if len(data) > limits.RECORD_BYTES:
         raise FormatError(f"The record has {len(data)} bytes; the limit is {limits.RECORD_BYTES}.")
     try:

@@ -1,7 +1,8 @@
 """The interface of both logs. tests/log/test_contract.py checks each against it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from pipeline.events import limits
@@ -22,7 +23,10 @@ class Entry(NamedTuple):
 
 
 class Record(NamedTuple):
-    """A record as read. `appended_ms` is the log's clock, which no agent's output may depend on."""
+    """A record as read. `appended_ms` is the log's clock, which no agent's output may depend on.
+
+    `value` is a `Damaged` if the record fails its checksum.
+    """
 
     offset: int
     appended_ms: int
@@ -64,22 +68,33 @@ class Log(ABC):
         """The bounds of each partition of `topic`."""
 
     @abstractmethod
-    def expire(self, topic: Topic, partition: int, before: int) -> None:
-        """Move the start of a topic that expires up to `before`, and free the space."""
+    def expire(self, topic: Topic, partition: int, before: int, keep: Collection[int] = ()) -> None:
+        """Move the start of a topic that expires up to `before`, and free the space.
+
+        The offsets in `keep` can still be read, until a later call leaves them out.
+        """
 
     @abstractmethod
     def remove(self, topic: Topic, partition: int, offsets: Sequence[int]) -> None:
-        """Take records out of a permanent topic. Kafka does so when it next compacts the topic."""
+        """Take records out of a compacted topic. Kafka does so when it next compacts the topic."""
 
     @abstractmethod
-    def rewrite(self, topic: Topic, partition: int, values: Mapping[int, bytes]) -> bool:
-        """Replace records by offset, leaving no trace of the old bytes. Kafka can't: False."""
+    def rewrite(self, topic: Topic, partition: int, values: Mapping[int, bytes]) -> None:
+        """Put records at offsets below the end. On Kafka, an intact record stays as it is."""
+
+    @abstractmethod
+    def lock(self, name: str) -> AbstractContextManager[None]:
+        """Wait for every other holder of `name`, in any thread, process or machine. Don't nest it.
+
+        A holder that dies lets go: on Kafka, after 20 s.
+        """
+
+    @abstractmethod
+    def stored_bytes(self) -> dict[Topic, int] | None:
+        """Each topic's size, on Kafka with all its replicas. None if the brokers won't say."""
 
     @abstractmethod
     def close(self) -> None: ...
-
-    def repack(self) -> None:  # noqa: B027
-        """Clear leftover bytes of removed and rewritten records. Only the embedded log can."""
 
     def scan(
         self, topic: Topic, partition: int, start: int = 0, stop: int | None = None

@@ -4,8 +4,10 @@ import asyncio
 import os
 import threading
 import time
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Collection, Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from functools import partial
 from itertools import groupby
 from typing import Any, TypeVar
 
@@ -17,6 +19,8 @@ from pipeline.log.connection import BrokerSecurity, addresses
 from pipeline.log.interface import READ_BYTES, Bounds, Entry, Log, Record, check_sizes
 from pipeline.log.kafka_cluster import COMPACTION_MS, REQUEST_S, Cluster, Message
 from pipeline.log.kafka_producer import BATCH_BYTES, Outgoing, Producer
+from pipeline.log.kafka_restored import Restored, restored_key
+from pipeline.log.locks import Lease
 from pipeline.log.loop_thread import LoopThread
 
 _T = TypeVar("_T")
@@ -48,6 +52,8 @@ class KafkaLog(Log):
         self._thread = LoopThread("kafka")
         self._cluster = Cluster(options, self._thread.loop)
         self._producer = Producer(options)
+        self._restored = Restored(partial(self._fetch_from, Topic.RESTORED, 0))
+        self._leases: dict[Lease, int] = {}  # each with the thread that holds it
         self._closed = False
         self._closing = threading.Lock()
         try:
@@ -65,9 +71,11 @@ class KafkaLog(Log):
         for topic, run in groupby(entries, lambda entry: entry.topic):
             # With a key of its own, compaction takes a record only when `remove` asks for that.
             messages = [
-                Outgoing(self._name(topic), at, None if topic.expires else os.urandom(16), value)
+                Outgoing(self._name(topic), at, os.urandom(16) if topic.compacted else None, value)
                 for _, at, value in run
             ]
+            if topic is not Topic.LOCKS:
+                self._check_leases()
             offsets += self._run(self._producer.deliver(messages))
         return offsets
 
@@ -75,11 +83,17 @@ class KafkaLog(Log):
         self, topic: Topic, partition: int, start: int, stop: int, max_bytes: int = READ_BYTES
     ) -> list[Record]:
         records: list[Record] = []
-        while not records and (messages := self._fetch(topic, partition, start, stop, max_bytes)):
+        while not records and (start := max(start, 0)) < stop:
+            messages = self._fetch(topic, partition, start, stop, max_bytes)
+            messages = self._restored.fill(
+                topic, partition, range(start, stop), messages, max_bytes
+            )
+            if not messages:
+                break
             for offset, appended_ms, _, value in messages:
                 # Checkpoints cover every source offset, so there even an empty message counts.
-                if value is not None or topic.expires:
-                    records.append(Record(offset, appended_ms, value or b""))
+                if value is not None or not topic.compacted:
+                    records.append(Record(offset, appended_ms, b"" if value is None else value))
                     if (max_bytes := max_bytes - len(value or b"") - 64) <= 0:
                         break
             start = messages[-1].offset + 1
@@ -89,10 +103,17 @@ class KafkaLog(Log):
         partitions = range(topic.partitions(self.partitions))
         return self._run(self._cluster.bounds(self._name(topic), partitions))
 
-    def expire(self, topic: Topic, partition: int, before: int) -> None:
+    def expire(self, topic: Topic, partition: int, before: int, keep: Collection[int] = ()) -> None:
         start, end = self.bounds(topic)[partition]
-        if start < (before := min(before, end)):
+        before = max(start, min(before, end))
+        for offset in sorted(offset for offset in keep if start <= offset < before):
+            found = self.read(topic, partition, offset, offset + 1)
+            self.rewrite(topic, partition, {record.offset: record.value for record in found})
+        if start < before:
+            self._check_leases()
             self._run(self._cluster.delete_before(self._name(topic), partition, before))
+        kept = self._restored.places(topic, partition)
+        self._restore(topic, partition, {at: None for at in kept if at < before and at not in keep})
 
     def remove(self, topic: Topic, partition: int, offsets: Sequence[int]) -> None:
         tombstones = []
@@ -103,11 +124,27 @@ class KafkaLog(Log):
             while waiting and waiting[-1] <= found[-1].offset:
                 if (key := keys.get(waiting.pop())) is not None:
                     tombstones.append(Outgoing(self._name(topic), partition, key, None))
-        if tombstones:
-            self._run(self._producer.deliver(tombstones))
+        self._deliver(tombstones)
+        restored = self._restored.places(topic, partition).keys() & set(offsets)
+        self._restore(topic, partition, dict.fromkeys(restored))
 
-    def rewrite(self, topic: Topic, partition: int, values: Mapping[int, bytes]) -> bool:
-        return False
+    def rewrite(self, topic: Topic, partition: int, values: Mapping[int, bytes]) -> None:
+        self._restore(topic, partition, {at: bytes(value) for at, value in values.items()})
+
+    @contextmanager
+    def lock(self, name: str) -> Iterator[None]:
+        lease = Lease(self, name)
+        with lease.held():
+            self._leases[lease] = threading.get_ident()
+            try:
+                yield
+            finally:
+                del self._leases[lease]
+
+    def stored_bytes(self) -> dict[Topic, int] | None:
+        topics = [(self._name(t), range(t.partitions(self.partitions))) for t in Topic]
+        sizes = self._run(self._cluster.sizes(topics))
+        return {topic: sizes[self._name(topic)] for topic in Topic} if sizes else None
 
     def nudge_compaction(self, topic: Topic, quiet_ms: int = COMPACTION_MS) -> None:
         """Let removals finish in partitions that have gone quiet.
@@ -128,6 +165,24 @@ class KafkaLog(Log):
         self._thread.submit(self._shut_down()).result()
         self._thread.close()
 
+    def _restore(self, topic: Topic, partition: int, values: Mapping[int, bytes | None]) -> None:
+        name, key = self._name(Topic.RESTORED), partial(restored_key, topic, partition)
+        self._deliver([Outgoing(name, 0, key(offset), value) for offset, value in values.items()])
+
+    def _deliver(self, messages: Sequence[Outgoing]) -> None:
+        if messages:
+            self._check_leases()
+            self._run(self._producer.deliver(messages))
+
+    def _check_leases(self) -> None:
+        """A thread that has lost a lock may change nothing more."""
+        for lease, thread in self._leases.copy().items():
+            if thread == threading.get_ident():
+                lease.check()
+
+    def _fetch_from(self, topic: Topic, partition: int, start: int, size: int) -> list[Message]:
+        return self._run(self._cluster.fetch(self._name(topic), partition, start, size))
+
     def _fetch(
         self, topic: Topic, partition: int, start: int, stop: int, max_bytes: int
     ) -> list[Message]:
@@ -135,7 +190,7 @@ class KafkaLog(Log):
             return []
         # A broker always sends one whole batch, so a single record needs no more than that.
         size = max(1, min(max_bytes, (stop - start - 1) * BATCH_BYTES, 2**30))
-        messages = self._run(self._cluster.fetch(self._name(topic), partition, start, size))
+        messages = self._fetch_from(topic, partition, start, size)
         return [message for message in messages if message.offset < stop]
 
     def _run(self, work: Coroutine[Any, Any, _T]) -> _T:

@@ -8,6 +8,7 @@ an offset that has expired.
 import asyncio
 import ssl
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple, TypeVar
@@ -24,7 +25,9 @@ from aiokafka.record import MemoryRecords
 from pipeline.events import limits
 from pipeline.events.errors import InputError, NotFoundError, StoreError
 from pipeline.events.topics import Topic, topic_name
+from pipeline.events.wire import Damaged
 from pipeline.log.interface import DEFAULT_PARTITIONS, Bounds
+from pipeline.log.kafka_sizes import SizesRequest
 
 CONNECT_S = 5
 REQUEST_S = 15
@@ -103,6 +106,19 @@ class Cluster:
                 await admin.delete_records(records)
 
         await self._with_retries(attempt)
+
+    async def sizes(self, topics: Sequence[tuple[str, Sequence[int]]]) -> Counter[str]:
+        """Each topic's bytes on the brokers that answer. Empty without the right to ask."""
+        request, sizes = SizesRequest(topics), Counter[str]()
+        asked = [
+            asyncio.wait_for(self._client.send(broker.nodeId, request), CONNECT_S)
+            for broker in self._client.cluster.brokers()
+        ]
+        for reply in await asyncio.gather(*asked, return_exceptions=True):
+            for _, _, found in getattr(reply, "folders", ()):
+                for topic, replicas in found:
+                    sizes[topic] += sum(size for _, size, *_ in replicas)
+        return sizes
 
     async def _connect(self) -> None:
         """Raise a StoreError that says why, unless one of the brokers accepts a connection."""
@@ -203,14 +219,19 @@ def _unpack(data: bytes, start: int) -> tuple[list[Message], int]:
     records, messages, end = MemoryRecords(data), [], start
     while records.has_next():
         batch = records.next_batch()
-        if not batch.validate_crc():
-            raise errors.CorruptRecordException("A batch of records fails its checksum.")
-        messages += [
-            Message(r.offset, r.timestamp, r.key, None if batch.is_control_batch else r.value)
-            for r in batch
-            if r.offset >= start
-        ]
-        end = max(end, batch.next_offset)
+        if batch.validate_crc():
+            messages += [
+                Message(r.offset, r.timestamp, r.key, None if batch.is_control_batch else r.value)
+                for r in batch
+                if r.offset >= start
+            ]
+            end = max(end, batch.next_offset)
+        elif not messages:
+            # Its length can't be trusted either, so it is passed one offset at a time.
+            end = max(end, batch.base_offset) + 1
+            return [Message(end - 1, 0, None, Damaged())], end
+        else:
+            break
     return messages, end
 
 
@@ -233,7 +254,7 @@ def _explain_connection_failure(error: Exception) -> str:
 def required_settings(topic: Topic) -> dict[str, str]:
     """Only `expire` and `remove` may take records away, since only we know what is processed."""
     return {
-        "cleanup.policy": "delete" if topic.expires else "compact",
+        "cleanup.policy": ",".join(["compact"] * topic.compacted + ["delete"] * topic.expires),
         "retention.ms": "-1",
         "retention.bytes": "-1",
         "message.timestamp.type": "LogAppendTime",
@@ -250,7 +271,7 @@ def initial_settings(topic: Topic, replicas: int) -> dict[str, str]:
         # Kafka frees the disk only in whole files, and never the one being written.
         "segment.bytes": str(256 * 2**20),
     }
-    if topic.expires:
+    if not topic.compacted:
         return settings | {"segment.ms": str(6 * _HOUR_MS)}
     return settings | dict.fromkeys(["segment.ms", "max.compaction.lag.ms"], str(COMPACTION_MS))
 

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,13 @@ from pipeline.events.errors import FormatError, StoreError
 _BUSY_S = 60.0
 
 
+class _BusyError(StoreError):
+    pass
+
+
 def _is_busy(error: BaseException) -> bool:
     code = getattr(error, "sqlite_errorcode", None)
-    return code == sqlite3.SQLITE_BUSY or isinstance(error, StoreError)
+    return code == sqlite3.SQLITE_BUSY or isinstance(error, _BusyError)
 
 
 # For the two pragmas that fail at once when another process holds the file.
@@ -33,17 +37,28 @@ class Database:
     """Opens `path`, and creates `schema` there if the file is new.
 
     A `durable` file is synced at each commit. Others stay consistent, but may lose their last
-    commits in a power cut.
+    commits in a power cut. `upgrades` holds the statements that take each older version to this.
     """
 
-    def __init__(self, path: Path, schema: Sequence[str], version: int, *, durable: bool) -> None:
+    def __init__(
+        self,
+        path: Path,
+        schema: Sequence[str],
+        version: int,
+        *,
+        durable: bool,
+        upgrades: Mapping[int, Sequence[str]] | None = None,
+    ) -> None:
         self.path = path
+        self.page_bytes = 16_384 if durable else 4096
         self._durable = durable
         self._idle: list[sqlite3.Connection] = []
         # SQLite makes a second writer poll; between threads a lock hands over at once.
         self._writing = threading.Lock()
-        if self._version() == 0:
+        if (found := self._version()) == 0:
             self._create(schema, version)
+        elif upgrades and found in upgrades:
+            self._change(found, upgrades[found], version)
         if (found := self._version()) != version:
             self.close()
             raise FormatError(
@@ -80,38 +95,48 @@ class Database:
             yield connection
             connection.commit()
 
-    def scrub(self, *, repack: bool = False) -> None:
-        """Give free pages back, and empty the write-ahead log, which still holds deleted bytes.
-
-        A row that SQLite once moved can leave a copy in a page's spare room. Only `repack`, which
-        writes the whole file again, is sure to clear those.
-        """
+    def shrink(self, most_bytes: int) -> bool:
+        """Give some free pages back to the disk. False if there were none."""
         with self._writing, self.connection() as connection:
-            connection.executescript("VACUUM" if repack else "PRAGMA incremental_vacuum")
-            self._empty_wal(connection)
+            if free := connection.execute("PRAGMA freelist_count").fetchone()[0]:
+                pages = max(1, most_bytes // self.page_bytes)
+                connection.executescript(f"PRAGMA incremental_vacuum({pages})")
+            return bool(free > connection.execute("PRAGMA freelist_count").fetchone()[0])
+
+    def vacuum(self) -> None:
+        """Write the whole file again, which clears the copies of rows that SQLite once moved."""
+        with self._writing, self.connection() as connection:
+            connection.executescript("VACUUM")
+        self.empty_wal()
+
+    @_retry_while_busy
+    def empty_wal(self) -> None:
+        """Until then, the write-ahead log still holds deleted bytes."""
+        with self._writing, self.connection() as connection:
+            busy = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+        if busy:
+            raise _BusyError(f"Another process is holding {self.path}. Run this again.")
 
     def close(self) -> None:
         while self._idle:
             self._idle.pop().close()
-
-    @_retry_while_busy
-    def _empty_wal(self, connection: sqlite3.Connection) -> None:
-        if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-            raise StoreError(f"Another process is holding {self.path}. Run this again.")
 
     def _version(self) -> int:
         return int(self.query("PRAGMA user_version")[0][0])
 
     def _create(self, schema: Sequence[str], version: int) -> None:
         with self.connection() as connection:
-            connection.execute(f"PRAGMA page_size = {16384 if self._durable else 4096}")
+            connection.execute(f"PRAGMA page_size = {self.page_bytes}")
             connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
             _retry_while_busy(connection.execute)("PRAGMA journal_mode = WAL")
+        self._change(0, schema, version)
+
+    def _change(self, old: int, statements: Sequence[str], new: int) -> None:
         with self.transaction() as connection:
-            if connection.execute("PRAGMA user_version").fetchone()[0] == 0:
-                for statement in schema:
+            if connection.execute("PRAGMA user_version").fetchone()[0] == old:
+                for statement in statements:
                     connection.execute(statement)
-                connection.execute(f"PRAGMA user_version = {version}")
+                connection.execute(f"PRAGMA user_version = {new}")
 
     def _connect(self) -> sqlite3.Connection:
         try:

@@ -162,7 +162,7 @@ def _erase(
         log.append(entries)
     if survivors:
         backend.flush(by_partition)
-    _sweep(backend, repack=bool(annotations or rejects))
+    _sweep(backend)
     kept = sum(int((record.rows.frame != LOST).sum()) for record in survivors)
     return Erased(
         len({segment.track for segment in selected.values()}),
@@ -225,7 +225,7 @@ def _remove_rejects(log: Log, selected: Callable[[Reject], bool]) -> int:
     return count
 
 
-def _sweep(backend: Backend, *, repack: bool) -> None:
+def _sweep(backend: Backend) -> None:
     """Remove every erased segment that is still in the log, after its source rows."""
     view, log = backend.tracks, backend.log
     view.sync()
@@ -246,9 +246,6 @@ def _sweep(backend: Backend, *, repack: bool) -> None:
             if backend.broker is None:
                 _remove_source(log, partition, ranges)
             log.remove(Topic.SEGMENTS, partition, offsets)
-            repack = True
-    if repack:
-        log.repack()
 
 
 def _remove_source(log: Log, partition: int, ranges: dict[str, list[range]]) -> None:

@@ -6,6 +6,15 @@ from pipeline.events.topics import Topic
 from pipeline.keys.pem import PublicKey, RetiredAt, private_pem, write_key_file
 from pipeline.upkeep.backend import Backend
 
+_SIGNED = (
+    Topic.SEGMENTS,
+    Topic.INBOX_GLOBAL,
+    Topic.INBOX_TASK_FAMILY,
+    Topic.INBOX_TASK_SPECIFIC,
+    Topic.DECISIONS,
+    Topic.MEMORY,
+)
+
 
 def retire_key(backend: Backend, key_id: str) -> None:
     """What the key has signed so far keeps verifying. Nothing that it signs later does."""
@@ -36,4 +45,4 @@ def rotate_key(backend: Backend) -> str:
 
 def _ends(backend: Backend) -> dict[str, list[int]]:
     log = backend.log
-    return {t.value: [bounds.end for bounds in log.bounds(t)] for t in Topic if not t.expires}
+    return {t.value: [bounds.end for bounds in log.bounds(t)] for t in Topic if t in _SIGNED}

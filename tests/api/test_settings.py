@@ -66,6 +66,6 @@ def test_a_bad_setting_is_named(tmp_path, text, words):
 def test_a_store_from_a_later_release_is_refused_untouched(tmp_path):
     Store(tmp_path / "store").close()
     with closing(sqlite3.connect(tmp_path / "store/log.db")) as db:
-        db.execute("PRAGMA user_version = 2")
-    with pytest.raises(InputError, match=r"version 2.*Upgrade"):
+        db.execute("PRAGMA user_version = 3")
+    with pytest.raises(InputError, match=r"version 3.*Upgrade"):
         Store(tmp_path / "store")

@@ -1,6 +1,7 @@
 """What every log promises, held against SQLite and against a real Kafka."""
 
 import sqlite3
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -49,8 +50,9 @@ def held(records):
 
 
 def test_a_new_log_is_empty_and_spreads_only_tracks(log):
+    spread = SOURCE, Topic.PACKED, Topic.PACKS, SEGMENTS
     for topic in Topic:
-        assert log.bounds(topic) == [Bounds(0, 0)] * (2 if topic in (SOURCE, SEGMENTS) else 1)
+        assert log.bounds(topic) == [Bounds(0, 0)] * (2 if topic in spread else 1)
         assert log.read(topic, 0, 0, 10) == []
     assert log.append([]) == []
 
@@ -115,10 +117,47 @@ def test_removal_leaves_other_records_in_their_places(log):
     assert held(log.read(SEGMENTS, 0, 4, 99, max_bytes=1)) == [(last, b"e")]
 
 
-def test_rewrite_says_whether_it_did(log):
-    fill(log, SOURCE, [b"old"])
-    done = log.rewrite(SOURCE, 0, {0: b"new"})
-    assert held(log.scan(SOURCE, 0)) == [(0, b"new" if done else b"old")]
+@pytest.mark.parametrize("topic", [SOURCE, Topic.PACKED])
+def test_kept_records_outlast_expiry_until_a_later_one_leaves_them_out(open_log, topic):
+    log = open_log()
+    fill(log, topic, [b"a", b"b", b"c", b"d", b"e"])
+    log.expire(topic, 0, 3, keep={1})
+    log.expire(topic, 0, 4, keep={1, 3})
+    assert log.bounds(topic)[0] == Bounds(4, 5)
+    assert held(open_log().scan(topic, 0)) == [(1, b"b"), (3, b"d"), (4, b"e")]
+    assert held(log.read(topic, 0, 0, 5, max_bytes=1)) == [(1, b"b")]
+    log.remove(topic, 0, [3])
+    assert held(log.scan(topic, 0, 0, 5)) == [(1, b"b"), (4, b"e")]
+    log.expire(topic, 0, 4)
+    assert held(log.scan(topic, 0)) == [(4, b"e")]
+
+
+def test_rewrite_fills_the_place_of_a_record_that_is_gone(log):
+    fill(log, SOURCE, [b"old", b"next"])
+    log.expire(SOURCE, 0, 1)
+    log.rewrite(SOURCE, 0, {0: b"new"})
+    assert held(log.scan(SOURCE, 0)) == [(0, b"new"), (1, b"next")]
+
+
+def test_stored_bytes_follow_the_records(log):
+    fill(log, Topic.PACKED, [bytes(range(250)) * 400] * 3, partition=1)
+    sizes = log.stored_bytes()
+    assert 300_000 <= sizes[Topic.PACKED] < 301_000 and sizes[SOURCE] == 0
+
+
+def test_a_lock_has_one_holder_among_clients_and_threads_and_leaves_other_names_free(open_log):
+    logs, count = [open_log(), open_log()], [0]
+
+    def add(thread):
+        for _ in range(3):
+            with logs[thread % 2].lock("count"):
+                before = count[0]
+                threading.Event().wait(0.01)
+                count[0] = before + 1
+
+    with logs[0].lock("other"), ThreadPoolExecutor(4) as threads:
+        list(threads.map(add, range(4)))
+    assert count == [12]
 
 
 def test_another_client_sees_the_records_and_the_fixed_partition_count(open_log):

@@ -17,7 +17,8 @@ from hypothesis import strategies as st
 from infra.launchers import JavaBroker, free_port
 from pipeline.events.errors import InputError, NotFoundError, StoreError
 from pipeline.events.topics import Topic, partition_of
-from pipeline.log import kafka_cluster, kafka_producer
+from pipeline.events.wire import Damaged
+from pipeline.log import kafka_cluster, kafka_producer, locks
 from pipeline.log.interface import Entry
 from pipeline.log.kafka import KafkaLog
 from pipeline.log.kafka_cluster import initial_settings
@@ -174,3 +175,35 @@ class TestOnABroker:
         eventually(lambda: held(log, SEGMENTS) == kept)
         assert log.read(SEGMENTS, 0, 4, 6) == []
         assert [record.offset for record in log.read(SEGMENTS, 0, 4, 99, max_bytes=1)] == [6]
+
+
+@pytest.mark.kafka
+def test_a_silent_holder_loses_its_lock_and_may_then_write_nothing(log, monkeypatch):
+    monkeypatch.setattr(locks, "LEASE_S", 3.0)
+    with closing(KafkaLog(log.broker, log.namespace)) as other:
+        with monkeypatch.context() as paused:
+            paused.setattr(locks.Lease, "_renew", lambda _: None)
+            holding = log.lock("upkeep")
+            holding.__enter__()
+        with other.lock("upkeep"), pytest.raises(StoreError, match="keep a lock"):
+            log.append([Entry(SEGMENTS, 0, b"late")])
+        holding.__exit__(None, None, None)
+    assert held(log, SEGMENTS) == []
+
+
+@pytest.mark.kafka
+def test_a_corrupt_batch_reads_as_damaged_until_it_is_rewritten(private_broker, tmp_path):
+    if not isinstance(private_broker, JavaBroker):
+        pytest.skip("Damage needs a local Kafka: set KAFKA_HOME or install micromamba.")
+    private_broker.start()
+    with closing(KafkaLog(private_broker.address, "fleet", 1)) as log:
+        for values in ([b"a"], [b"victim", b"c"], [b"d"]):
+            log.append([Entry(SEGMENTS, 0, value) for value in values])
+        (path,) = tmp_path.rglob("fleet.segments-0/*.log")
+        with path.open("r+b") as file:
+            file.seek(path.read_bytes().index(b"victim"))
+            file.write(b"w")
+        damaged = [r.offset for r in log.scan(SEGMENTS, 0) if isinstance(r.value, Damaged)]
+        assert damaged in ([1], [1, 2])
+        log.rewrite(SEGMENTS, 0, {0: b"forged", 1: b"victim", 2: b"c"})
+        assert held(log, SEGMENTS) == list(enumerate([b"a", b"victim", b"c", b"d"]))

@@ -37,13 +37,13 @@ def folder(tmp_path, monkeypatch):
 
 
 def value(folder, offset):
-    with raw_log(folder) as db:
-        return db.execute(f"SELECT value FROM records WHERE {SEGMENTS}", (offset,)).fetchone()[0]
+    with Store(folder) as store:
+        return store._wiring.log.read(Topic.SEGMENTS, 0, offset, offset + 1)[0].value
 
 
 def put(folder, offset, data):
-    with raw_log(folder) as db:
-        db.execute(f"UPDATE records SET value = ? WHERE {SEGMENTS}", (data, offset))
+    with Store(folder) as store:
+        store._wiring.log.rewrite(Topic.SEGMENTS, 0, {offset: data})
 
 
 def forge_last(folder, change):
@@ -104,7 +104,7 @@ def test_a_damaged_record_fails_and_gives_no_position(folder, offset, damage):
 @pytest.mark.parametrize("offsets", [[2], [2, 3], [0, 1]])
 def test_a_missing_segment_or_epoch_fails_and_gives_no_position(folder, offsets):
     with raw_log(folder) as db:
-        db.executemany(f"DELETE FROM records WHERE {SEGMENTS}", [(at,) for at in offsets])
+        db.executemany(f"DELETE FROM entries WHERE {SEGMENTS}", [(at,) for at in offsets])
     assert ("is missing" if len(offsets) == 1 else "lacks a checkpoint") in failure(folder)
     assert_no_position(folder)
 
@@ -112,7 +112,7 @@ def test_a_missing_segment_or_epoch_fails_and_gives_no_position(folder, offsets)
 def test_a_history_cut_at_its_end_fails_against_a_known_head(folder):
     heads = [Envelope.decode(value(folder, offset)).id.hex() for offset in (3, 5)]
     with raw_log(folder) as db:
-        db.executemany(f"DELETE FROM records WHERE {SEGMENTS}", [(4,), (5,)])
+        db.executemany(f"DELETE FROM entries WHERE {SEGMENTS}", [(4,), (5,)])
     assert "lacks its last 2 records" in failure(folder)
     with raw_log(folder) as db:
         db.execute("UPDATE partitions SET end = 4 WHERE topic = 'trackseal.segments'")

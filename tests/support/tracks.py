@@ -17,6 +17,7 @@ from pipeline import Policy, Store
 from pipeline.events import limits
 from pipeline.events.envelope import Signer, Trust
 from pipeline.keys.pem import private_pem
+from pipeline.log.blocks import BLOCK_BYTES
 
 S = 1_000_000_000
 T0 = 1_700_000_000 * S
@@ -157,6 +158,19 @@ def raw_log(folder):
     """The embedded log's own file, as someone who tampers with it would open it."""
     with closing(sqlite3.connect(Path(folder) / "log.db")) as db, db:
         yield db
+
+
+def flip_bit(folder, topic, offset, partition=0, bit=None):
+    """Damage a record as a failing disk would. By default, in its middle."""
+    with raw_log(folder) as db:
+        position, size = db.execute(
+            "SELECT position, size FROM entries WHERE (topic, partition, offset) = (?, ?, ?)",
+            (f"trackseal.{topic}", partition, offset),
+        ).fetchone()
+        bit = 4 * size if bit is None else bit % (8 * size)
+        block, at = divmod(position + bit // 8, BLOCK_BYTES)
+        with db.blobopen("blocks", "data", block) as blob:
+            blob[at] ^= 1 << bit % 8
 
 
 def files_hold(folder, needle):

@@ -144,6 +144,6 @@ def test_retention_expires_by_append_time_in_whole_epochs(tmp_path, monkeypatch)
             store.write(walk(50, T0 + index * 100 * S), track="r")
             store.flush()
         with raw_log(tmp_path) as db:
-            db.execute("UPDATE records SET appended_ms = appended_ms - 8 * 864e5 WHERE offset <= 2")
+            db.execute("UPDATE entries SET appended_ms = appended_ms - 8 * 864e5 WHERE offset <= 2")
         assert apply_retention(store._wiring).segments == 1
         assert [v.verdict for v in store.verify().verdicts] == ["signed", "verified", "verified"]

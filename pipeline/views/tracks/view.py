@@ -99,7 +99,7 @@ class TrackView:
         """Leave nothing of deleted rows in the view's files."""
         with self.database.transaction() as db:
             tiles.drop_traces(db)
-        self.database.scrub(repack=True)
+        self.database.vacuum()
         delete_other_files(self._stem, self._path)
         self._forget_caches(self.segments.trust)
 
