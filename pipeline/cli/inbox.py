@@ -136,12 +136,20 @@ def verdict(
     revision: Annotated[
         int | None, typer.Option(min=0, help="Refuse if the verdict has changed since this one.")
     ] = None,
+    draft: Annotated[
+        str | None, typer.Option(help="The run's audit and recipe. Default: the cell's latest.")
+    ] = None,
     reason: ReasonOption = "",
     actor: ActorOption = None,
 ) -> None:
-    """Say whether a cell was solved. Its audit and recipe still need approval."""
+    """Say whether a run of a cell was solved. Its audit and recipe still need approval."""
     solved, memory = verdict_given(solved), memory_of(robot)
-    emit_decided(memory.verdict(cell, solved=solved, revision=revision, reason=reason, actor=actor))
+    decided = memory.verdict(
+        cell, solved=solved, revision=revision, draft=draft, reason=reason, actor=actor
+    )
+    emit_decided(decided)
+    if not decided.verdicts[0].draft:
+        warn(f"{cell} has sent no audit and recipe. Any that it sends later need a new verdict.")
 
 
 @contextmanager

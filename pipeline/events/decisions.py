@@ -1,8 +1,9 @@
 """The signed records of the `decisions` and `memory` topics."""
 
-from typing import ClassVar, Literal
+from functools import partial
+from typing import ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator
 
 from pipeline.events import wire
 from pipeline.events.drafts import Count, Draft, Message, Part, Stamp, Tag
@@ -11,6 +12,7 @@ from pipeline.events.names import Name
 DECISION_BYTES = 7 * 2**20
 DECISION_ITEMS = 2000
 REASON_CHARS = 2000
+_VERSION_1 = {"version": 1}
 
 Action = Literal["approve", "edit", "reject", "agrees", "replaces", "contradicts"]
 Effect = Literal[
@@ -39,15 +41,43 @@ class Write(Part):
 
 
 class Verdict(Part):
-    """Whether a cell was solved. A `claim` is an environment's verdict where only an operator's
-    counts: it is shown, and publishes nothing."""
+    """Whether one run of a cell was solved. `draft` is the id of its audit and recipe, or empty.
+
+    Version 1 has no `draft`: such a verdict is for any run, until the cell gets another. A `claim`
+    is an environment's verdict where only an operator's counts: it is shown, and publishes nothing.
+    """
 
     cell: Tag
     solved: bool
     source: Literal["operator", "environment", "claim"]
+    draft: str | None = Field(default=None, max_length=64)
+
+    @field_validator("draft")
+    @classmethod
+    def _since_version_2(cls, draft: str | None, info: ValidationInfo) -> str | None:
+        if info.context == _VERSION_1:
+            raise ValueError("version 1 has no such field")
+        return draft
 
 
-class Decision(Message):
+class _WithVerdicts(Message):
+    """Version 2 adds a verdict's `draft`. A record that needs none is written as version 1, since
+    folding stored decisions again must give the same bytes."""
+
+    @classmethod
+    def decoders(cls) -> wire.Decoders[Self]:
+        return {1: partial(cls.model_validate, context=_VERSION_1), 2: cls.model_validate}
+
+    def encode(self) -> bytes:
+        fields, decoders = self.model_dump(), self.decoders()
+        if all(verdict["draft"] is None for verdict in fields["verdicts"]):
+            decoders = {1: decoders[1]}
+            for verdict in fields["verdicts"]:
+                del verdict["draft"]
+        return wire.pack(self.kind, fields, {self.kind: decoders})
+
+
+class Decision(_WithVerdicts):
     """Applied whole or not at all: writes, then verdicts, then items, each in order.
 
     `seen` holds the revision of every file, and of every `verdict/<cell>`, that it rests on.
@@ -89,7 +119,7 @@ class Change(Part):
     action: str
 
 
-class Merge(Message):
+class Merge(_WithVerdicts):
     """The merger's result for one offset of `decisions`. `previous` chains it to the one before."""
 
     kind: ClassVar[str] = "merge"

@@ -19,6 +19,7 @@ from pipeline.events.decisions import (
     Merge,
     Refusal,
     Result,
+    Verdict,
     Write,
 )
 from pipeline.events.drafts import FILE_BYTES, INBOX_DECODERS, Routed
@@ -77,14 +78,18 @@ def _opened(
 
 @dataclass
 class Ledger:
-    """All robots' memory. Keys are (robot, path), (robot, cell) and draft ids."""
+    """All robots' memory. Keys are (robot, path), (robot, cell) and draft ids.
+
+    `solved_runs` has the verdicts by (robot, cell, draft id), and `solved` those for any run.
+    """
 
     namespace: str
     head: bytes = b""
     next_offset: int = 0
     contents: dict[tuple[str, str], bytes | None] = field(default_factory=dict)
     revisions: dict[tuple[str, str], int] = field(default_factory=dict)
-    solved: dict[tuple[str, str], bool] = field(default_factory=dict)
+    solved: dict[tuple[str, str], bool | None] = field(default_factory=dict)
+    solved_runs: dict[tuple[str, str, str], bool] = field(default_factory=dict)
     decided: dict[str, str] = field(default_factory=dict)
     decisions: set[bytes] = field(default_factory=set)
 
@@ -124,10 +129,15 @@ class Ledger:
             if verdict.source != "claim":
                 key = merge.robot, paths.verdict_key(verdict.cell)
                 self.revisions[key] = self.revisions.get(key, 0) + 1
-                self.solved[merge.robot, verdict.cell] = verdict.solved
+                self.record(merge.robot, verdict)
         for result in merge.results:
             if result.effect != "held":
                 self.decided[result.draft] = f"{result.effect} by {merge.actor}"
+
+    def record(self, robot: str, verdict: Verdict) -> None:
+        self.solved[robot, verdict.cell] = verdict.solved if verdict.draft is None else None
+        if verdict.draft:
+            self.solved_runs[robot, verdict.cell, verdict.draft] = verdict.solved
 
 
 def _sized(merge: Merge) -> Merge:
@@ -142,7 +152,7 @@ class _Attempt:
     def __init__(self, ledger: Ledger, decision: Decision) -> None:
         self._ledger, self._decision = ledger, decision
         self._changed: dict[str, tuple[bytes | None, str]] = {}
-        self._solved: dict[str, bool] = {}
+        self._given = Ledger(ledger.namespace)  # only this decision's verdicts
         self._taken: set[str] = set()
 
     def content(self, path: str) -> bytes | None:
@@ -153,8 +163,11 @@ class _Attempt:
     def revision(self, key: str) -> int:
         return self._ledger.revisions.get((self._decision.robot, key), 0)
 
-    def solved(self, cell: str) -> bool | None:
-        return self._solved.get(cell, self._ledger.solved.get((self._decision.robot, cell)))
+    def solved(self, cell: str, draft_id: str) -> bool | None:
+        given, earlier, key = self._given, self._ledger, (self._decision.robot, cell)
+        any_run = given.solved.get(key, earlier.solved.get(key))
+        run = *key, draft_id
+        return given.solved_runs.get(run, earlier.solved_runs.get(run, any_run))
 
     def run(self) -> dict[str, Any]:
         decision = self._decision
@@ -165,7 +178,7 @@ class _Attempt:
         for verdict in decision.verdicts:
             if verdict.source != "claim":
                 self._must_have_seen(paths.verdict_key(verdict.cell))
-                self._solved[verdict.cell] = verdict.solved
+                self._given.record(decision.robot, verdict)
         results = [self._item(item) for item in decision.items]
         changes = [
             Change(path=path, revision=self.revision(path) + 1, content=content, action=action)

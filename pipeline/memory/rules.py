@@ -29,6 +29,7 @@ Standing = Literal[
     "half_pair",
 ]
 
+# The merger signs these, so their wording is fixed.
 EXPLANATIONS: dict[Standing, str] = {
     "new": "nothing is published there yet",
     "supports": "it says what the published note says, from another cell",
@@ -69,7 +70,8 @@ class Corpus(Protocol):
     def revision(self, key: str) -> int:
         """How often a file, or a `verdict/<cell>`, has changed."""
 
-    def solved(self, cell: str) -> bool | None: ...
+    def solved(self, cell: str, draft_id: str) -> bool | None:
+        """The verdict that counts for the run whose audit and recipe are that draft."""
 
 
 @dataclass(frozen=True)
@@ -157,7 +159,7 @@ def _pair_standing(checked: Checked, corpus: Corpus) -> Standing:
         present[p].strip() == offered[p].decode().strip() for p in present
     ):
         return "repeat"
-    if not (solved := corpus.solved(checked.draft.cell)):
+    if not (solved := corpus.solved(checked.draft.cell, checked.draft.id)):
         return "awaits_verdict" if solved is None else "unsolved"
     if present:
         return "revision" if len(present) == 2 else "half_pair"

@@ -38,11 +38,16 @@ class Choice:
 
 @dataclass(frozen=True, slots=True)
 class VerdictChoice:
-    """`revision` is the `verdict_revision` of the review that the operator saw."""
+    """`revision` is the `verdict_revision` of the review that the operator saw.
+
+    `draft` names the run by its audit and recipe. The default is the run that the same decision
+    decides, or else the cell's latest.
+    """
 
     cell: str
     solved: bool
     revision: int | None = None
+    draft: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +108,10 @@ class OperatorMemory(MemoryReader):
     def end_cell(
         self, cell: str, *, solved: bool, auto_merge: bool = True, actor: str | None = None
     ) -> Decided:
-        """Record the environment's verdict, and merge the cell's drafts if the profile says to."""
+        """Record the environment's verdict on the run that has just ended.
+
+        If the profile says to, merge the cell's drafts too.
+        """
         profile = self._client.profile(self.robot)
         counts = profile.verdict == "environment"
         source = "environment" if counts else "claim"
@@ -115,15 +123,16 @@ class OperatorMemory(MemoryReader):
         def attempt() -> Decided:
             database = self._client.settled()
             waiting = inbox.pending(database, self.robot, cell, DECISION_ITEMS) if merging else []
-            # A failed run's audit must not wait for some later run's success.
-            failed = [counts and not solved and each.draft.note is None for each in waiting]
+            view = RobotView(database, self.robot)
+            seen = current_revisions(view, [paths.verdict_key(cell), *(w.path for w in waiting)])
+            run = _run_to_end(database, view, cell)
+            failed = run if counts and not solved else None
             items = [
-                Item(action="reject" if drop else "approve", draft=each.draft)
-                for each, drop in zip(waiting, failed, strict=True)
+                Item(action="reject" if each.id == failed else "approve", draft=each.draft)
+                for each in waiting
             ]
-            keys = [paths.verdict_key(cell), *(each.path for each in waiting)]
-            fields: dict[str, Any] = {"items": items, "verdicts": [verdict], "via": "auto-merge"}
-            fields["seen"] = current_revisions(RobotView(database, self.robot), keys)
+            fields: dict[str, Any] = {"items": items, "seen": seen, "via": "auto-merge"}
+            fields["verdicts"] = [verdict.model_copy(update={"draft": run})]
             fields["credit_conflicts"] = profile.conflicts == "credit"
             held = "" if merging else "; its drafts are held for review"
             return self._client.decide(
@@ -164,13 +173,12 @@ class OperatorMemory(MemoryReader):
             raise InputError("There is nothing to decide: name a draft or give a verdict.")
         if not reason.strip() and any(choice.action == "reject" for choice in choices):
             raise InputError("Give a reason for rejecting: the planner will read it.")
+        if verdicts:
+            self._client.await_router()  # the run that they are for may be on its way
         database = self._client.settled()
         seen = _Seen(RobotView(database, self.robot))
         items = [_item(database, choice, seen) for choice in dict.fromkeys(choices)]
-        given = [
-            validated(Verdict, "The verdict", cell=each.cell, solved=each.solved, source="operator")
-            for each in verdicts
-        ]
+        given = [_verdict(database, self.robot, each, items) for each in verdicts]
         for each in verdicts:
             seen.add(paths.verdict_key(each.cell), each.revision)
         fields = {"items": items, "verdicts": given, "seen": seen.revisions}
@@ -204,13 +212,13 @@ class OperatorMemory(MemoryReader):
         *,
         solved: bool,
         revision: int | None = None,
+        draft: str | Review | None = None,
         reason: str = "",
         actor: str | None = None,
     ) -> Decided:
-        """Say whether a cell was solved. This approves nothing."""
-        return self.decide(
-            verdicts=[VerdictChoice(cell, solved, revision)], reason=reason, actor=actor
-        )
+        """Say whether the cell's latest run, or that of `draft`, was solved. Approves nothing."""
+        choice = VerdictChoice(cell, solved, revision, None if draft is None else _ref(draft))
+        return self.decide(verdicts=[choice], reason=reason, actor=actor)
 
     def retract(
         self, note: str, *, reason: str, revision: int | None = None, actor: str | None = None
@@ -281,6 +289,27 @@ class _Seen:
         self.revisions = now | self.revisions
         if revision is not None and revision != now[key]:
             self.revisions[key] = revision
+
+
+def _run_to_end(database: Database, view: RobotView, cell: str) -> str:
+    """The id of the run's audit and recipe. Those whose run has ended belong to an earlier one."""
+    ended = {each.draft for _, each in view.verdicts(cell) if each.source != "operator"}
+    latest = inbox.latest_run(database, view.robot, cell)
+    return latest.id if latest and latest.state == "pending" and latest.id not in ended else ""
+
+
+def _verdict(database: Database, robot: str, choice: VerdictChoice, items: list[Item]) -> Verdict:
+    cell, said = choice.cell, {"solved": choice.solved, "source": "operator"}
+    verdict = validated(Verdict, "The verdict", cell=cell, **said)
+    runs = [item.draft.id for item in items if item.draft.cell == cell and item.draft.note is None]
+    if choice.draft is not None:
+        filed = inbox.find(database, split_ref(choice.draft)[0], robot)
+        if filed.path != paths.pair_paths(cell)[0]:
+            raise InputError(f"Draft {filed.id[:12]} is not an audit and recipe of {cell}.")
+        runs = [filed.id]
+    elif not runs and (latest := inbox.latest_run(database, robot, cell)):
+        runs = [latest.id]
+    return verdict.model_copy(update={"draft": runs[-1] if runs else ""})
 
 
 def _item(database: Database, choice: Choice, seen: _Seen) -> Item:

@@ -47,7 +47,8 @@ class Review:
 
     `actions` maps what can be done, likeliest first, to the confidence that would result.
     `declared` is the draft's own claim, of which only its cell is ever credited. `solved` is the
-    verdict that counts, and `claimed` the environment's where only an operator's does.
+    verdict that counts, and `claimed` the environment's where only an operator's does: for an
+    audit, on its own run, and for a note, the cell's latest.
     An audit's `recipe`, the `diff` and cited tracks' `receipts` are left out of listings.
     """
 
@@ -104,7 +105,7 @@ def review(view: RobotView, filed: Filed) -> Review:
     corpus = _CachedView(view)
     standing, content = rules.standing_of(checked, corpus), corpus.content(checked.path)
     actions = rules.actions_for(checked, standing) if filed.state == "pending" else ()
-    claims = [each.solved for _, each in view.verdicts(draft.cell) if each.source == "claim"]
+    run = filed.id if draft.note is None else None
     text = (draft.note or draft.audit or "")[:NOTE_BYTES]
     return Review(
         id=filed.id,
@@ -129,8 +130,8 @@ def review(view: RobotView, filed: Filed) -> Review:
         declared=_evidence(checked.page),
         published=_evidence(rules.mergeable(content) if content and checked.page else None),
         tracks=[CitedTrack(c.track, c.from_ns, c.to_ns, None) for c in checked.citations],
-        solved=view.solved(draft.cell),
-        claimed=claims[-1] if claims else None,
+        solved=view.solved(draft.cell, run),
+        claimed=view.solved(draft.cell, run, claimed=True),
         verdict_revision=verdict_revision,
     )
 

@@ -71,16 +71,25 @@ def write_contribution(
             member = zipfile.ZipInfo(name)
             member.external_attr = 0o644 << 16
             archive.writestr(member, content, zipfile.ZIP_DEFLATED)
-    unsolved = [cell for cell in found if not view.solved(cell)]
+    unsolved = [cell for cell in found if not _solved(view, cell)]
     return Bundled(os.fspath(file), robot, list(files), found, unsolved)
+
+
+def _solved(view: RobotView, cell: str) -> bool | None:
+    """The verdict on the run whose audit is published or, failing that, the cell's latest."""
+    results = view.results(paths.pair_paths(cell)[0])
+    runs = [result.draft for _, result in results if result.effect in ("published", "replaced")]
+    own = view.solved(cell, runs[-1]) if runs else None
+    return view.solved(cell, None) if own is None else own
 
 
 def _success(database: Database, view: RobotView, cell: str) -> dict[str, Any]:
     verdicts = [
-        {"solved": each.solved, "source": each.source, **_signature(database, number)}
+        {"solved": each.solved, "source": each.source, "draft": each.draft}
+        | _signature(database, number)
         for number, each in view.verdicts(cell)
     ]
-    return {"solved": view.solved(cell), "verdicts": verdicts}
+    return {"solved": _solved(view, cell), "verdicts": verdicts}
 
 
 def _provenance(database: Database, number: int, result: Result) -> dict[str, Any]:

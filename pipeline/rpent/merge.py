@@ -101,8 +101,8 @@ class _CellMerge:
         if unsent := [each.draft for each in taken if not inbox.lookup(database, each.draft.id)]:
             client.submit(unsent)
         verdicts = []
-        if taken[-1].page is None and not view.solved(cell):
-            verdicts = [Verdict(cell=cell, solved=True, source="operator")]
+        if taken[-1].page is None and not view.solved(cell, run := taken[-1].draft.id):
+            verdicts = [Verdict(cell=cell, solved=True, source="operator", draft=run)]
         decided = client.decide(
             robot,
             actor,

@@ -7,7 +7,7 @@ import pytest
 from pipeline.agents.merger import SNAPSHOT_DECODERS
 from pipeline.events import annotations, records, rejects
 from pipeline.events.annotations import Caption, Label, Removal, Zone
-from pipeline.events.decisions import DECISION_DECODERS, MEMORY_DECODERS, Decision, Merge
+from pipeline.events.decisions import DECISION_DECODERS, MEMORY_DECODERS, Decision, Merge, Verdict
 from pipeline.events.drafts import INBOX_DECODERS, Draft, Message, Routed
 from pipeline.events.envelope import VERSIONS, Domain, Envelope
 from pipeline.events.errors import FormatError, LaterVersionError
@@ -21,11 +21,12 @@ from pipeline.tracks.runs import simplified_runs
 from tests.support.tracks import SIGNER
 
 ROWS = Rows.in_frame(np.arange(3), np.eye(3))
+VERDICTS = [Verdict(cell="c", solved=True, source="operator", draft="")]
 MESSAGES = {
     "draft": Draft(robot="r", cell="c", name="n"),
     "routed": Routed(namespace="n", offset=0, before=(0, 0, 0)),
-    "decision": Decision(namespace="n", robot="r", actor="a", t_ns=0),
-    "merge": Merge(namespace="n", offset=0, previous=b""),
+    "decision": Decision(namespace="n", robot="r", actor="a", t_ns=0, verdicts=VERDICTS),
+    "merge": Merge(namespace="n", offset=0, previous=b"", verdicts=VERDICTS),
 }
 OBSERVATIONS = records.encode_record, records.decode_record
 ANNOTATIONS = annotations.encode_annotation, annotations.decode_annotation
@@ -109,7 +110,7 @@ def test_a_new_version_of_a_kind_keeps_its_history_and_changes_no_other(kind, mo
     before = unsigned_examples()
     old = repr(decode(before[kind]))
     if kind in MESSAGES:
-        decoders = example.decoders() | {2: lambda *_: "new"}
+        decoders = example.decoders() | {max(example.decoders()) + 1: lambda *_: "new"}
         monkeypatch.setattr(type(example), "decoders", classmethod(lambda _: decoders))
     else:
         monkeypatch.setitem(TABLES[kind], 2, lambda *_: "new")

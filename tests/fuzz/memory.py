@@ -119,7 +119,7 @@ def draft_text(data):
         for draft in drafts_of(f"task{number}_s0", text):
             with suppress(InputError):
                 keys = [*paths.together(check(draft).path), paths.verdict_key(draft.cell)]
-                verdict = Verdict(cell=draft.cell, solved=True, source="operator")
+                verdict = Verdict(cell=draft.cell, solved=True, source="operator", draft=draft.id)
                 scene.decide(keys, verdicts=[verdict], items=[Item(action=action, draft=draft)])
     scene.show()
 
@@ -179,7 +179,8 @@ def decision_seeds():
         verdicts=[Verdict(cell=CELL, solved=True, source="operator")],
         items=[Item(action="approve", draft=draft) for draft in drafts],
     )
-    return [decision.encode()]
+    of_run = decision.verdicts[0].model_copy(update={"draft": drafts[1].id})
+    return [decision.encode(), decision.model_copy(update={"verdicts": (of_run,)}).encode()]
 
 
 @never_fails

@@ -103,11 +103,12 @@ def test_no_forged_or_invalid_decision_publishes_anything(wiring, arm):
 
 
 def test_a_copied_decision_does_nothing_the_second_time(wiring, arm):
+    run = arm.exploration(CELL).submit_run(AUDIT, RECIPE).id
     arm.verdict(CELL, solved=True)
     arm.verdict(CELL, solved=False)
     append(wiring, Topic.DECISIONS, values(wiring.log, Topic.DECISIONS)[0])
     assert arm.decisions(limit=1)[0].refusal == "repeated"
-    assert arm.review(arm.exploration(CELL).submit_run(AUDIT, RECIPE).id).solved is False
+    assert arm.review(run).solved is False
 
 
 def test_records_planted_on_the_memory_and_inbox_topics_are_passed_over(wiring, arm):

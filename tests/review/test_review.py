@@ -198,6 +198,7 @@ def test_a_pair_publishes_together_and_only_on_a_success_verdict(arm):
     assert [each.text for each in arm.notes(text=True)] == [AUDIT, RECIPE]
     better = arm.exploration(CELL).submit_run(AUDIT, '{"action": "release"}\n').id
     assert effects(arm.approve(better)) == ["held"]
+    arm.verdict(CELL, solved=True)
     assert list(arm.settle("replaces", better).changed) == PAIR[1:]
     arm.retract(PAIR[1], reason="Unsafe.")
     assert arm.notes() == []

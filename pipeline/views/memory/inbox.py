@@ -6,6 +6,7 @@ from typing import NamedTuple, get_args
 from pipeline.events.drafts import Draft, State, checked_tag
 from pipeline.events.errors import InputError, NotFoundError
 from pipeline.log.sqlite import Database
+from pipeline.memory.paths import pair_paths
 
 _COLUMNS = "id, path, state, submitted_ms, refusal, record"
 _PREFIX = re.compile(r"[0-9a-f]{4,64}")
@@ -45,6 +46,12 @@ def recent(
     used = {clause: value for clause, value in given.items() if value is not None}
     sql = f"{' AND '.join(used)} ORDER BY offset DESC LIMIT ?"
     return _select(database, sql, (*used.values(), limit))
+
+
+def latest_run(database: Database, robot: str, cell: str) -> Filed | None:
+    """The audit and recipe that the cell sent last, of those that were not refused."""
+    sql = "robot = ? AND cell = ? AND path = ? ORDER BY offset DESC LIMIT 1"
+    return next(iter(_select(database, sql, (robot, cell, pair_paths(cell)[0]))), None)
 
 
 def lookup(database: Database, draft_id: str) -> Filed | None:

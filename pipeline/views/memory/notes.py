@@ -17,11 +17,15 @@ _SEARCH_WORDS = 64
 
 @dataclass(frozen=True, slots=True)
 class CellVerdict:
-    """Whether a cell was solved, on whose word. A `claim` publishes nothing."""
+    """Whether a run of a cell was solved, on whose word. A `claim` publishes nothing.
+
+    `draft` is the id of the run's audit and recipe: empty if it sent none, and None for any run.
+    """
 
     cell: str
     solved: bool
     source: str
+    draft: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,15 +93,21 @@ class RobotView:
         sql = "SELECT ifnull(max(revision), 0) FROM versions WHERE robot = ? AND path = ?"
         return int(self._query(sql, (self.robot, key))[0][0])
 
-    def solved(self, cell: str) -> bool | None:
-        counted = [each for _, each in self.verdicts(cell) if each.source != "claim"]
-        return counted[-1].solved if counted else None
+    def solved(self, cell: str, draft_id: str | None, *, claimed: bool = False) -> bool | None:
+        """The verdict on one run or, with no `draft_id`, the cell's latest."""
+        given = [each for _, each in self.verdicts(cell) if (each.source == "claim") == claimed]
+        own = [each for each in given if draft_id in (None, each.draft)]
+        found = own or [each for each in given[-1:] if each.draft is None]
+        return found[-1].solved if found else None
 
     def verdicts(self, cell: str) -> list[tuple[int, CellVerdict]]:
         """Each with its decision's number, oldest first."""
-        sql = "SELECT number, solved, source FROM verdicts WHERE robot = ? AND cell = ?"
+        sql = "SELECT number, solved, source, draft FROM verdicts WHERE robot = ? AND cell = ?"
         rows = self._query(f"{sql} ORDER BY rowid", (self.robot, cell))
-        return [(number, CellVerdict(cell, bool(solved), by)) for number, solved, by in rows]
+        return [
+            (number, CellVerdict(cell, bool(solved), by, draft))
+            for number, solved, by, draft in rows
+        ]
 
     def notes(
         self,
@@ -212,8 +222,8 @@ def decided(database: Database, number: int) -> Decided:
         **dict(zip(names, said, strict=True)),
         results=[_result(row) for row in rows("*", "results")],
         verdicts=[
-            CellVerdict(cell, bool(solved), source)
-            for cell, solved, source in rows("cell, solved, source", "verdicts")
+            CellVerdict(cell, bool(solved), source, draft)
+            for cell, solved, source, draft in rows("cell, solved, source, draft", "verdicts")
         ],
         changed=dict(rows("path, revision", "versions", "since")),
     )

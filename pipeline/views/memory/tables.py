@@ -19,7 +19,7 @@ from pipeline.memory.ledger import next_in_chain, open_routed
 from pipeline.views.files import open_view
 from pipeline.views.signers import SIGNERS, Signers, holds_under
 
-_VERSION = 2
+_VERSION = 3
 # A decision's number is its offset plus one. A version holds from `since` up to `until`.
 _SCHEMA = (
     SIGNERS,
@@ -40,7 +40,8 @@ _SCHEMA = (
     "CREATE INDEX results_by_number ON results (number)",
     "CREATE INDEX results_by_draft ON results (draft)",
     "CREATE INDEX results_by_path ON results (robot, path)",
-    "CREATE TABLE verdicts (number INTEGER, robot TEXT, cell TEXT, solved INTEGER, source TEXT)",
+    """CREATE TABLE verdicts (
+        number INTEGER, robot TEXT, cell TEXT, solved INTEGER, source TEXT, draft TEXT)""",
     "CREATE INDEX verdicts_by_cell ON verdicts (robot, cell)",
     "CREATE INDEX verdicts_by_number ON verdicts (number)",
     """CREATE TABLE versions (

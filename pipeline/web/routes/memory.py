@@ -85,6 +85,9 @@ class VerdictDecision(Body):
     cell: str
     solved: StrictBool
     revision: Seen = Field(description="The review's `verdict_revision`.")
+    draft: str | None = Field(
+        default=None, max_length=100, description="The run's draft. Default: the cell's latest."
+    )
 
 
 class Decisions(Body):

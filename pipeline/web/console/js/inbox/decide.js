@@ -54,10 +54,10 @@ function choices(drafts, action, text) {
   const each = (action) =>
     drafts.map(({ id, revision }) => ({ draft: id, action, revision, text }));
   if (action !== "solved" && action !== "unsolved") return { drafts: each(action) };
-  const cells = new Map(drafts.map(({ cell, verdict_revision }) => [cell, verdict_revision]));
-  const verdicts = [...cells].map(([cell, revision]) => ({
+  const verdicts = drafts.map(({ id, cell, verdict_revision }) => ({
     cell,
-    revision,
+    draft: id,
+    revision: verdict_revision,
     solved: action === "solved",
   }));
   return { verdicts, drafts: action === "solved" ? each("approve") : [] };
