@@ -29,9 +29,14 @@ class Decoder(ABC):
 
     `gap_s` is the gap limit that suits the source, if it has one. `warnings` are for the user, and
     name no track.
+
+    A stored capture is known by a hash of its rows, so `replay` must still be able to read a file
+    as version 1 of its decoder did: `as_v1` asks for that; `differs_from_v1` says if it matters.
     """
 
     gap_s: float | None = None
+    as_v1 = False
+    differs_from_v1 = False
 
     def __init__(self, source: str, mapping: FieldMapping) -> None:
         self.warnings: list[str] = []
@@ -74,6 +79,10 @@ class Decoder(ABC):
     def _add(self, message: Message, fields: dict[Any, Any]) -> None:
         self._objects.append(fields)
         self._messages.append(message)
+
+    def _warn(self, text: str) -> None:
+        if text not in self.warnings:
+            self.warnings.append(text)
 
     def _reject(self, message: Message, reason: str, why: str, track: str = "") -> None:
         self._rejects.append(

@@ -13,8 +13,11 @@ from pipeline.ingest import payloads
 from pipeline.ingest.decoder import Decoder, Message
 from pipeline.ingest.fields import FieldMapping, as_name, as_number, as_time, step_into
 
-# A position is a peak on a grid of 0.6 by 0.5 m, so one cell is taken as one sigma.
-_GRID_COVARIANCE = [0.36, 0.0, None, 0.25, None, None]
+_V1_COVARIANCE = [0.36, 0.0, None, 0.25, None, None]
+_UNCALIBRATED = (
+    "RuView's positions are peaks of a signal field, not measured places, and people may swap ids. "
+    "Their uncertainty is stored as unknown."
+)
 _SIMULATED = "RuView says that its data is simulated. It is kept in a frame of its own."
 
 
@@ -73,8 +76,8 @@ class RuViewDecoder(Decoder):
             raise InputError("The field persons must be an array.")
         payloads.check_rows(len(persons))
         suffix = "-simulated" if source.startswith("simulate") else ""
-        if suffix and _SIMULATED not in self.warnings:
-            self.warnings.append(_SIMULATED)
+        if suffix:
+            self._warn(_SIMULATED)
         for person in persons:
             self._read_person(message, person, t_ns, suffix)
 
@@ -117,8 +120,12 @@ class RuViewDecoder(Decoder):
             x, height, y = map(as_number, position)
             if x == height == y == 0:
                 return {"lost": True}
-            frame = self._mapping.frame + suffix
-            return {"x": x, "y": y, "frame": frame, "covariance": _GRID_COVARIANCE}
+            fields = {"x": x, "y": y, "frame": self._mapping.frame + suffix}
+            if self.as_v1:
+                return fields | {"covariance": _V1_COVARIANCE}
+            self.differs_from_v1 = True
+            self._warn(_UNCALIBRATED)
+            return fields
         x, y = _pixel(person, "x", "width"), _pixel(person, "y", "height")
         if (scale := self._metres_per_pixel) is None:
             return None

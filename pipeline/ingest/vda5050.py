@@ -2,9 +2,11 @@
 
 A last will is stamped when its robot connects, and a broker may hand it over late, so neither its
 stamp nor its time of receipt says where it belongs. Its place in the stream does: the break goes
-just after the robot's last position or, if none has been seen, just before its next.
+just after the robot's latest position or, if none has been seen, just before its earliest to come.
+Nothing orders `state` against `visualization`, so those are by their stamps, not by their arrival.
 """
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +16,7 @@ from pipeline.events.errors import InputError
 from pipeline.events.limits import CACHED_TRACKS
 from pipeline.events.names import name_fault
 from pipeline.events.rows import DEFAULT_FRAME
+from pipeline.events.times import SECOND_NS
 from pipeline.ingest.decoder import Decoder, Message
 from pipeline.ingest.fields import FieldMapping, as_flag, as_number, as_time
 from pipeline.ingest.payloads import JsonParser
@@ -23,11 +26,18 @@ SUBSCRIPTIONS = tuple(f"{root}/+/+/+/{name}" for root in ("uagv", "vda5050") for
 
 _OTHER_TOPICS = ("order", "instantActions", "factsheet", "zoneSet", "responses")
 _GONE = ("CONNECTIONBROKEN", "CONNECTION_BROKEN", "OFFLINE")
+_VERSION_LEVEL = re.compile(r"[vV]?\d+(\.\d+)*")
+# A stamp that is further behind another may come from a clock that was set back.
+_LATE_NS = 45 * SECOND_NS
 
 
 @dataclass(slots=True)
 class _Robot:
+    """`last_ns` is the stamp that came last. `back_ns` is the earliest after a `break_due`."""
+
     last_ns: int | None = None
+    latest_ns: int | None = None
+    back_ns: int | None = None
     break_due: bool = False
     retained_will: bool = False
     last_will: int | None = None
@@ -50,10 +60,7 @@ class Vda5050Decoder(Decoder):
             return
         if type(body := self._json.parse(message.payload)) is not dict:
             raise InputError("A VDA 5050 message must be a JSON object.")
-        # Prefer the topic's names: a broker's access rules cover the topic, not the payload.
-        maker, serial = body.get("manufacturer"), body.get("serialNumber")
-        if len(levels) >= 5 and levels[-1] in TOPICS:
-            maker, serial = levels[-3:-1]
+        maker, serial = self._names(levels, body.get("manufacturer"), body.get("serialNumber"))
         if maker is None or serial is None or name_fault(track := f"{maker}/{serial}"):
             why = "Not VDA 5050: no usable manufacturer and serialNumber. Map other JSON by fields."
             self._reject(message, "track", why)
@@ -64,6 +71,19 @@ class Vda5050Decoder(Decoder):
             self._read_connection(message, track, robot, body["connectionState"])
         elif (position := body.get("agvPosition") or body.get("mobileRobotPosition")) is not None:
             self._read_position(message, track, robot, body.get("timestamp"), position)
+
+    def _names(self, levels: list[str], maker: Any, serial: Any) -> tuple[Any, Any]:
+        """The topic's if it has the standard layout, since a broker's access rules cover topics.
+
+        Cloud brokers lay topics out in their own ways, and then only the payload names the robot.
+        """
+        if len(levels) < 5 or levels[-1] not in TOPICS:
+            return maker, serial
+        standard = _VERSION_LEVEL.fullmatch(levels[-4])
+        if self.as_v1 or standard or maker in (None, "") or serial in (None, ""):
+            return levels[-3], levels[-2]
+        self.differs_from_v1 |= [str(maker), str(serial)] != levels[-3:-1]
+        return maker, serial
 
     def _read_connection(self, message: Message, track: str, robot: _Robot, state: Any) -> None:
         if message.retained:
@@ -76,10 +96,19 @@ class Vda5050Decoder(Decoder):
         else:
             broken, robot.last_will = robot.retained_will, None
         robot.retained_will = False
-        if broken and robot.last_ns is None:
+        if not broken:
+            return
+        if robot.last_ns is None or robot.latest_ns is None:
             robot.break_due = True
-        elif broken and robot.last_ns is not None:
-            self._add(message, {"track": track, "t_ns": robot.last_ns + 1, "lost": True})
+            return
+        self.differs_from_v1 |= robot.latest_ns != robot.last_ns
+        if robot.latest_ns - robot.last_ns > _LATE_NS:
+            self._break_at(message, track, robot.latest_ns + 1)
+            robot.latest_ns = robot.last_ns
+        self._break_at(message, track, robot.latest_ns + 1)
+
+    def _break_at(self, message: Message, track: str, t_ns: int) -> None:
+        self._add(message, {"track": track, "t_ns": t_ns, "lost": True})
 
     def _read_position(
         self, message: Message, track: str, robot: _Robot, stamp: Any, position: Any
@@ -97,8 +126,13 @@ class Vda5050Decoder(Decoder):
             why = "The position must be an object, with a true or false flag and a numeric range."
             self._reject(message, "position", why, track)
             return
-        if robot.break_due:
-            self._add(message, {"track": track, "t_ns": t_ns - 1, "lost": True})
+        earlier = robot.back_ns is not None and 0 < robot.back_ns - t_ns <= _LATE_NS
+        self.differs_from_v1 |= earlier
+        if robot.break_due or (earlier and not self.as_v1):
+            self._break_at(message, track, t_ns - 1)
+            robot.back_ns = t_ns
+        if robot.latest_ns is None or t_ns > robot.latest_ns or self.as_v1:
+            robot.latest_ns = t_ns
         self._add(message, {"track": track, "t_ns": t_ns, **fields})
         robot.last_ns, robot.break_due, robot.retained_will = t_ns, False, False
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -31,10 +32,15 @@ _POLAR = 61
 
 
 class Capture:
-    """Reads `chunks` to their end, so that any fault is found before anything is stored."""
+    """Reads `chunks` to their end, so that any fault is found before anything is stored.
+
+    `v1` gives the file as the first version of its reader read it, if that was otherwise. A store
+    may hold it in that form, under another id.
+    """
 
     def __init__(self, source: Source, chunks: Iterable[Chunk], scratch: Scratch) -> None:
         self.source = source
+        self.v1: Callable[[], Capture] | None = None
         self.accepted = self.rejected = self.lost = 0
         self.first_reject: Reject | None = None
         self.scratch, self._spool = scratch, Spool(scratch)
@@ -147,7 +153,18 @@ def open_capture(
         source.details["format"] = name
         for flag in unused_flags(name, options):
             source.warn(f"{flag} has no effect on the format {name}.")
-        return Capture(source, reader_for(name)(source, options), scratch)
+        capture = Capture(source, reader_for(name)(source, options), scratch)
+
+        @cache
+        def read_as_v1() -> Capture:
+            source.as_v1 = True
+            return Capture(source, reader_for(name)(source, options), scratch)
+
+        if source.differs_from_v1:
+            capture.v1 = read_as_v1
+            if not path.is_file():  # The copy of a pipe ends with this block.
+                read_as_v1()
+        return capture
 
 
 def read_capture(path: Path, options: ReadOptions | None = None) -> dict[str, Rows]:

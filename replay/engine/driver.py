@@ -14,9 +14,10 @@ from pipeline.events.errors import InputError, NotFoundError
 from pipeline.events.policy import Policy, PolicyRules
 from pipeline.events.rows import Batch, Rows
 from pipeline.tracks.segment import warm_up
+from pipeline.views.tracks.summaries import Held
 from replay.engine.capture import Capture, open_capture
 from replay.engine.delivery import deliver
-from replay.engine.history import history_of
+from replay.engine.history import form_to_replay, history_of
 from replay.engine.results import Inspection, Replayed, Undone
 from replay.engine.spool import Scratch
 from replay.readers.formats import read_options
@@ -79,7 +80,7 @@ def replay_captures(
     progress: Progress = silently,
 ) -> Replayed:
     rules = store.policy_rules(flags)
-    captures = _distinct(captures)
+    captures = [form_to_replay(store, capture) for capture in _distinct(captures)]
     total, done = sum(capture.accepted + capture.lost for capture in captures), 0
 
     def on_written(rows: int) -> None:
@@ -120,14 +121,16 @@ def replay_rows(
 
 
 def undo_captures(store: CaptureStore, captures: Sequence[Capture]) -> Undone:
-    histories = [history_of(store, capture) for capture in captures]
-    for capture, history in zip(captures, histories, strict=True):
-        if not history.held:
+    held: dict[bytes, Mapping[str, Held]] = {}
+    for capture in captures:
+        forms = [capture, capture.v1()] if capture.v1 else [capture]
+        parts = [part for form in forms for part in history_of(store, form).held.items()]
+        if not parts:
             raise NotFoundError(
                 f"{capture.source.name}: the store doesn't have this capture. Give the flags that "
                 "it was read with, such as --track, --unit, --columns and --timezone."
             )
-    held = {id_: tracks for history in histories for id_, tracks in history.held.items()}
+        held.update(parts)
     # The latest part goes first, so that an interrupted undo leaves a start that can be found.
     segments = sum(store.undo(id_).segments for id_ in reversed(held))
     return Undone(

@@ -62,6 +62,23 @@ def history_of(store: CaptureStore, capture: Capture) -> History:
     return History(held, next((t for id_, t in overlaps.items() if id_ not in held), None))
 
 
+def form_to_replay(store: CaptureStore, capture: Capture) -> Capture:
+    """The capture, or its `v1` form if the store holds that, so that it isn't stored twice."""
+    if capture.v1 is None or (own := history_of(store, capture)).held or not own.overlaps:
+        return capture
+    if not (history := history_of(store, v1 := capture.v1())).held:
+        return capture
+    advice = (
+        "the store has this capture as an earlier release misread it. To correct that, first run "
+        "the same command with --undo."
+    )
+    facts, stored = v1.survey.tracks, history.rows()
+    if any(t not in stored or history.last_ns(t) < facts[t].last_ns for t in facts):
+        raise capture.source.error(advice)
+    capture.source.warn(advice)
+    return v1
+
+
 def stored_rejects(store: CaptureStore, capture: Capture, history: History) -> int:
     """How many of the capture's first rejects were stored. They are written before its rows."""
     if not capture.rejected:

@@ -156,6 +156,7 @@ def _decoded(
 ) -> Iterator[Chunk]:
     """A file with no position is refused: with its first reject if it has one, else `empty`."""
     source.least_gap_s = decoder.gap_s or 0.0
+    decoder.as_v1 = source.as_v1
     located, cause = False, None
     for chunk in _chunks(decoder, messages):
         located = located or bool(np.any(chunk.batch.rows.frame != LOST))
@@ -164,6 +165,7 @@ def _decoded(
             if cause is None or (cause.reason == "syntax" and reject.reason != "syntax"):
                 cause = reject
         yield chunk
+    source.differs_from_v1 |= decoder.differs_from_v1
     for warning in decoder.warnings:
         source.warn(warning)
     if not located:

@@ -30,7 +30,8 @@ class Source:
     """A file or a bag's folder. Use it in a `with` block, which removes any temporary copy.
 
     `details` is shown by `--dry-run`. `least_gap_s` is a floor for the gap limit, for a source
-    that is known to report seldom at times.
+    that is known to report seldom at times. A reader sets `differs_from_v1` if its first version
+    gave other rows for this file, and gives those rows when `as_v1` is set.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class Source:
         self.details: dict[str, str] = {}
         self.warnings: list[str] = []
         self.least_gap_s = 0.0
+        self.as_v1 = self.differs_from_v1 = False
         self.progress = on_progress
         self._encoding = encoding
         self._narrow_encoding: str | None = None

@@ -38,7 +38,7 @@ def test_the_floor_is_x_and_z_in_a_frame_of_its_own(text):
     assert (batch.tracks, batch.rows.frames) == (("hall/3",), ("ruview",))
     assert batch.rows.t_ns.tolist() == [at_ns(0.673)]
     assert batch.rows.xyz.tolist() == [[1.2, -0.5, 0]]
-    assert batch.rows.variance_m2().tolist() == [0.36]
+    assert list(batch.rows.extras) == ["confidence"]
 
 
 @pytest.mark.parametrize("person", [BOX, POINTS])

@@ -80,3 +80,22 @@ def test_the_examples_of_opentcs_are_read_with_their_nulls(shared):
     assert not rejects
     assert len(batch) == sum(b'"agvPosition" : {' in file.read_bytes() for file in files) >= 3
     assert batch.tracks == ("manufacturer/serial-number",)
+
+
+def test_a_will_breaks_after_the_latest_position_though_an_earlier_one_came_last():
+    assert breaks(vda_position(1, 1.0), vda_position(0.9, 0.9), WILL) == [at_ns(1) + 1]
+
+
+def test_a_will_breaks_both_ends_of_a_track_whose_clock_was_set_back():
+    found = breaks(vda_position(3600, 1.0), vda_position(1, 1.0), WILL)
+    assert found == [at_ns(3600) + 1, at_ns(1) + 1]
+
+
+def test_a_will_heard_before_any_position_breaks_before_the_earliest_to_come():
+    assert min(breaks(WILL, vda_position(2, 1.0), vda_position(1.9, 1.0))) == at_ns(1.9) - 1
+
+
+def test_on_a_cloud_brokers_topics_the_payload_names_the_robot():
+    messages = vda_position(1, 1.0, "r1"), vda_position(1, 9.0, "r2"), WILL
+    batch, _ = decode(*(m._replace(topic="devices/d/messages/events/state") for m in messages))
+    assert [batch.tracks[code] for code in batch.track] == ["acme/r1", "acme/r2", "acme/r1"]
