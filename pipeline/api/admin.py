@@ -10,6 +10,8 @@ from pipeline.events.errors import StoreError, TracksealError
 from pipeline.events.times import Time
 from pipeline.events.topics import Topic
 from pipeline.queries import positions
+from pipeline.queries.gaps import find_unplaced
+from pipeline.queries.scope import Tracks
 from pipeline.queries.search import index_steps
 from pipeline.tracks.answers import Answer
 from pipeline.upkeep import rotation
@@ -27,6 +29,9 @@ class Admin(Store):
         self, track: str, times: Iterable[Time], frame: str | None, exact: bool
     ) -> list[Answer]:
         return positions.where(self._scope, track, times, frame, exact)
+
+    def unplaced(self, zone: str | None, track: Tracks, frame: str | None) -> list[str]:
+        return find_unplaced(self._scope, zone, track, frame)
 
     def checkpoint(self) -> int:
         """As `flush`, and return how many partitions had anything open."""

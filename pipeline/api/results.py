@@ -1,13 +1,13 @@
 """The types that a session takes and returns, for shells that may import only `api`."""
 
 from pipeline.export.files import FORMATS
-from pipeline.ingest.live import BODY_BYTES, MEDIA_TYPES
+from pipeline.ingest.live import BODY_BYTES, MEDIA_TYPES, REQUEST_REJECTS
 from pipeline.ingest.writer import Written
 from pipeline.keys.tokens import Role, Token, Tokens
+from pipeline.queries.gaps import Gap
 from pipeline.queries.lines import Stretch
 from pipeline.queries.search import Hit
 from pipeline.queries.verification import Digest, ReceiptVerdict, Required
-from pipeline.queries.visits import Gap
 from pipeline.review.operators import Choice, RobotSummary, VerdictChoice
 from pipeline.review.planners import SEARCH_CHARS, Preview, Submission
 from pipeline.review.reviews import InboxGroup, Review, Revision
@@ -23,8 +23,9 @@ from pipeline.views.rejects import LoggedReject
 from pipeline.views.tracks.summaries import TrackSummary
 
 __all__ = [
-    "BODY_BYTES", "FORMATS", "MEDIA_TYPES", "SEARCH_CHARS", "Answer", "Choice", "Decided", "Digest",
-    "Erased", "Gap", "Hit", "InboxGroup", "LoggedReject", "Note", "Phase", "Preview", "Pruned",
-    "ReceiptVerdict", "Report", "Required", "Review", "Revision", "RobotSummary", "Role", "Status",
-    "Stretch", "Submission", "Token", "Tokens", "TrackSummary", "VerdictChoice", "Visit", "Written",
+    "BODY_BYTES", "FORMATS", "MEDIA_TYPES", "REQUEST_REJECTS", "SEARCH_CHARS", "Answer", "Choice",
+    "Decided", "Digest", "Erased", "Gap", "Hit", "InboxGroup", "LoggedReject", "Note", "Phase",
+    "Preview", "Pruned", "ReceiptVerdict", "Report", "Required", "Review", "Revision",
+    "RobotSummary", "Role", "Status", "Stretch", "Submission", "Token", "Tokens", "TrackSummary",
+    "VerdictChoice", "Visit", "Written",
 ]  # fmt: skip

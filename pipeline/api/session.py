@@ -20,7 +20,7 @@ from pipeline.ingest.writer import Written
 from pipeline.keys.tokens import Role, Token
 from pipeline.queries import lines, positions, search, verification
 from pipeline.queries.lines import Line
-from pipeline.queries.scope import Scope, Tracks, period_of
+from pipeline.queries.scope import Scope, Tracks, period_of, period_to_erase
 from pipeline.queries.verification import Required
 from pipeline.queries.zones import Zones, find_zones, import_zones
 from pipeline.review.client import MemoryClient
@@ -183,7 +183,7 @@ class OperateAccess(_Access):
     ) -> Erased:
         if not self._scope.visible(track):
             raise AccessError("This token doesn't cover that track.")
-        return forget(self._wiring, self._scope, track, period_of(start, end), whole_segments)
+        return forget(self._wiring, self._scope, track, period_to_erase(start, end), whole_segments)
 
     def zones(self) -> Zones:
         self._require_all_tracks()

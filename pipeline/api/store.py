@@ -1,6 +1,7 @@
 """`Store`, the object that users hold. Each method hands its work to the package that does it."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Self
 
@@ -16,12 +17,13 @@ from pipeline.ingest.live import AsyncWriter, Writer
 from pipeline.ingest.writer import Written
 from pipeline.keys.pem import File, keys_in
 from pipeline.queries import lines, positions, search, verification
+from pipeline.queries.gaps import Gap, find_gaps, find_unobserved
 from pipeline.queries.lines import Selection, Stretch
-from pipeline.queries.scope import Scope, Tracks, period_of
+from pipeline.queries.scope import Period, Scope, Tracks, period_of, period_to_erase
 from pipeline.queries.search import Hit
 from pipeline.queries.shapes import Numbers
 from pipeline.queries.verification import Digest, ReceiptVerdict, Required
-from pipeline.queries.visits import Gap, find_gaps, find_unobserved, find_visits
+from pipeline.queries.visits import find_visits
 from pipeline.queries.zones import Zones, areas
 from pipeline.tracks.answers import Answer
 from pipeline.tracks.phases import Phase
@@ -56,6 +58,7 @@ class Queries:
         self, track: str, at: Time, *, frame: str | None = None, exact: bool = False
     ) -> Answer:
         """The position at a time, with its bound and receipts. `exact` answers from the source."""
+        self._scope.check_units(track, [at])
         return positions.where(self._scope, track, [at], frame, exact)[0]
 
     def positions(
@@ -64,10 +67,13 @@ class Queries:
         """`where` for many times, a row each."""
         from pipeline.export import dataframes  # pandas is slow to import
 
+        times = times if isinstance(times, str) else list(times)
+        self._scope.check_units(track, times)
         return dataframes.answers_to_frame(positions.where(self._scope, track, times, frame, exact))
 
     def snapshot(self, at: Time, *, track: Tracks = None, frame: str | None = None) -> list[Answer]:
         """`where` for every track that had been seen by then."""
+        self._scope.check_units(track, [at])
         return positions.snapshot(self._scope, at, track, frame)
 
     def last_seen(
@@ -80,6 +86,7 @@ class Queries:
         exact: bool = False,
     ) -> Answer:
         """The latest position up to `before`; with `zone`, the end of its last visit there."""
+        self._scope.check_units(track, [before])
         return positions.last_seen(self._scope, track, before, zone, frame, exact)
 
     def path(
@@ -91,7 +98,7 @@ class Queries:
         frame: str | None = None,
     ) -> list[Stretch]:
         """The track's line in the period, broken at its gaps."""
-        return lines.path(self._scope, track, period_of(start, end), frame)
+        return lines.path(self._scope, track, self._period(track, start, end), frame)
 
     def gaps(
         self,
@@ -101,8 +108,12 @@ class Queries:
         end: Time | None = None,
         frame: str | None = None,
     ) -> list[Gap]:
-        """The gaps between observations that reach into the period."""
-        return find_gaps(self._scope, track, period_of(start, end), frame)
+        """The gaps that reach into the period.
+
+        The time before a track's first observation or after its last counts where `start` or `end`
+        lies in it by more than the gap limit.
+        """
+        return find_gaps(self._scope, track, self._period(track, start, end), frame)
 
     def visits(
         self,
@@ -121,7 +132,7 @@ class Queries:
 
         None that the dense data shows is missed. `exact` settles the doubtful ones from the source.
         """
-        period = period_of(start, end)
+        period = self._period(track, start, end)
         reader, names = self._scope.many(track)
         regions = areas(self._scope.view, reader, names, zone, box, near, within_m, frame)
         return find_visits(reader, names, regions, period, exact)
@@ -135,18 +146,19 @@ class Queries:
         end: Time | None = None,
         frame: str | None = None,
     ) -> list[Gap]:
-        """The tracks that `visits` can't rule out: those of its frame that went unseen there.
+        """The tracks that `visits` can't rule out: those that went unseen in its frame.
 
-        Unlike `gaps`, this counts the time before a track's first observation and after its last.
+        This counts all time before a track's first observation there and after its last, and tracks
+        that were only ever in other frames.
         """
-        return find_unobserved(self._scope, zone, track, period_of(start, end), frame)
+        return find_unobserved(self._scope, zone, track, self._period(track, start, end), frame)
 
     def phases(
         self, track: str, *, start: Time | None = None, end: Time | None = None
     ) -> list[Phase]:
         """When the track was stationary, moving, turning or unobserved."""
         self._wiring.settings.require_semantic()
-        return search.phases(self._scope, track, period_of(start, end))
+        return search.phases(self._scope, track, self._period(track, start, end))
 
     def search(
         self,
@@ -162,7 +174,7 @@ class Queries:
 
         A vector in place of text is compared with the embeddings that `annotate` was given.
         """
-        period, model = period_of(start, end), self._wiring.settings.embedding_model
+        period, model = self._period(track, start, end), self._wiring.settings.embedding_model
         self._wiring.settings.require_semantic()
         return search.search(self._scope, query, track, period, zone, limit, model)
 
@@ -205,7 +217,7 @@ class Queries:
     ) -> Exported:
         """Write csv, parquet, tum, geojson, mcap or a bundle; by default as the suffix says."""
         selection = self._selection(track, start, end, frame, source)
-        return export(self._wiring, selection, target, format)
+        return export(self._wiring, replace(selection, passing=True), target, format)
 
     def plot(
         self,
@@ -221,7 +233,8 @@ class Queries:
         """Draw tracks to a PNG, SVG or PDF file."""
         from pipeline.export.plot import plot  # matplotlib is slow to import
 
-        return plot(self._selection(track, start, end, frame, source), target, title)
+        selection = self._selection(track, start, end, frame, source)
+        return plot(replace(selection, passing=True), target, title)
 
     def receipt(self, id: str) -> ReceiptVerdict:
         """One segment, checked against its source. Eight digits of the id will do."""
@@ -242,8 +255,12 @@ class Queries:
         frame: str | None,
         source: bool = False,
     ) -> Selection:
-        period = period_of(start, end)
+        period = self._period(track, start, end)
         return Selection(self._scope.view, self._scope.many(track)[1], frame, period, source)
+
+    def _period(self, track: Tracks, start: Time | None, end: Time | None) -> Period:
+        self._scope.check_units(track, (start, end))
+        return period_of(start, end)
 
 
 class Store(Queries):
@@ -251,8 +268,8 @@ class Store(Queries):
 
     Arguments left out come from the TRACKSEAL_ variables and trackseal.toml. A time is an int of
     nanoseconds, a float or decimal text of epoch seconds, RFC 3339 text or a datetime. Periods
-    include both `start` and `end`. Where `track` is optional it may be a name, a pattern such as
-    `robot-*`, or several. A store is safe to share between threads.
+    include both `start` and `end`, and all of a bare date's day. Where `track` is optional it may
+    be a name, a pattern such as `robot-*`, or several. A store is safe to share between threads.
     """
 
     def __init__(
@@ -322,7 +339,7 @@ class Store(Queries):
     ) -> None:
         """Caption a period for `search`. The text changes no position and is never signed."""
         self._wiring.settings.require_semantic()
-        search.annotate(self._scope, track, period_of(start, end), text, embedding)
+        search.annotate(self._scope, track, self._period(track, start, end), text, embedding)
 
     def verify(
         self,
@@ -360,7 +377,8 @@ class Store(Queries):
 
         Rows outside the period are kept, unless `whole_segments` lets their segments go too.
         """
-        return forget(self._wiring, self._scope, track, period_of(start, end), whole_segments)
+        self._scope.check_units(track, (start, end))
+        return forget(self._wiring, self._scope, track, period_to_erase(start, end), whole_segments)
 
     def memory(self, robot: str) -> "Memory":
         """What one robot's planners have learned, and the drafts that wait for review."""

@@ -72,7 +72,8 @@ def run(arguments: Sequence[str]) -> int:
     try:
         with warnings.catch_warnings():
             _show_warnings_plainly()
-            code = _app(arguments[:1])(arguments or ["--help"], "trackseal", standalone_mode=False)
+            app = _app(arguments[:1])
+            code = app(arguments or ["--help"], "trackseal", standalone_mode=False, obj=arguments)
         return code if isinstance(code, int) else 0
     except TracksealError as error:
         return _fail(arguments, error.code, str(error), error.exit_code)

@@ -25,11 +25,12 @@ from pipeline.cli.shell import (
     rough_time,
     short_time,
     wants_json,
+    warn,
 )
 from pipeline.events.errors import InputError
 from pipeline.events.text import read_text
 from pipeline.events.times import to_ns
-from pipeline.queries.visits import Gap
+from pipeline.queries.gaps import Gap
 
 ExactOption = Annotated[bool, typer.Option("--exact", help="Answer from the source rows.")]
 ZoneOption = Annotated[str | None, typer.Option("--zone", metavar="NAME", help="A named zone.")]
@@ -37,6 +38,7 @@ EmbeddingOption = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Your own model's vector, as a JSON list.")
 ]
 
+_LISTED = 5
 _TIMES_BYTES = 64 * 2**20
 _EMBEDDING_BYTES = 2**20
 
@@ -173,6 +175,12 @@ def visits(
         else:
             print("\nCan't rule out, since they were not observed:")
             _emit_gaps(doubts)
+    elif names := store.unplaced(zone, track, frame):
+        more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
+        warn(
+            f"Warning: not checked, since they have no position in the area's frame: "
+            f"{', '.join(names[:_LISTED])}{more}. --unobserved lists all that can't be ruled out."
+        )
 
 
 @command
@@ -292,6 +300,7 @@ def _emit_gaps(found: Sequence[Gap]) -> None:
             "for",
             lambda g: "" if g.from_ns is None or g.to_ns is None else duration(g.from_ns, g.to_ns),
         ),
+        ("meanwhile seen in", lambda g: ", ".join(g.other_frames)),
         empty="No gap.",
     )
 

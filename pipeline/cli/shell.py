@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, fields, is_dataclass
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -40,6 +41,10 @@ FromOption = Annotated[
 ToOption = Annotated[
     str | None, typer.Option("--to", metavar="TIME", help="The end of the period, included.")
 ]
+_SELECTORS = {
+    "--at", "--before", "--box", "--frame", "--from", "--near", "--polygon", "--to", "--track",
+    "--zone",
+}  # fmt: skip
 
 
 def _common(name: str, kind: Any, default: object, flag: str, text: str) -> inspect.Parameter:
@@ -91,6 +96,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(function)
     def run(context: typer.Context, **arguments: Any) -> None:
+        _refuse_repeats(context)
         flags = {p.name.removeprefix("common_"): arguments.pop(p.name) for p in _COMMON}
         as_json = flags.pop("json")
         for name, group in groups.items():
@@ -103,6 +109,17 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {p.name: p.annotation for p in parameters}
     return run
+
+
+def _refuse_repeats(context: typer.Context) -> None:
+    """The parser keeps a flag's last value, which would answer only part of a question."""
+    words = list(takewhile(lambda word: word != "--", context.find_root().obj or ()))
+    single = {flag for p in context.command.params if not p.multiple for flag in p.opts}
+    for flag in sorted(single & _SELECTORS):
+        values = {value for word, value in pairwise(words) if word == flag}
+        values |= {word.partition("=")[2] for word in words if word.startswith(f"{flag}=")}
+        if len(values) > 1:
+            raise InputError(f"{flag} takes one value here. Run the command once for each.")
 
 
 class Group(typer.Typer):

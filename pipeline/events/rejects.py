@@ -3,6 +3,7 @@
 Writers screen rows as they arrive, and the compactor checks them again.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Annotated
@@ -45,6 +46,21 @@ class Reject(BaseModel):
     track: _Text | None = None
     text: _Text = ""
     capture: str | None = Field(default=None, max_length=64)
+
+
+def abridged(rejects: list[Reject], most: int | None) -> list[Reject]:
+    """The first `most` rejects of one source, and then one for each reason that counts the rest."""
+    if most is None:
+        return rejects
+    rest = Counter(reject.reason for reject in rejects[most:])
+    return rejects[:most] + [
+        Reject(
+            reason=reason,
+            message=f"Further rows of this write that were refused for this reason: {count:,}.",
+            source=rejects[most].source,
+        )
+        for reason, count in rest.items()
+    ]
 
 
 def encode_rejects(rejects: Sequence[Reject]) -> Iterator[bytes]:

@@ -12,6 +12,7 @@ from pipeline.events.errors import InputError
 SECOND_NS = 1_000_000_000
 Time = int | float | str | datetime
 
+_DAY_NS = 86_400 * SECOND_NS
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SECONDS = re.compile(r"[+-]?(\d{1,30}\.?\d{0,30}|\.\d{1,30})([eE][+-]?\d{1,2})?", re.ASCII)
 _DATE = re.compile(
@@ -47,6 +48,16 @@ def to_ns(value: Time) -> int:
             "Give epoch seconds, not milliseconds or nanoseconds."
         )
     return t_ns
+
+
+def is_bare_date(value: Time) -> bool:
+    found = _DATE.fullmatch(value.strip()) if isinstance(value, str) else None
+    return found is not None and len(found[1]) == len("2025-01-31")
+
+
+def end_ns(value: Time) -> int:
+    """`to_ns` for the end of a period, which includes the whole day of a bare date."""
+    return min(to_ns(value) + (_DAY_NS - 1) * is_bare_date(value), limits.TIME_NS)
 
 
 def format_time(t_ns: int) -> str:

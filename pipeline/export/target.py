@@ -13,6 +13,10 @@ from pipeline.events.errors import InputError
 from pipeline.queries.lines import Line, Selection, joined
 
 LINE_ROWS = 65_536
+_OUTSIDE = (
+    "A track has no anchor in the period, so the one on either side of it was exported. "
+    "--source gives the observations in the period."
+)
 
 Target = str | os.PathLike[str] | IO[bytes]
 
@@ -48,7 +52,11 @@ class Output:
     warnings: list[str] = field(default_factory=list)
 
     def runs(self) -> Iterator[Line]:
+        from_ns, to_ns = self.selection.period
         for run in self.selection:
+            outside = run.rows.t_ns[0] < from_ns or run.rows.t_ns[-1] > to_ns
+            if outside and _OUTSIDE not in self.warnings:
+                self.warnings.append(_OUTSIDE)
             self.tracks.add(run.track)
             self.rows, self.stretches = self.rows + len(run.rows), run.stretch
             yield run

@@ -25,6 +25,7 @@ from pipeline.log.connection import tls_context
 
 _BATCH_ROWS = 32_768
 _BATCH_BYTES = 8 * 2**20
+_BATCH_REJECTS = 1000
 _POLL_S = 0.01
 _SHUTDOWN_S = 5.0
 _FIRST_CONNECTION_S = 10.0
@@ -236,7 +237,7 @@ class Bridge:
         self._warned = len(self._decoder.warnings)
         # A reject holds text, and so takes the room of many rows.
         rows = len(decoded.batch) + 16 * len(decoded.rejects)
-        request = WriteRequest(lambda: decoded, rows, self._source.name)
+        request = WriteRequest(lambda: decoded, rows, self._source.name, _BATCH_REJECTS)
         # While the queue is full nothing is polled, which holds the source back.
         while not self._intake.submit(request, 0.1):
             if stop.is_set() and not self._intake.drain(_SHUTDOWN_S):

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from pipeline.events.errors import FormatError, StoreError
 from pipeline.events.records import Slices, decode_record
-from pipeline.events.rejects import Reject, screen
+from pipeline.events.rejects import Reject, abridged, screen
 from pipeline.events.rows import LOST, Batch, Mask
 from pipeline.events.times import SECOND_NS
 from pipeline.events.topics import Topic
@@ -48,11 +48,15 @@ def latest_ns(max_future_s: float = MAX_FUTURE_S) -> int:
 
 @dataclass(frozen=True, slots=True)
 class WriteRequest:
-    """`load` gives at most `rows` rows and rejects. It is called when their turn comes."""
+    """`load` gives at most `rows` rows and rejects. It is called when their turn comes.
+
+    The log keeps the first `most_rejects` rejects, and counts of the rest. The result has them all.
+    """
 
     load: Callable[[], Decoded]
     rows: int
     source: str
+    most_rejects: int | None = None
     written: Future[Written] = field(default_factory=Future)
 
 
@@ -152,7 +156,11 @@ class Intake:
             self._with_retries(self._recall)
         fresh = self._repeats.fresh(hashes)
         masked = self._writer.mask(batch if fresh.all() else batch.take(fresh))
-        all_rejects = [reject for part in parts for reject in part.rejects]
+        all_rejects = [
+            reject
+            for request, part in zip(requests, parts, strict=True)
+            for reject in abridged(part.rejects, request.most_rejects)
+        ]
         written = self._with_retries(lambda: self._append(masked, all_rejects))
         self._repeats.remember(hashes)
         results = []

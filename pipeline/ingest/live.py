@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 Data: TypeAlias = "Observation | Iterable[Observation] | pd.DataFrame"
 
 BODY_BYTES = MESSAGE_BYTES
+REQUEST_REJECTS = 100
 MEDIA_TYPES: dict[str, BodyFormat] = {
     "application/json": "json",
     "application/jsonl": "jsonl",
@@ -57,7 +58,8 @@ def write_body(
     decoded = decode_body(body, form, _HTTP)
     if allowed is not None:
         decoded = _only_allowed(decoded, allowed)
-    request = WriteRequest(lambda: decoded, len(decoded.batch) + len(decoded.rejects), _HTTP)
+    rows = len(decoded.batch) + len(decoded.rejects)
+    request = WriteRequest(lambda: decoded, rows, _HTTP, REQUEST_REJECTS)
     if not intake.submit(request, timeout_s=10):
         raise StoreError("The log is not keeping up, and nothing was written. Send this again.")
     return request.written.result()

@@ -1,4 +1,4 @@
-"""Latitude and longitude for positions whose frame is the EPSG code of a projection."""
+"""Frames that are the EPSG code of a projection: their degrees, and conversion between them."""
 
 import re
 from functools import cache, lru_cache
@@ -10,6 +10,10 @@ from pipeline.kernels.interpolate import Floats
 
 if TYPE_CHECKING:
     from pyproj import Transformer
+
+# A side this long bends by under a millimetre between neighbouring UTM zones.
+_STRAIGHT_M = 500.0
+_MOST_PARTS = 64
 
 
 def is_geographic(frame: str) -> bool:
@@ -46,3 +50,26 @@ def projection(frame: str) -> "Transformer":
     import pyproj
 
     return pyproj.Transformer.from_crs("EPSG:4326", frame, always_xy=True)
+
+
+def convert_sides(a: Floats, b: Floats, frame: str, into: str) -> tuple[Floats, Floats] | None:
+    """The sides from `a` to `b` in another geographic frame, or None if it doesn't reach them.
+
+    A straight side is curved there, so a long one comes back as several.
+    """
+    counts = np.ceil(np.hypot(*(b - a).T) / _STRAIGHT_M).clip(1, _MOST_PARTS).astype(np.int64)
+    side = np.repeat(np.arange(len(a)), counts)
+    part = np.arange(len(side)) - (counts.cumsum() - counts)[side]
+    shares = np.concatenate([part, part + 1])[:, None] / np.tile(counts[side], 2)[:, None]
+    # This form gives a side's own ends exactly, so the outline stays closed.
+    xy = np.tile(a[side], (2, 1)) * (1 - shares) + np.tile(b[side], (2, 1)) * shares
+    converted = _convert(xy, frame, into)
+    # Far from its own area, a projection gives infinity or nonsense.
+    if not (np.abs(_convert(converted, into, frame) - xy) < 1).all():
+        return None
+    return converted[: len(side)], converted[len(side) :]
+
+
+def _convert(xy: Floats, frame: str, into: str) -> Floats:
+    latitude, longitude = to_degrees(frame, xy[:, 0], xy[:, 1])
+    return np.column_stack(projection(into).transform(longitude.tolist(), latitude.tolist()))

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -74,6 +75,7 @@ class Selection:
     """Tracks' anchors, or with `source` their observations, as a line for each run.
 
     They come by track, frame and time, with stretches numbered from 1. Iterating reads the log.
+    With `passing`, a line that has no anchor in the period gives the one on either side of it.
     """
 
     view: TrackView
@@ -81,12 +83,19 @@ class Selection:
     frame: str | None
     period: Period
     source: bool = False
+    passing: bool = False
 
     def __iter__(self) -> Iterator[Line]:
         reader, numbers = self.view.reader(self.tracks), itertools.count(1)
         for track in self.tracks:
             for frame in reader.frames(track) if self.frame is None else [self.frame]:
-                yield from run_lines(reader, track, frame, self.period, numbers, source=self.source)
+                lines = partial(run_lines, reader, track, frame, self.period, numbers)
+                found = lines(source=self.source)
+                if first := next(found, None):
+                    yield first
+                    yield from found
+                elif self.passing and not self.source:
+                    yield from lines(around=True)
 
 
 def run_lines(

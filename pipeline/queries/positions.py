@@ -7,14 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline.events import limits
-from pipeline.events.errors import InputError
+from pipeline.events.errors import InputError, NotFoundError
 from pipeline.events.rows import Ints
 from pipeline.events.times import SECOND_NS, Time, to_ns
 from pipeline.kernels.degrees import is_geographic, to_degrees
-from pipeline.kernels.regions import Region
 from pipeline.queries.scope import Scope, Tracks, frames_of
 from pipeline.queries.visits import last_visit
-from pipeline.queries.zones import find_zones
+from pipeline.queries.zones import find_zones, placed_frames, zone_regions
 from pipeline.tracks.answers import Answer, answers, preference
 from pipeline.views.tracks.reader import TrackReader
 
@@ -49,17 +48,23 @@ def last_seen(
 ) -> Answer:
     at_ns = None if before is None else to_ns(before)
     until_ns = limits.TIME_NS if at_ns is None else at_ns
-    zones = None if zone is None else find_zones(scope.view, zone, frame)
+    zones = None if zone is None else find_zones(scope.view, zone)
     reader, name = scope.one(track)
     frames = frames_of(reader, name, frame)
     if zones is None:
         (answer,) = positions_at(reader, name, [until_ns], frames, exact)
     else:
         found = [Answer(name, "unknown", until_ns, until_ns)]
-        for area in (area for area in zones if area.frame in frames):
-            region = Region.of(area.rings)
-            if visit := last_visit(reader, name, area.frame, region, until_ns, exact):
-                found += positions_at(reader, name, [visit.exit_ns], [area.frame], exact)
+        if placed_frames({area.frame for area in zones}, frames).isdisjoint(frames):
+            raise NotFoundError(
+                f"The zone {zone!r} is in the frame {zones[0].frame!r}, and the track {track!r} in "
+                f"{', '.join(map(repr, frames[:10])) or 'none'}. Add the zone there with --frame."
+            )
+        for place, region in zone_regions(zones, frames).items():
+            if place in frames and (
+                visit := last_visit(reader, name, place, region, until_ns, exact)
+            ):
+                found += positions_at(reader, name, [visit.exit_ns], [place], exact)
         answer = min(found, key=preference)
         if answer.status == "observed" and answer.t_ns < until_ns:
             answer = replace(answer, status="last_seen")

@@ -1,14 +1,16 @@
 """Which tracks a caller may see. A hidden track looks exactly like one that doesn't exist."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+
+import numpy as np
 
 from pipeline.events import limits
 from pipeline.events.errors import InputError, NotFoundError
 from pipeline.events.names import matches, name_fault
-from pipeline.events.times import Time, format_time, to_ns
+from pipeline.events.times import SECOND_NS, Time, end_ns, format_time, is_bare_date, to_ns
 from pipeline.ingest.privacy import Privacy
 from pipeline.views.tracks.reader import TrackReader
 from pipeline.views.tracks.view import TrackView
@@ -16,6 +18,13 @@ from pipeline.views.tracks.view import TrackView
 Tracks = str | Sequence[str] | None
 Period = tuple[int, int]
 ALL_TIME: Period = -limits.TIME_NS, limits.TIME_NS
+# The years 2001 to 2115, counted in units that are mistaken for nanoseconds.
+_OTHER_UNITS = {
+    "seconds": range(10**9, limits.TIME_NS // 10**9),
+    "milliseconds": range(10**12, limits.TIME_NS // 10**6),
+    "microseconds": range(10**15, limits.TIME_NS // 10**3),
+}
+_YEAR_NS = 365 * 86_400 * SECOND_NS
 
 
 @dataclass(frozen=True)
@@ -63,6 +72,20 @@ class Scope:
             raise self._missing(track)
         return name
 
+    def check_units(self, tracks: Tracks, times: Iterable[Time | None]) -> None:
+        """Refuse an int that is plainly not nanoseconds. Simulated clocks do start in 1970."""
+        whole = (int(t) for t in times if isinstance(t, int | np.integer))
+        doubts = ((t, unit) for t in whole for unit, years in _OTHER_UNITS.items() if t in years)
+        if (doubt := next(doubts, None)) is None:
+            return
+        (t_ns, unit), (reader, names) = doubt, self.many(tracks)
+        lines = (reader.timeline(n, f, t_ns, t_ns) for n in names for f in reader.frames(n))
+        if names and not any((line.first_ns < _YEAR_NS).any() for line in lines):
+            raise InputError(
+                f"An int is nanoseconds, so the time {t_ns} is in 1970, long before any "
+                f"observation. It looks like {unit}: give nanoseconds, or seconds as a float."
+            )
+
     def _find(self, track: str) -> tuple[TrackReader, str] | None:
         for name in self._aliases(track):
             # Read first, so that a hidden track takes as long, and fails as, a missing one.
@@ -88,12 +111,23 @@ class Scope:
 def period_of(start: Time | None, end: Time | None) -> Period:
     """Both ends are included. One that is left out reaches as far as a time can."""
     from_ns = ALL_TIME[0] if start is None else to_ns(start)
-    end_ns = ALL_TIME[1] if end is None else to_ns(end)
-    if from_ns > end_ns:
+    until_ns = ALL_TIME[1] if end is None else end_ns(end)
+    if from_ns > until_ns:
         raise InputError(
-            f"The period starts at {format_time(from_ns)}, after its end at {format_time(end_ns)}."
+            f"The period starts at {format_time(from_ns)}, "
+            f"after its end at {format_time(until_ns)}."
         )
-    return from_ns, end_ns
+    return from_ns, until_ns
+
+
+def period_to_erase(start: Time | None, end: Time | None) -> Period:
+    """An erasure can't be undone, so it doesn't guess which end of a day is meant."""
+    if end is not None and is_bare_date(end):
+        raise InputError(
+            f"The period's end {end!r} could be the start or the end of that day. "
+            "Add a time, such as T23:59:59.999999999Z."
+        )
+    return period_of(start, end)
 
 
 def frames_of(reader: TrackReader, track: str, frame: str | None) -> list[str]:

@@ -1,7 +1,6 @@
-"""Visits to an area, and the gaps in which a track may have visited it unseen."""
+"""Visits to an area."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
@@ -10,8 +9,7 @@ import numpy as np
 from pipeline.events import limits
 from pipeline.events.rows import Ints
 from pipeline.kernels.regions import Region
-from pipeline.queries.scope import Period, Scope, Tracks
-from pipeline.queries.zones import default_frame, find_zones, known_frames
+from pipeline.queries.scope import Period
 from pipeline.tracks.visits import Near, Visit, merge_periods, near_edges, visits_along
 from pipeline.views.tracks.indexes import periods_near
 from pipeline.views.tracks.reader import Span, TrackReader
@@ -19,19 +17,6 @@ from pipeline.views.tracks.tiles import TILE_NS
 
 # Hits further apart than this are loaded apart, so the history between them isn't read.
 _CLUSTER_NS = 48 * TILE_NS
-
-
-@dataclass(frozen=True, slots=True)
-class Gap:
-    """A track was not observed in `frame` between the observations at `from_ns` and `to_ns`.
-
-    `from_ns` is None before its first observation, and `to_ns` after its last.
-    """
-
-    track: str
-    frame: str
-    from_ns: int | None
-    to_ns: int | None
 
 
 def find_visits(
@@ -44,28 +29,6 @@ def find_visits(
     """The visits to the region of each frame, in time order."""
     found = (_visits_to(reader, tracks, *area, *period, exact) for area in regions.items())
     return sorted(chain.from_iterable(found), key=lambda visit: visit.enter_ns)
-
-
-def find_gaps(scope: Scope, tracks: Tracks, period: Period, frame: str | None) -> list[Gap]:
-    reader, names = scope.many(tracks)
-    return [
-        gap
-        for name in names
-        for each in (reader.frames(name) if frame is None else [frame])
-        for gap in _gaps_of(reader, name, each, *period)
-        if gap.from_ns is not None and gap.to_ns is not None
-    ]
-
-
-def find_unobserved(
-    scope: Scope, zone: str | None, tracks: Tracks, period: Period, frame: str | None
-) -> list[Gap]:
-    reader, names = scope.many(tracks)
-    if zone is not None:
-        frames = [area.frame for area in find_zones(scope.view, zone, frame)]
-    else:
-        frames = [frame or default_frame(known_frames(reader, names))]
-    return [gap for name in names for f in frames for gap in _gaps_of(reader, name, f, *period)]
 
 
 def last_visit(
@@ -151,15 +114,3 @@ def _provisional_periods(reader: TrackReader, track: str, frame: str) -> list[li
             low, high = int(trace.t_ns.min()) - gap_ns, int(trace.t_ns.max()) + gap_ns
             periods.append([max(low, -limits.TIME_NS), min(high, limits.TIME_NS)])
     return periods
-
-
-def _gaps_of(reader: TrackReader, track: str, frame: str, from_ns: int, to_ns: int) -> list[Gap]:
-    """The gaps that reach into the period, with those before and after all observations."""
-    if not (line := reader.timeline(track, frame, from_ns, to_ns)):
-        return []
-    firsts, lasts = (times.tolist() for times in line.stretches)
-    return [
-        Gap(track, frame, start, stop)
-        for start, stop in zip([None, *lasts], [*firsts, None], strict=True)
-        if (start is None or start < to_ns) and (stop is None or stop > from_ns)
-    ]

@@ -1,6 +1,6 @@
 """Named zones, and the area that a question is about: a zone, a box or a circle."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from pipeline.events import annotations, limits
@@ -8,6 +8,7 @@ from pipeline.events.annotations import Annotation, Zone, encode_annotation
 from pipeline.events.errors import InputError, LimitError, NotFoundError, validated
 from pipeline.events.rows import DEFAULT_FRAME
 from pipeline.events.topics import Topic
+from pipeline.kernels.degrees import convert_sides, is_geographic
 from pipeline.kernels.regions import Region
 from pipeline.keys.pem import File
 from pipeline.log.interface import Entry, Log
@@ -40,13 +41,14 @@ def areas(
     within_m: float,
     frame: str | None,
 ) -> dict[str, Region]:
-    """The region in each frame that has it. Only a zone's name can be in several."""
+    """The region in each frame in which it has a place."""
     if sum(area is not None for area in (zone, box, near)) != 1:
         raise InputError("Give exactly one of a zone, a box, or a point and radius (near).")
     if not 0 <= within_m <= limits.COORDINATE_M:
         raise InputError("The distance must be 0 or more metres.")
+    frames = known_frames(reader, tracks)
     if zone is not None:
-        return {z.frame: Region.of(z.rings, within_m) for z in find_zones(view, zone, frame)}
+        return zone_regions(find_zones(view, zone, frame), frames, within_m)
     if box is not None:
         region = Region.of([box_ring(box)], within_m)
     else:
@@ -54,10 +56,32 @@ def areas(
         if radius_m < 0:
             raise InputError("The radius must be 0 or more metres.")
         region = Region.of([[(x, y)]], radius_m + within_m)
-    frames = known_frames(reader, tracks)
-    if frame is not None and frames and frame not in frames:
+    if frame is not None and frames and frames.isdisjoint(placed_frames([frame], frames)):
         raise NotFoundError(f"No such track has the frame {frame!r}. Theirs: {_listed(frames)}.")
-    return {frame or default_frame(frames): region}
+    return _converted({frame or default_frame(frames): region}, frames)
+
+
+def zone_regions(
+    zones: Iterable[Zone], frames: Collection[str], within_m: float = 0.0
+) -> dict[str, Region]:
+    """The shapes of one name, in their own frames and in those of `frames` that they reach."""
+    return _converted({zone.frame: Region.of(zone.rings, within_m) for zone in zones}, frames)
+
+
+def placed_frames(given: Collection[str], frames: Collection[str]) -> set[str]:
+    """The `given` frames, and those of `frames` that they convert to."""
+    others = [frame for frame in frames if frame not in given and is_geographic(frame)]
+    return {*given, *others} if others and any(map(is_geographic, given)) else set(given)
+
+
+def _converted(regions: Mapping[str, Region], frames: Collection[str]) -> dict[str, Region]:
+    found = dict(regions)
+    for into in sorted(placed_frames(regions, frames) - regions.keys()):
+        for frame in filter(is_geographic, regions):
+            region = regions[frame]
+            if sides := convert_sides(region.a, region.b, frame, into):
+                found.setdefault(into, Region(*sides, region.reach_m))
+    return found
 
 
 def known_frames(reader: TrackReader, tracks: Sequence[str]) -> set[str]:

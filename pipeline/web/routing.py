@@ -3,13 +3,14 @@
 import functools
 import inspect
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, get_args, get_origin
 
 import orjson
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 
+from pipeline.events.errors import InputError
 from pipeline.events.json_output import to_json
 from pipeline.events.nesting import levels
 
@@ -34,11 +35,22 @@ class _JsonRoute(APIRoute):
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
+        single = [
+            p.alias for p in self.dependant.query_params if not _is_list(p.field_info.annotation)
+        ]
 
         async def handle_strictly(request: Request) -> Response:
+            for name in single:
+                # Only the last would be used, and the reply would answer part of the question.
+                if len(set(request.query_params.getlist(name))) > 1:
+                    raise InputError(f"{name} takes one value here. Send a request for each.")
             return await handle(_StrictRequest(request.scope, request.receive))
 
         return handle_strictly
+
+
+def _is_list(kind: object) -> bool:
+    return get_origin(kind) is list or any(map(_is_list, get_args(kind)))
 
 
 def _replying(endpoint: Callable[..., Any], status: int) -> Callable[..., Any]:

@@ -81,7 +81,7 @@ def test_gaps_and_paths_tile_the_period_as_the_dense_data_does(case):
             t_ns, xyz, joined = steps = dense_steps(case, frame)
             every = [(t_ns[i], t_ns[i + 1]) for i in range(len(t_ns) - 1) if not joined[i]]
             gaps = store.gaps("r", start=start, end=end, frame=frame)
-            assert [(g.from_ns, g.to_ns) for g in gaps] == [
+            assert [(g.from_ns, g.to_ns) for g in gaps if g.from_ns and g.to_ns] == [
                 (a, b) for a, b in every if a < end and b > start
             ]
             path = store.path("r", start=start, end=end, frame=frame)

@@ -251,3 +251,14 @@ def test_on_kafka_a_position_is_provisional_until_a_worker_seals_it(
         assert client.get("/v1/last-seen?track=acme/7").json()["receipts"]
         assert client.get("/v1/status").json()["lag"] == 0
         assert client.get("/healthz").status_code == 200
+
+
+def test_a_request_of_unusable_rows_gets_a_short_reply_and_stores_little(tmp_path):
+    rows = [{"track": "a", "t": 1, "x": 0, "y": 0}, *[{"track": "a"}] * 99_998, 7]
+    with Site(tmp_path) as site:
+        reply = site.client().post("/v1/observations", json=rows)
+        assert (reply.json()["accepted"], reply.json()["rejected"]) == (1, 99_999)
+        assert [reject["line"] for reject in reply.json()["rejects"]] == list(range(2, 102))
+        assert len(reply.content) < 30_000
+        stored = site.store.rejects(limit=1000)
+        assert len(stored) == 102 and any("99,898" in reject.message for reject in stored)

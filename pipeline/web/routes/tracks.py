@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 
 from pipeline.api.results import (
     MEDIA_TYPES,
+    REQUEST_REJECTS,
     Answer,
     Gap,
     Hit,
@@ -25,7 +26,7 @@ from pipeline.events.errors import InputError
 from pipeline.events.json_output import to_json
 from pipeline.events.observation import Observation
 from pipeline.events.rows import DEFAULT_FRAME
-from pipeline.events.times import to_ns
+from pipeline.events.times import end_ns, to_ns
 from pipeline.web.parameters import (
     At,
     Body,
@@ -66,16 +67,26 @@ _BODY = {
 Vector = Annotated[list[float], Field(max_length=EMBEDDING_VALUES)]
 
 
+@dataclass(frozen=True, slots=True)
+class WriteReply(Written):
+    """`rejected` counts the rows that were refused, and `rejects` lists the first 100 of them."""
+
+    rejected: int = 0
+
+
 @observations.post("/observations", openapi_extra={"requestBody": _BODY})
-async def write_observations(caller: Ingester, request: Request) -> Written:
-    """Append observations. The reply comes once they are durable, and lists each row refused."""
+async def write_observations(caller: Ingester, request: Request) -> WriteReply:
+    """Append observations. The reply comes once they are durable."""
     media_type = request.headers.get("content-type", "application/json")
     if media_type.partition(";")[0].strip().lower() not in MEDIA_TYPES:
         known = "application/json, application/jsonl or application/msgpack"
         raise HTTPException(415, f"Set Content-Type to {known}.")
     written = await run_in_threadpool(caller.write, await request.body(), media_type)
     request.app.state.metrics.count_write(written)
-    return written
+    listed = written.rejects[:REQUEST_REJECTS]
+    return WriteReply(
+        written.accepted, written.offsets, listed, written.repeats, len(written.rejects)
+    )
 
 
 class Times(Body):
@@ -158,7 +169,7 @@ def path(
 def gaps(
     caller: Reader, track: Tracks = None, start: Start = None, end: End = None, frame: Frame = None
 ) -> list[Gap]:
-    """The gaps between observations that reach into the period."""
+    """The gaps that reach into the period, with any silence in which `from` or `to` lies."""
     return caller.gaps(track, start=start, end=end, frame=frame)
 
 
@@ -177,7 +188,7 @@ def get_scene(
         x, y, _ = line.rows.xyz.T.tolist()
         t_s = ((line.rows.t_ns - from_ns) / 1e9).tolist()
         lines.append(Line(line.track, line.error_m, t_s, x, y))
-    head = to_json({"frame": frame, "from_ns": from_ns, "to_ns": to_ns(end)})
+    head = to_json({"frame": frame, "from_ns": from_ns, "to_ns": end_ns(end)})
     # The columns skip to_json, which would visit every number.
     return Response(orjson.dumps({**head, "lines": lines}), media_type="application/json")
 
