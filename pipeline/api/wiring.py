@@ -10,11 +10,14 @@ from pipeline.api.settings import Settings
 from pipeline.events import limits
 from pipeline.events.errors import NotFoundError
 from pipeline.events.policy import Policy
+from pipeline.events.rows import Rows
 from pipeline.ingest.intake import Intake
 from pipeline.ingest.live import Writer
 from pipeline.ingest.writer import BatchWriter
+from pipeline.kernels.degrees import convert_ring
 from pipeline.log.embedded import EmbeddedLog
 from pipeline.log.interface import Log
+from pipeline.queries.lines import rows_around
 from pipeline.upkeep.backend import Backend
 
 
@@ -45,7 +48,12 @@ class Wiring(Backend):
     def batch_writer(
         self, policy_for: Callable[[str], Policy], source: str = "", capture: bytes = b""
     ) -> BatchWriter:
-        return BatchWriter(self.log, policy_for, source, capture, privacy=self.settings.privacy)
+        privacy = self.settings.privacy
+
+        def stored(track: str, from_ns: int, to_ns: int) -> Rows:
+            return rows_around(self.tracks, privacy.stored_name(track), (from_ns, to_ns))
+
+        return BatchWriter(self.log, policy_for, source, capture, privacy, stored, convert_ring)
 
     def intake(
         self, flags: Policy | None = None, gap_s: float | None = None, *, retry: bool = False

@@ -1,23 +1,29 @@
 """Privacy zones applied to rows, so that no position is kept or interpolated inside one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 import shapely
 from cachetools import LRUCache
+from shapely.geometry.base import BaseGeometry
 
 from pipeline.events.limits import CACHED_TRACKS
 from pipeline.events.rows import LOST, Batch, Floats, Ints, Mask, Rows
 from pipeline.ingest.privacy import PrivacyZone
 
+# An outline in one frame as it lies in another, or None if it has no place there.
+Convert = Callable[[Floats, str, str], Floats | None]
+
 
 class ZoneMask:
     """Turns each row inside a zone into a `lost` marker, and adds one to a step across a zone."""
 
-    def __init__(self, zones: Sequence[PrivacyZone]) -> None:
-        self._zones = [(z.frame, shapely.make_valid(shapely.Polygon(z.corners))) for z in zones]
-        shapely.prepare([shape for _, shape in self._zones])
+    def __init__(self, zones: Sequence[PrivacyZone], convert: Convert | None = None) -> None:
+        self._zones = [(zone, _shape(np.array(zone.corners))) for zone in zones]
+        self._convert = convert
+        self._shapes_in = lru_cache(256)(self._find_shapes)
         self._last: LRUCache[str, tuple[int, float, float]] = LRUCache(CACHED_TRACKS)
 
     def apply(self, batch: Batch) -> Batch:
@@ -25,7 +31,7 @@ class ZoneMask:
             return batch
         inside = self.inside(batch.rows)
         before_ns, before_xy = self._previous(batch, inside)
-        crossing = self._touching(batch.rows, before_xy, batch.rows.xyz[:, :2]) & ~inside
+        crossing = self.touching(batch.rows, before_xy, batch.rows.xyz[:, :2]) & ~inside
         crossing &= np.abs(batch.rows.t_ns - before_ns) > 1
         origin = np.repeat(np.arange(len(batch)), 1 + crossing)
         added = np.flatnonzero(crossing) + np.arange(crossing.sum())
@@ -34,15 +40,22 @@ class ZoneMask:
         batch.rows.t_ns[added] = np.minimum(batch.rows.t_ns[added], before_ns[crossing]) + 1
         return replace(batch, rows=_as_markers(batch.rows, hidden))
 
-    def inside(self, rows: Rows) -> Mask:
-        return self._touching(rows, rows.xyz[:, :2], rows.xyz[:, :2])
+    def forget_steps(self) -> None:
+        """Don't join the next batch to the last one."""
+        self._last.clear()
 
-    def _touching(self, rows: Rows, starts: Floats, ends: Floats) -> Mask:
+    def inside(self, rows: Rows) -> Mask:
+        return self.touching(rows, rows.xyz[:, :2], rows.xyz[:, :2])
+
+    def touching(self, rows: Rows, starts: Floats, ends: Floats) -> Mask:
         """Which straight steps meet a zone of their row's frame. One with a NaN meets none."""
         found = np.zeros(len(rows), np.bool_)
         low, high = np.minimum(starts, ends), np.maximum(starts, ends)
-        for frame, shape in self._zones:
-            codes = [code for code, name in enumerate(rows.frames) if frame in (None, name)]
+        frames_of: dict[int, tuple[BaseGeometry, list[int]]] = {}
+        for code, frame in enumerate(rows.frames):
+            for shape in self._shapes_in(frame):
+                frames_of.setdefault(id(shape), (shape, []))[1].append(code)
+        for shape, codes in frames_of.values():
             near = ((high >= shape.bounds[:2]) & (low <= shape.bounds[2:])).all(axis=1)
             at = np.flatnonzero(near & np.isin(rows.frame, codes))
             found[at] |= shapely.intersects_xy(shape, ends[at, 0], ends[at, 1])
@@ -50,6 +63,16 @@ class ZoneMask:
                 steps = shapely.linestrings(np.stack([starts[at], ends[at]], axis=1))
                 found[at] |= shapely.intersects(shape, steps)
         return found
+
+    def _find_shapes(self, frame: str) -> list[BaseGeometry]:
+        shapes = []
+        for zone, shape in self._zones:
+            if zone.frame is None or zone.frame == frame:
+                shapes.append(shape)
+            elif self._convert:
+                corners = self._convert(np.array(zone.corners), zone.frame, frame)
+                shapes += [] if corners is None else [_shape(corners)]
+        return shapes
 
     def _previous(self, batch: Batch, inside: Mask) -> tuple[Ints, Floats]:
         """Each row's predecessor in its track and frame; NaN if there is none or it is hidden."""
@@ -66,6 +89,12 @@ class ZoneMask:
                 before_ns[first], *before_xy[first] = self._last.get(key, (0, np.nan, np.nan))
                 self._last[key] = int(rows.t_ns[last]), float(xy[last, 0]), float(xy[last, 1])
         return before_ns, before_xy
+
+
+def _shape(corners: Floats) -> BaseGeometry:
+    shape = shapely.make_valid(shapely.Polygon(corners))
+    shapely.prepare(shape)
+    return shape
 
 
 def _as_markers(rows: Rows, hidden: Mask) -> Rows:

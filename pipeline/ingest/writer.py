@@ -1,8 +1,9 @@
 """The batching writer: every observation enters the log through here."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,6 +16,10 @@ from pipeline.events.rows import Batch, Rows, merge_codes
 from pipeline.events.topics import Topic, partition_of
 from pipeline.ingest.privacy import Privacy
 from pipeline.log.interface import Entry, Log, reject_entries
+
+if TYPE_CHECKING:
+    from pipeline.ingest.crossings import StoredRows
+    from pipeline.ingest.masking import Convert
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +49,7 @@ class BatchWriter:
     has no clock and no buffer, so the same batches always make the same records.
 
     `write` is `screen`, `round`, `mask` and `append`, which a caller may also call one by one.
+    Privacy zones use `stored` to see steps from earlier writes, and `convert` for other frames.
     """
 
     def __init__(
@@ -53,6 +59,8 @@ class BatchWriter:
         source: str = "",
         capture: bytes = b"",
         privacy: Privacy | None = None,
+        stored: "StoredRows | None" = None,
+        convert: "Convert | None" = None,
     ) -> None:
         self.log = log
         self._source = source
@@ -61,11 +69,13 @@ class BatchWriter:
         self._policy_for = policy_for
         self.stored_name = lru_cache(limits.CACHED_TRACKS)(self._privacy.stored_name)
         self._privacy.check_key()
-        self._zones = None
+        self._zones = self._crossings = None
         if self._privacy.zones:
-            from pipeline.ingest.masking import ZoneMask  # shapely is slow to import
+            from pipeline.ingest import crossings, masking  # shapely is slow to import
 
-            self._zones = ZoneMask(self._privacy.zones)
+            self._zones = masking.ZoneMask(self._privacy.zones, convert)
+            if stored:
+                self._crossings = crossings.Crossings(log, self._zones, stored, self.partition_of)
 
     def write(
         self, batch: Batch, rejects: Sequence[Reject] = (), *, latest_ns: int | None = None
@@ -96,25 +106,47 @@ class BatchWriter:
 
     def mask(self, batch: Batch) -> Batch:
         """Rounded rows as the log will hold them, still under their real names."""
+        if self._zones and self._crossings and not self._capture:
+            self._zones.forget_steps()  # Another writer may come between: `append` asks the log.
         return self._zones.apply(batch) if self._zones else batch
 
     def append(self, batch: Batch, rejects: Sequence[Reject] = ()) -> Written:
         """Append rows that were screened and masked. The result has the rejects unredacted."""
         if self._capture:
             rejects = [r.model_copy(update={"capture": self._capture.hex()}) for r in rejects]
-        entries = list(self._entries(batch))
         redacted = [self._privacy.redact(reject) for reject in rejects]
-        offsets = self.log.append(entries + reject_entries(redacted))
-        taken: dict[int, list[int]] = {}
-        for entry, offset in zip(entries, offsets, strict=False):
-            taken.setdefault(entry.partition, []).append(offset)
+        if self._crossings and len(batch) and not self._capture:
+            markers = self._crossings.markers(batch)
+            taken = self._store(Batch.concat([markers, batch]) if len(markers) else batch, redacted)
+            if not self._crossings.follows(taken):
+                self.mark_crossings([batch])
+        else:
+            taken = self._store(batch, redacted, self._capture)
         spans = tuple(SourceOffsets(p, at[0], at[-1]) for p, at in taken.items())
         return Written(len(batch), spans, tuple(rejects))
+
+    def mark_crossings(self, batches: Iterable[Batch]) -> None:
+        """Break each step across a privacy zone between these rows and those that the log holds."""
+        if self._crossings:
+            for batch in batches:
+                if len(markers := self._crossings.markers(batch)):
+                    self._store(markers)
 
     def partition_of(self, track: str) -> int:
         return partition_of(self.stored_name(track), self.log.partitions)
 
-    def _entries(self, batch: Batch) -> Iterator[Entry]:
+    def _store(
+        self, batch: Batch, rejects: Sequence[Reject] = (), capture: bytes = b""
+    ) -> dict[int, list[int]]:
+        """The offsets that the rows took in each partition."""
+        entries = list(self._entries(batch, capture))
+        offsets = self.log.append(entries + reject_entries(rejects))
+        taken: dict[int, list[int]] = {}
+        for entry, offset in zip(entries, offsets, strict=False):
+            taken.setdefault(entry.partition, []).append(offset)
+        return taken
+
+    def _entries(self, batch: Batch, capture: bytes) -> Iterator[Entry]:
         real = batch.tracks
         if self._privacy.renames:
             codes, names = merge_codes([(batch.track, [self.stored_name(name) for name in real])])
@@ -136,7 +168,7 @@ class BatchWriter:
         for partition, tracks, sizes in _plan([(p, track, counts[c]) for p, track, c in order]):
             stop = start + sum(sizes)
             policies = [self._policy_for(real_name[track]) for track in tracks]
-            record = Slices(tracks, sizes, policies, rows.take(slice(start, stop)), self._capture)
+            record = Slices(tracks, sizes, policies, rows.take(slice(start, stop)), capture)
             yield Entry(Topic.OBSERVATIONS, partition, encode_record(record))
             start = stop
 

@@ -70,6 +70,14 @@ def convert_sides(a: Floats, b: Floats, frame: str, into: str) -> tuple[Floats, 
     return converted[: len(side)], converted[len(side) :]
 
 
+def convert_ring(corners: Floats, frame: str, into: str) -> Floats | None:
+    """The same for a closed outline, and None also if either frame is a local one."""
+    if not (is_geographic(into) and is_geographic(frame)):
+        return None
+    sides = convert_sides(corners, np.roll(corners, -1, axis=0), frame, into)
+    return sides[0] if sides else None
+
+
 def _convert(xy: Floats, frame: str, into: str) -> Floats:
     latitude, longitude = to_degrees(frame, xy[:, 0], xy[:, 1])
     return np.column_stack(projection(into).transform(longitude.tolist(), latitude.tolist()))

@@ -9,10 +9,10 @@ import numpy as np
 
 from pipeline.events.errors import LimitError
 from pipeline.events.policy import PolicyRules
-from pipeline.events.rows import Rows
+from pipeline.events.rows import LOST, Rows
 from pipeline.kernels.interpolate import interpolate
 from pipeline.queries.positions import positions_at
-from pipeline.queries.scope import Period, Scope, Tracks, frames_of
+from pipeline.queries.scope import ALL_TIME, Period, Scope, Tracks, frames_of
 from pipeline.tracks.runs import STRAY
 from pipeline.tracks.timeline import Receipt, Timeline
 from pipeline.views.tracks.reader import TrackReader
@@ -136,6 +136,21 @@ def run_lines(
             end_ns = line.last_ns[run]
             yield Line(track, frame, stretch, rows, error_m, *proof)
     yield from (replace(stray, stretch=next(numbers)) for stray in strays)
+
+
+def rows_around(view: TrackView, track: str, period: Period) -> Rows:
+    """A track's anchors and markers in the period and on either side of it, in all its frames."""
+    reader, parts = view.reader([track]), []
+    for frame in reader.frames(track):
+        line = reader.timeline(track, frame, *period)
+        low = line.t_ns[line.t_ns < period[0]].max(initial=ALL_TIME[0])
+        high = line.t_ns[line.t_ns > period[1]].min(initial=ALL_TIME[1])
+        near = (line.t_ns >= low) & (line.t_ns <= high)
+        lost_ns = line.lost_ns[(line.lost_ns >= low) & (line.lost_ns <= high)]
+        parts.append(Rows.in_frame(line.t_ns[near], line.xyz[near], frame))
+        lost = np.full(len(lost_ns), LOST, np.int32)
+        parts.append(Rows(lost_ns, np.zeros((len(lost_ns), 3)), lost, ()))
+    return Rows.concat(parts)
 
 
 def joined(lines: Iterable[Line], most_rows: int | None = None) -> Iterator[Line]:

@@ -59,6 +59,12 @@ class Delivery:
         while some := list(islice(rejects, _REJECTS_AT_ONCE)):
             self._writer.append(Batch.of_track("-", Rows.concat([])), some)
 
+    def mark_crossings(self) -> None:
+        """Keep the capture from being joined to other stored rows across a privacy zone."""
+        if not self.history.held:
+            parts = (Batch.of_track(track, _ends(rows)) for track, rows in self.capture.parts())
+            self._writer.mark_crossings(map(self._writer.round, parts))
+
     def write(self, batch: Batch) -> None:
         self._writer.append(batch)
         self.added += int(np.count_nonzero(batch.rows.frame != LOST))
@@ -116,6 +122,12 @@ class Delivery:
             )
 
 
+def _ends(rows: Rows) -> Rows:
+    """The first and last row in each frame."""
+    firsts, lasts = (np.unique(f, return_index=True)[1] for f in (rows.frame, rows.frame[::-1]))
+    return rows.take(np.union1d(firsts, len(rows) - 1 - lasts))
+
+
 def deliver(
     store: CaptureStore,
     captures: Sequence[Capture],
@@ -148,6 +160,7 @@ def _send(
 ) -> None:
     for delivery in deliveries:
         delivery.write_rejects()
+        delivery.mark_crossings()
     for delivery, batch in batches:
         delivery.write(batch)
         on_written(len(batch))
