@@ -19,10 +19,12 @@ from pipeline.queries.zones import append_annotations, find_zones
 from pipeline.tracks.answers import Answer, answers, preference
 from pipeline.tracks.phases import Phase
 from pipeline.tracks.timeline import Receipt
-from pipeline.views.search.annotations import ANNOTATION, has_room_for_caption
-from pipeline.views.search.captions import Captioned, Filters, by_caption, by_embedding, whole_phase
-from pipeline.views.search.phases import find_phases, refresh_phases
-from pipeline.views.tracks.indexes import Index, refresh_places, unindexed
+from pipeline.views.search.annotations import has_room_for_caption
+from pipeline.views.search.periods import Captioned, Filters, by_caption, by_embedding, whole_phase
+from pipeline.views.search.phases import find_phases, refresh_phases, require_phases
+from pipeline.views.search.tables import ANNOTATION
+from pipeline.views.tracks.indexes import Index, unindexed
+from pipeline.views.tracks.places import refresh_places
 from pipeline.views.tracks.reader import TrackReader
 from pipeline.views.tracks.view import TrackView
 
@@ -107,14 +109,17 @@ def search(
             reader, by_embedding(reader, unit_vector(query), names, filters), in_zone, limit
         )
     text = _checked(query)
-    refresh_phases(reader, names, period)
+    require_phases(reader, names, period)
     ranked = scope.view.ranking.ranked(text, names, period, sentence_model(model))
     with closing(by_caption(reader, ranked, filters)) as scored:
         return _hits(reader, scored, in_zone, limit)
 
 
 def index_steps(view: TrackView, semantic: bool) -> Iterator[None]:
-    """Build the indexes ahead of any question. It yields before each index of each track."""
+    """Build the indexes ahead of any question. It yields before each index of each track.
+
+    Damaged tiles are left out: the questions that need them say why.
+    """
     view.sync()
     view.sync_annotations()
     indexes: tuple[Index, ...] = ("places", "phases") if semantic else ("places",)

@@ -11,9 +11,9 @@ from pipeline.events.rows import Ints
 from pipeline.kernels.regions import Region
 from pipeline.queries.scope import Period
 from pipeline.tracks.visits import Near, Visit, merge_periods, near_edges, visits_along
-from pipeline.views.tracks.indexes import periods_near
+from pipeline.views.tiling import TILE_NS
+from pipeline.views.tracks.places import periods_near
 from pipeline.views.tracks.reader import Span, TrackReader
-from pipeline.views.tracks.tiles import TILE_NS
 
 # Hits further apart than this are loaded apart, so the history between them isn't read.
 _CLUSTER_NS = 48 * TILE_NS

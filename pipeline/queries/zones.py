@@ -14,7 +14,7 @@ from pipeline.keys.pem import File
 from pipeline.log.interface import Entry, Log
 from pipeline.queries.scope import Scope
 from pipeline.queries.shapes import Numbers, box_ring, coordinates, read_document, zones_in
-from pipeline.views.search.annotations import stored_zones
+from pipeline.views.search.zones import stored_zones
 from pipeline.views.tracks.reader import TrackReader
 from pipeline.views.tracks.view import TrackView
 

@@ -30,7 +30,7 @@ SYNONYMS = {
     "turning": "turning corner rotate pivot veer swerve",
     "unobserved": "unobserved gap lost missing disappear vanish offline dropout unseen silent",
 }
-_ZONES_NAMED = 3
+ZONES_NAMED = 3
 # Nothing can be said of how a track moved between two fixes that are further apart.
 _LONGEST_EDGE_NS = 3600 * SECOND_NS
 
@@ -50,12 +50,12 @@ class Phase:
 
 def caption(subject: str, kind: Kind, zones: Sequence[str]) -> str:
     verb, joint = _WORDING[kind]
-    return f"{subject} {verb}{joint if zones else ''}{', '.join(zones[:_ZONES_NAMED])}"
+    return f"{subject} {verb}{joint if zones else ''}{', '.join(zones[:ZONES_NAMED])}"
 
 
 def gist(label: str | None, kind: Kind, zones: Sequence[str]) -> str:
     """What gets embedded. Models barely tell stopping from passing, so words settle that."""
-    places = ", ".join(zones[:_ZONES_NAMED]).replace("-", " ").replace("_", " ")
+    places = ", ".join(zones[:ZONES_NAMED]).replace("-", " ").replace("_", " ")
     return f"{label or 'it'} {f'at the {places}' if zones else _WORDING[kind][0]}"
 
 

@@ -1,24 +1,24 @@
-"""Ranking captions by their words and meaning, and finding the periods that they describe."""
+"""Ranking captions by their words and meaning."""
 
 import json
 import math
 import re
 import threading
-from collections.abc import Generator, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from itertools import pairwise
+from sqlite3 import Connection
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from pipeline.events import limits
-from pipeline.events.rows import Floats
+from pipeline.events.rows import Floats, Mask
 from pipeline.log.sqlite import Database
-from pipeline.tracks.phases import SYNONYMS
-from pipeline.views.search.annotations import ANNOTATION
-from pipeline.views.search.phases import refresh_phases
-from pipeline.views.tracks.reader import TrackReader
-from pipeline.views.tracks.tiles import TILE_NS
+from pipeline.views.search.phase_rows import rows_of_period
+from pipeline.views.search.tables import ANNOTATION, TRACK, Wording, wordings
 
 Vector = NDArray[np.float32]
 
@@ -27,16 +27,13 @@ _LEAST_COSINE = 0.2
 # A query that names only a place is more often about a stop there than about passing by.
 _PASSING = 0.9
 _VECTORS_AT_ONCE = 256
+_CACHED_VECTORS = 2**15
 # Words joined by a hyphen or the like, as in rack-a1, stay one phrase.
 _TERM = re.compile(r"[^\W_]+(?:[-_/.][^\W_]+)*")
 _FILLERS = re.compile(
     "a|an|and|are|at|by|did|do|does|for|from|has|have|how|in|is|it|its|of|on|or|that|the|"
     "there|this|to|was|were|what|when|where|which|who|with"
 )
-_COLUMNS = "p.track, frame, from_ns, to_ns, p.kind, caption, text"
-_PERIODS = "periods AS p JOIN captions ON captions.id = caption"
-_FILTERS = """to_ns >= ?1 AND from_ns <= ?2 AND (?3 IS NULL OR offset IS NOT NULL
-    OR EXISTS (SELECT 1 FROM json_each(zones) WHERE value = ?3))"""
 
 
 class Embedder(Protocol):
@@ -46,188 +43,167 @@ class Embedder(Protocol):
         """A unit vector."""
 
 
+class Subject(NamedTuple):
+    """A track as captions name it. The ids are those of its name and label in `texts`, or 0."""
+
+    track: str
+    label: str | None
+    name_id: int
+    label_id: int
+
+
+Caption = tuple[Subject, Wording]
+
+
+class _Captions:
+    """Some captions, with an array of each thing that their scores depend on."""
+
+    def __init__(self, db: Connection, used: dict[str, set[int]]) -> None:
+        """`used` has the ids of each track's wordings."""
+        rows = db.execute(
+            "SELECT value, label, texts.id, coalesce(labels.text, 0) FROM json_each(?) CROSS JOIN "
+            f"texts ON kind = '{TRACK}' AND texts.text = value LEFT JOIN labels ON track = value",
+            (json.dumps(list(used)),),
+        )
+        subjects = list(map(Subject._make, rows))
+        known = wordings(db, set().union(*used.values()))
+        self.listed = [(who, known[id_]) for who in subjects for id_ in used[who.track]]
+        self.tracks = {who.track: who.name_id for who in subjects}
+        gists: dict[str, int] = {}
+
+        @cache
+        def features(label: str | None, id_: int) -> tuple[int, int, bool, bool]:
+            gist, kind = known[id_].gist(label), known[id_].kind
+            place = gists.setdefault(gist, len(gists))
+            return place, gist.count(" ") + 1, kind == ANNOTATION, kind == "stationary"
+
+        columns = [
+            (who.name_id, who.label_id, wording.id, *features(who.label, wording.id))
+            for who, wording in self.listed
+        ]
+        self.name, label, wording, self.gist, self.words, annotation, stop = (
+            np.array(columns, np.int64).reshape(-1, 7).T
+        )
+        # The texts whose words a caption holds. An annotation's don't include its track's label.
+        self.texts = np.stack([self.name, np.where(annotation, 0, label), wording])
+        self.prior = np.where(annotation | stop, 1.0, _PASSING)
+        self.gists = list(gists)
+        self.vectors: Vector | None = None
+        self.embedded = np.zeros(len(gists), np.bool_)
+
+
 class Ranking:
-    """Keeps the captions in memory between searches, and reloads when they change."""
+    """Keeps the captions of all time in memory between searches, and reloads when they change."""
 
     def __init__(self, database: Database) -> None:
         self.database = database
         self._lock = threading.Lock()
-        self._state: object = None
-        self._vectors: dict[str, Vector] = {}
+        self._all: tuple[int, _Captions] | None = None
+        self._vectors: LRUCache[str, Vector] = LRUCache(_CACHED_VECTORS)
 
     def ranked(
         self, text: str, tracks: Sequence[str], period: tuple[int, int], embedder: Embedder | None
-    ) -> list[tuple[float, list[int]]]:
+    ) -> Iterable[tuple[float, list[Caption]]]:
         """The matching captions of the tracks and period, best first, grouped by score."""
         with self._lock:
-            self._load()
-            mine = np.isin(self._track, [self._tracks.get(track, -1) for track in tracks])
-            if period != (-limits.TIME_NS, limits.TIME_NS):
-                mine &= np.isin(self._ids, self._used(tracks, *period))
-            if not mine.any():
-                return []
-            scores = self._by_words(text, mine)
+            with self.database.connection() as db:
+                db.execute("BEGIN")  # so that the texts are those of these captions
+                if period == (-limits.TIME_NS, limits.TIME_NS):
+                    captions = self._of_all_time(db)
+                else:
+                    captions = _Captions(db, _used(db, tracks, *period))
+                mine = np.isin(captions.name, [captions.tracks.get(track, 0) for track in tracks])
+                if not mine.any():
+                    return []
+                scores = _by_words(db, text, captions, mine)
             if embedder:
-                cosine = self._by_meaning(text, embedder, mine)
+                cosine = self._by_meaning(text, embedder, captions, mine)
                 found = (scores > 0) | (cosine >= _LEAST_COSINE)
                 scores = np.where(found, (scores + cosine.clip(0, 1)) / 2, 0)
-            found = mine & (scores > 0)
-            ids, scores = self._ids[found], (scores * self._prior)[found].round(4)
-        order = np.argsort(-scores, kind="stable")
-        starts = np.flatnonzero(np.diff(scores[order], prepend=2))
-        listed, cuts = ids[order].tolist(), [*starts.tolist(), len(order)]
-        values = scores[order][starts].tolist()
-        return [(score, listed[a:b]) for score, a, b in zip(values, cuts, cuts[1:], strict=False)]
+        return _grouped(captions, (scores * captions.prior).round(4), mine & (scores > 0))
 
-    def _used(self, tracks: Sequence[str], from_ns: int, to_ns: int) -> list[int]:
-        """The captions of a period. Those of others depend on what happens to be indexed."""
-        earlier = (
-            "SELECT from_ns FROM periods WHERE track = value AND offset IS NULL "
-            f"AND from_ns < ?2 - {TILE_NS} ORDER BY from_ns DESC LIMIT 1"
-        )
-        each = "SELECT caption FROM json_each(?1) CROSS JOIN periods INDEXED BY"
-        within = "ON track = value WHERE to_ns >= ?2 AND from_ns <= ?3"
-        rows = self.database.query(
-            f"{each} periods_by_track {within} "
-            f"AND from_ns >= coalesce(({earlier}), ?2 - {TILE_NS}) "
-            f"UNION {each} annotations_by_track {within} AND offset IS NOT NULL",
-            (json.dumps(list(tracks)), from_ns, to_ns),
-        )
-        return [caption for (caption,) in rows]
+    def _of_all_time(self, db: Connection) -> _Captions:
+        (changes,) = db.execute("SELECT changes FROM cursor").fetchone()
+        if self._all is None or self._all[0] != changes:
+            used: dict[str, set[int]] = {}
+            for track, wording in db.execute(
+                "SELECT text, wording FROM (SELECT DISTINCT wording, name FROM captions) "
+                "CROSS JOIN texts ON id = name UNION ALL SELECT track, wording FROM annotations"
+            ):
+                used.setdefault(track, set()).add(wording)
+            self._all = changes, _Captions(db, used)
+        return self._all[1]
 
-    def _load(self) -> None:
-        state = self.database.query("SELECT count(*), max(id) FROM captions")
-        if state == self._state:
-            return
-        rows = self.database.query("SELECT id, track, gist, kind FROM captions ORDER BY id")
-        self._tracks: dict[str, int] = {}
-        self._gists: dict[str, int] = {}
-        self._ids = np.array([row[0] for row in rows], np.int64)
-        self._track = np.array([self._tracks.setdefault(r[1], len(self._tracks)) for r in rows])
-        self._gist = np.array([self._gists.setdefault(r[2], len(self._gists)) for r in rows])
-        self._words = np.array([row[2].count(" ") + 1 for row in rows])
-        stops = SYNONYMS["stationary"], ANNOTATION
-        self._prior = np.array([1.0 if row[3] in stops else _PASSING for row in rows])
-        self._vectors = {gist: self._vectors[gist] for gist in self._gists.keys() & self._vectors}
-        self._matrix: Vector | None = None
-        self._state = state
-
-    def _by_words(self, text: str, mine: NDArray[np.bool_]) -> Floats:
-        """The share of the query that a caption holds, rare words counting most.
-
-        Rarity is counted among the caller's tracks and period, where FTS5's own bm25 would let a
-        score reveal the captions of others.
-        """
-        terms = list(dict.fromkeys(_TERM.findall(text.lower())))
-        terms = [term for term in terms if not _FILLERS.fullmatch(term)] or terms
-        scores, total = np.zeros(len(mine)), 1e-9
-        for term in terms[:_TERMS]:
-            # Quoted, so that the query is only ever words and never FTS syntax.
-            rows = self.database.query("SELECT rowid FROM words(?)", (f'"{term}"',))
-            holds = np.isin(self._ids, np.array(rows, np.int64)) & mine
-            weight = math.log(1 + mine.sum() / max(holds.sum(), 1))
-            scores += holds * weight
-            total += weight
-        # Of two captions that hold the same words, the shorter is more about them.
-        result: Floats = scores / total * (0.95 + 0.05 / self._words)
-        return result
-
-    def _by_meaning(self, text: str, embedder: Embedder, mine: NDArray[np.bool_]) -> Floats:
+    def _by_meaning(self, text: str, embedder: Embedder, captions: _Captions, mine: Mask) -> Floats:
         query = embedder.embed(text)
-        if self._matrix is None:
-            self._matrix = np.zeros((len(self._gists), len(query)), np.float32)
-            self._filled = np.zeros(len(self._gists), np.bool_)
-        lacking = np.unique(self._gist[mine & ~self._filled[self._gist]]).tolist()
-        gists = list(self._gists) if lacking else []
+        if captions.vectors is None:
+            captions.vectors = np.zeros((len(captions.gists), len(query)), np.float32)
+        lacking = np.unique(captions.gist[mine & ~captions.embedded[captions.gist]]).tolist()
         for start in range(0, len(lacking), _VECTORS_AT_ONCE):
             some = lacking[start : start + _VECTORS_AT_ONCE]
-            self._fetch([gists[place] for place in some], embedder)
-            self._matrix[some] = [self._vectors[gists[place]] for place in some]
-            self._filled[some] = True
-        cosine: Floats = (self._matrix @ query).astype(np.float64)[self._gist]
+            captions.vectors[some] = self._fetch([captions.gists[i] for i in some], embedder)
+            captions.embedded[some] = True
+        cosine: Floats = (captions.vectors @ query).astype(np.float64)[captions.gist]
         return cosine
 
-    def _fetch(self, gists: list[str], embedder: Embedder) -> None:
-        made = []
+    def _fetch(self, gists: list[str], embedder: Embedder) -> list[Vector]:
+        vectors, made = [], []
         for gist in gists:
-            if gist in self._vectors:
-                continue
-            sql = "SELECT vector FROM vectors WHERE gist = ? AND model = ?"
-            if rows := self.database.query(sql, (gist, embedder.name)):
-                self._vectors[gist] = np.frombuffer(rows[0][0], np.float32)
-            else:
-                self._vectors[gist] = embedder.embed(gist)
-                made.append((gist, embedder.name, self._vectors[gist].tobytes()))
+            if gist not in self._vectors:
+                sql = "SELECT vector FROM vectors WHERE gist = ? AND model = ?"
+                if rows := self.database.query(sql, (gist, embedder.name)):
+                    self._vectors[gist] = np.frombuffer(rows[0][0], np.float32)
+                else:
+                    self._vectors[gist] = embedder.embed(gist)
+                    made.append((gist, embedder.name, self._vectors[gist].tobytes()))
+            vectors.append(self._vectors[gist])
         if made:
             with self.database.transaction() as db:
                 db.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?, ?)", made)
+        return vectors
 
 
-class Captioned(NamedTuple):
-    track: str
-    frame: str | None
-    from_ns: int
-    to_ns: int
-    kind: str
-    caption: int
-    text: str
+def _used(db: Connection, tracks: Sequence[str], from_ns: int, to_ns: int) -> dict[str, set[int]]:
+    """Each track's wordings in a period. Those of others depend on what happens to be indexed."""
+    used: dict[str, set[int]] = {track: set() for track in tracks}
+    for track, row in rows_of_period(db, tracks, from_ns, to_ns):
+        within = row.overlapping(from_ns, to_ns)
+        used[track].update(row.wording[within.start : within.stop])
+    for track, wording in db.execute(
+        "SELECT track, wording FROM json_each(?) CROSS JOIN annotations ON track = value "
+        "WHERE to_ns >= ? AND from_ns <= ?",
+        (json.dumps(list(tracks)), from_ns, to_ns),
+    ):
+        used[track].add(wording)
+    return used
 
 
-@dataclass(frozen=True)
-class Filters:
-    """`zone` narrows only phases here: an annotation doesn't record its zones."""
+def _by_words(db: Connection, text: str, captions: _Captions, mine: Mask) -> Floats:
+    """The share of the query that a caption holds, rare words counting most.
 
-    from_ns: int
-    to_ns: int
-    zone: str | None
-
-
-def by_caption(
-    reader: TrackReader, ranked: Iterable[tuple[float, list[int]]], filters: Filters
-) -> Generator[tuple[float, Captioned], None, None]:
-    """The periods of the ranked captions, the latest first among equals."""
-    for score, ids in ranked:
-        with reader.database.connection() as db:
-            rows = db.execute(
-                f"SELECT {_COLUMNS} FROM {_PERIODS} WHERE caption IN (SELECT value FROM "
-                f"json_each(?4)) AND {_FILTERS} ORDER BY from_ns DESC, p.track, text",
-                (filters.from_ns, filters.to_ns, filters.zone, json.dumps(ids)),
-            )
-            try:
-                yield from ((score, Captioned(*row)) for row in rows)
-            finally:
-                rows.close()
+    Rarity is counted among the caller's tracks and period, where FTS5's own bm25 would let a
+    score reveal the captions of others.
+    """
+    terms = list(dict.fromkeys(_TERM.findall(text.lower())))
+    terms = [term for term in terms if not _FILLERS.fullmatch(term)] or terms
+    scores, total = np.zeros(len(mine)), 1e-9
+    for term in terms[:_TERMS]:
+        # Quoted, so that the query is only ever words and never FTS syntax.
+        rows = db.execute("SELECT rowid FROM words(?)", (f'"{term}"',)).fetchall()
+        holds = np.isin(captions.texts, np.array(rows, np.int64)).any(axis=0) & mine
+        weight = math.log(1 + mine.sum() / max(holds.sum(), 1))
+        scores += holds * weight
+        total += weight
+    # Of two captions that hold the same words, the shorter is more about them.
+    result: Floats = scores / total * (0.95 + 0.05 / captions.words)
+    return result
 
 
-def by_embedding(
-    reader: TrackReader, vector: bytes, tracks: Sequence[str], filters: Filters
-) -> list[tuple[float, Captioned]]:
-    """The annotations that came with an embedding of this length, by cosine."""
-    rows = reader.database.query(
-        f"SELECT {_COLUMNS}, embedding FROM {_PERIODS} WHERE offset IS NOT NULL AND {_FILTERS} "
-        "AND length(embedding) = ?4 AND p.track IN (SELECT value FROM json_each(?5))",
-        (filters.from_ns, filters.to_ns, filters.zone, len(vector), json.dumps(list(tracks))),
-    )
-    query = np.frombuffer(vector, "<f4")
-    scored = [(float(np.frombuffer(row[-1], "<f4") @ query), Captioned(*row[:-1])) for row in rows]
-    scored.sort(key=lambda item: (-item[0], -item[1].from_ns))
-    return [(round(min(score, 1.0), 4), period) for score, period in scored if score > 0]
-
-
-def whole_phase(reader: TrackReader, period: Captioned) -> Captioned:
-    """The index cuts phases at each full hour. Join the parts."""
-    if period.kind == "unobserved":
-        return period
-
-    def query(sql: str, t_ns: int) -> list[tuple[int]]:
-        refresh_phases(reader, [period.track], (t_ns - 1, t_ns))
-        return reader.database.query(sql, (period.caption, period.frame, t_ns))
-
-    mine = "FROM periods WHERE caption = ?1 AND frame = ?2"
-    earlier = f"SELECT from_ns {mine} AND to_ns = ?3 AND from_ns BETWEEN ?3 - {TILE_NS} AND ?3"
-    while period.from_ns % TILE_NS == 0 and (rows := query(earlier, period.from_ns)):
-        period = period._replace(from_ns=rows[0][0])
-    later = f"SELECT to_ns {mine} AND from_ns = ?3"
-    while period.to_ns % TILE_NS == 0 and (rows := query(later, period.to_ns)):
-        period = period._replace(to_ns=rows[0][0])
-    return period
+def _grouped(
+    captions: _Captions, scores: Floats, found: Mask
+) -> Iterator[tuple[float, list[Caption]]]:
+    order = np.flatnonzero(found)
+    order = order[np.argsort(-scores[order], kind="stable")]
+    cuts = [*np.flatnonzero(np.diff(scores[order], prepend=2)).tolist(), len(order)]
+    for start, stop in pairwise(cuts):
+        yield float(scores[order[start]]), [captions.listed[i] for i in order[start:stop].tolist()]

@@ -1,49 +1,71 @@
-"""The index of phases, built from checkpointed segments, zones and labels."""
+"""The index of phases, built from checkpointed segments and zones."""
 
-import json
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from sqlite3 import Connection
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from pipeline.kernels.regions import Region
-from pipeline.tracks.phases import SYNONYMS, Kind, Motion, Phase, caption, gist, unobserved
+from pipeline.tracks.phases import ZONES_NAMED, Kind, Motion, Phase, caption, unobserved
+from pipeline.tracks.runs import STRAY
 from pipeline.tracks.timeline import Timeline
-from pipeline.views.search.annotations import caption_id, stored_zones
-from pipeline.views.tracks.indexes import refresh
+from pipeline.views.search.phase_rows import PhaseRow, replace_tile, rows_of_period
+from pipeline.views.search.tables import drop_unused, label_of, phase_wording_id, subject, wordings
+from pipeline.views.search.zones import NearbyZones
+from pipeline.views.tiling import MARGIN_NS, TILE_NS, tile_of
+from pipeline.views.tracks.indexes import DamagedTile, refresh
 from pipeline.views.tracks.reader import TrackReader
-from pipeline.views.tracks.tiles import MARGIN_NS, TILE_NS
 
 
-def refresh_phases(reader: TrackReader, tracks: Sequence[str], period: tuple[int, int]) -> None:
-    refresh(reader, "phases", tracks, period, partial(_build, reader))
+class _Found(NamedTuple):
+    from_ns: int
+    to_ns: int
+    kind: Kind
+    zones: tuple[str, ...]
+
+
+def refresh_phases(
+    reader: TrackReader, tracks: Sequence[str], period: tuple[int, int]
+) -> list[DamagedTile]:
+    return refresh(reader, "phases", tracks, period, partial(_build, NearbyZones()))
+
+
+def require_phases(reader: TrackReader, tracks: Sequence[str], period: tuple[int, int]) -> None:
+    """Build the phases of the period. Raise if damage may hide any of them."""
+    from_ns = period[0]
+    for track, tile_ns, error in refresh_phases(reader, tracks, period):
+        # An earlier tile matters only if a gap that starts there may last until the period.
+        with reader.database.connection() as db:
+            rows = list(rows_of_period(db, [track], min(tile_ns + TILE_NS, from_ns), from_ns))
+        if not any(tile_ns + TILE_NS <= row.from_ns[0] < from_ns for _, row in rows):
+            raise error
 
 
 def find_phases(reader: TrackReader, track: str, from_ns: int, to_ns: int) -> list[Phase]:
     """The phases that overlap the period, cut to it."""
-    refresh_phases(reader, [track], (from_ns, to_ns))
-    mine = "FROM periods WHERE track = ?1 AND offset IS NULL"
-    rows = reader.database.query(
-        f"SELECT frame, kind, max(from_ns, ?2), min(to_ns, ?3), zones {mine} "
-        "AND to_ns >= ?2 AND from_ns <= ?3 AND from_ns >= coalesce((SELECT from_ns "
-        f"{mine} AND from_ns < ?2 - {TILE_NS} ORDER BY from_ns DESC LIMIT 1), ?2 - {TILE_NS}) "
-        "ORDER BY frame, from_ns",
-        (track, from_ns, to_ns),
-    )
-    found: list[Phase] = []
-    for frame, kind, start_ns, stop_ns, places in rows:
-        phase = Phase(track, frame, kind, start_ns, stop_ns, tuple(json.loads(places)), "")
-        if found and _continues(found[-1], phase):
-            both = tuple(dict.fromkeys(found[-1].zones + phase.zones))
-            found[-1] = replace(found[-1], to_ns=stop_ns, zones=both)
-        elif start_ns < stop_ns or from_ns == to_ns:
-            found.append(phase)
+    require_phases(reader, [track], (from_ns, to_ns))
     with reader.database.connection() as db:
-        subject = _subject(track, _label(db, track))
-    found.sort(key=lambda phase: phase.from_ns)
-    return [replace(phase, text=caption(subject, phase.kind, phase.zones)) for phase in found]
+        db.execute("BEGIN")  # so that the wordings are those of these rows
+        rows = [row for _, row in rows_of_period(db, [track], from_ns, to_ns)]
+        known = wordings(db, {id_ for row in rows for id_ in row.wording})
+        who = subject(track, label_of(db, track))
+    found: list[Phase] = []
+    for row in sorted(rows, key=lambda row: (row.frame, row.from_ns[0])):
+        for i in row.overlapping(from_ns, to_ns):
+            wording = known[row.wording[i]]
+            kind, zones = cast(Kind, wording.kind), (*wording.zones, *row.more_zones.get(i, ()))
+            start_ns, stop_ns = max(row.from_ns[i], from_ns), min(row.to_ns[i], to_ns)
+            phase = Phase(track, row.frame, kind, start_ns, stop_ns, zones, f"{who} {wording.text}")
+            if found and _continues(found[-1], phase):
+                zones = tuple(dict.fromkeys(found[-1].zones + zones))
+                text = caption(who, kind, zones)
+                found[-1] = replace(found[-1], to_ns=stop_ns, zones=zones, text=text)
+            elif start_ns < stop_ns or from_ns == to_ns:
+                found.append(phase)
+    return sorted(found, key=lambda phase: phase.from_ns)
 
 
 def _continues(before: Phase, phase: Phase) -> bool:
@@ -52,48 +74,30 @@ def _continues(before: Phase, phase: Phase) -> bool:
     return same and phase.kind != "unobserved" and phase.from_ns % TILE_NS == 0
 
 
-def _label(db: Connection, track: str) -> str | None:
-    row = db.execute("SELECT label FROM labels WHERE track = ?", (track,)).fetchone()
-    return row[0] if row else None
-
-
-def _subject(track: str, label: str | None) -> str:
-    return f"{label} ({track})" if label else track
-
-
 def _build(
-    reader: TrackReader, db: Connection, track: str, lines: list[Timeline], from_ns: int, to_ns: int
+    zones: NearbyZones, db: Connection, track: str, lines: list[Timeline], from_ns: int, to_ns: int
 ) -> None:
-    db.execute(
-        "DELETE FROM periods WHERE track = ? AND offset IS NULL AND from_ns >= ? AND from_ns < ?",
-        (track, from_ns, to_ns),
-    )
-    label = _label(db, track)
-
-    @cache
-    def wording(kind: Kind, places: tuple[str, ...]) -> tuple[str, int]:
-        text = caption(_subject(track, label), kind, places)
-        found = caption_id(db, track, SYNONYMS[kind], text, gist(label, kind, places))
-        return json.dumps(places), found
-
     motions = []
     for line in lines:
-        regions = {
-            z.name: Region.of(z.rings) for z in stored_zones(reader.database, frame=line.frame)
-        }
-        motions.append(Motion(line, regions))
+        order = np.argsort(line.t_ns, kind="stable")
+        main = order[line.flags[line.anchor_run[order]] != STRAY]
+        motions.append(Motion(line, zones.along(db, line.frame, line.xyz[main, :2])))
         _note_extents(db, track, line, from_ns, to_ns)
-    rows = [
-        (track, frame, start_ns, stop_ns, kind, *wording(kind, places))
-        for frame, kind, start_ns, stop_ns, places in _periods(motions, from_ns, to_ns)
-    ]
-    columns = "track, frame, from_ns, to_ns, kind, zones, caption"
-    db.executemany(f"INSERT INTO periods ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
-    db.execute(
-        "DELETE FROM captions WHERE track = ? "
-        "AND NOT EXISTS (SELECT 1 FROM periods WHERE caption = captions.id)",
-        (track,),
-    )
+    tiles: dict[int, dict[str, list[_Found]]] = defaultdict(lambda: defaultdict(list))
+    for frame, phase in _phases(motions, from_ns, to_ns):
+        tiles[tile_of(phase.from_ns)][frame].append(phase)
+    wording_id = cache(partial(phase_wording_id, db))
+
+    def row(frame: str, phases: list[_Found]) -> PhaseRow:
+        starts, stops, kinds, places = zip(*sorted(phases), strict=True)
+        ids = [wording_id(k, p[:ZONES_NAMED]) for k, p in zip(kinds, places, strict=True)]
+        more = {i: p[ZONES_NAMED:] for i, p in enumerate(places) if len(p) > ZONES_NAMED}
+        return PhaseRow(frame, starts, stops, ids, more)
+
+    unused: set[int] = set()
+    for tile_ns in range(from_ns, to_ns, TILE_NS):
+        unused |= replace_tile(db, track, tile_ns, [row(*item) for item in tiles[tile_ns].items()])
+    drop_unused(db, track, unused)
 
 
 def _note_extents(db: Connection, track: str, line: Timeline, from_ns: int, to_ns: int) -> None:
@@ -110,13 +114,13 @@ def _note_extents(db: Connection, track: str, line: Timeline, from_ns: int, to_n
         )
 
 
-def _periods(
-    motions: list[Motion], from_ns: int, to_ns: int
-) -> Iterator[tuple[str, Kind, int, int, tuple[str, ...]]]:
+def _phases(motions: list[Motion], from_ns: int, to_ns: int) -> Iterator[tuple[str, _Found]]:
     for motion in motions:
         for tile_ns in range(from_ns, to_ns, TILE_NS):
-            for phase in motion.phases(tile_ns, tile_ns + TILE_NS, MARGIN_NS):
-                yield motion.frame, *phase
+            for kind, start_ns, stop_ns, zones in motion.phases(
+                tile_ns, tile_ns + TILE_NS, MARGIN_NS
+            ):
+                yield motion.frame, _Found(start_ns, stop_ns, kind, zones)
     for motion, start_ns, stop_ns in unobserved(motions):
         if from_ns <= start_ns < to_ns:
-            yield motion.frame, "unobserved", start_ns, stop_ns, motion.zones_at(start_ns)
+            yield motion.frame, _Found(start_ns, stop_ns, "unobserved", motion.zones_at(start_ns))
