@@ -4,6 +4,7 @@ import getpass
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -33,7 +34,7 @@ from pipeline.upkeep.backend import Backend
 from pipeline.views.memory.notes import Decided, RobotView, decided, first_with_id, last_number
 from pipeline.views.memory.tables import MemoryTables
 
-_ATTEMPTS = 21
+_ATTEMPTS = 20
 _Value = TypeVar("_Value")
 
 
@@ -114,7 +115,12 @@ class MemoryClient:
         """Make an automatic decision again if it was stale. A person's must not be retried."""
         stale = retry_if_exception_type(StaleError)
         with self._automatic:
-            return Retrying(retry=stale, stop=stop_after_attempt(_ATTEMPTS), reraise=True)(attempt)
+            with suppress(StaleError):
+                return attempt()
+            # Those who lost take turns, so that however many there are, each gets through.
+            with self.backend.log.lock("decisions"):
+                again = Retrying(retry=stale, stop=stop_after_attempt(_ATTEMPTS), reraise=True)
+                return again(attempt)
 
     def await_merger(self, number: int) -> None:
         self._await(lambda: last_number(self.fresh()), number, Merger.name)

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
 from pipeline.events.drafts import FILE_BYTES, NOTE_BYTES, Citation, Draft, checked_tag
@@ -19,6 +19,8 @@ from pipeline.views.memory.notes import Note, RobotView, signed_by
 
 SEARCH_CHARS = 2000
 PENDING_PER_CELL = 500
+# A lock on Kafka takes round trips and rights, so only a cell that nears its limit takes one.
+_ROOM_WITHOUT_LOCK = 250
 
 Cite = tuple[str, Time, Time]
 
@@ -196,12 +198,22 @@ class CellInbox:
     def _draft(self, name: str, **fields: object) -> Draft:
         return validated(Draft, "The draft", robot=self.robot, cell=self.cell, name=name, **fields)
 
+    def _room(self) -> int:
+        return PENDING_PER_CELL - inbox.count_pending(self._client.fresh(), self.robot, self.cell)
+
     def _send(self, draft: Draft) -> Submission:
-        if inbox.count_pending(self._client.fresh(), self.robot, self.cell) >= PENDING_PER_CELL:
-            raise LimitError(
-                f"{PENDING_PER_CELL} drafts of {self.cell} are waiting. Have them decided first."
-            )
-        self._client.submit([draft])
+        with ExitStack() as stack:
+            if (room := self._room()) <= _ROOM_WITHOUT_LOCK:
+                lock = self._client.backend.log.lock(f"drafts/{self.robot}/{self.cell}")
+                stack.enter_context(lock)
+                self._client.await_router()
+                room = self._room()
+            if room <= 0:
+                raise LimitError(
+                    f"{PENDING_PER_CELL} drafts of {self.cell} are waiting. "
+                    "Have them decided first."
+                )
+            self._client.submit([draft])
         database = self._client.fresh()
         filed = inbox.find(database, draft.id, self.robot)
         if filed.refusal is not None:

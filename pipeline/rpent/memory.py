@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from pipeline.memory.checks import decoded, naming
 from pipeline.review.client import MemoryClient
 from pipeline.review.operators import OperatorMemory
 from pipeline.rpent.contribution import Bundled, write_contribution
-from pipeline.rpent.folder import Folder, UnmigratedError, explained
+from pipeline.rpent.folder import Folder, Listing, UnmigratedError, explained
 from pipeline.rpent.hub import Fetched, Wanted, fetch
 from pipeline.rpent.merge import merge_cell
 from pipeline.rpent.migration import read_migrated
@@ -74,22 +75,17 @@ class RobotFolder:
     ) -> tuple[dict[str, Any], Exchanged]:
         """RPent's report, and what passed between the folder and the log."""
         cell, run = checked_tag(cell, "cell"), Path(os.path.realpath(output_dir.expanduser()))
-        return merge_cell(self._client, self._folder, self.claim(), cell, run, solved, actor)
+        with self._locked():
+            return merge_cell(self._client, self._folder, self.claim(), cell, run, solved, actor)
 
     def import_(self, actor: str | None = None) -> Exchanged:
         folder = self._folder
         folder.require()
-        if folder.has_earliest_layout():
-            listing, _ = read_migrated(folder)
-            for path in [path for path in listing.files if not paths.is_published(path)]:
-                listing.pass_over(path, paths.NOT_MEMORY)
-        else:
-            folder.check_layout()
-            listing = folder.scan()
-            listing.unread |= dict.fromkeys(folder.strays(), paths.NOT_MEMORY)
-        robot = self._bindings.bind(folder, self._robot)
-        mirror = Mirror(self._client, robot, str(folder.root), listing)
-        mirror.pull(actor, f"imported from the folder {folder.root.name}", restoring=True)
+        with self._locked():
+            listing = self._listing_to_import()
+            robot = self._bindings.bind(folder, self._robot)
+            mirror = Mirror(self._client, robot, str(folder.root), listing)
+            mirror.pull(actor, f"imported from the folder {folder.root.name}", restoring=True)
         return mirror.report
 
     def export(self, actor: str | None = None, at: int | None = None) -> Exchanged:
@@ -97,10 +93,11 @@ class RobotFolder:
         folder.check_layout()
         if at is not None:
             return export_past(self._client.robot(self.robot(), at), folder)
-        robot = self._bindings.bind(folder, self._robot, is_copy=not folder.scan().files)
-        with folder.locked():
-            mirror = Mirror.of(self._client, folder, robot, actor)
-            mirror.push(folder)
+        with self._locked():
+            robot = self._bindings.bind(folder, self._robot, is_copy=not folder.scan().files)
+            with folder.locked():
+                mirror = Mirror.of(self._client, folder, robot, actor)
+                mirror.push(folder)
         return mirror.report
 
     def follow(self, actor: str | None = None) -> Iterator[Exchanged]:
@@ -110,6 +107,21 @@ class RobotFolder:
             yield self.export(actor)
             while last_number(self._client.fresh()) == number and time.monotonic() < deadline:
                 time.sleep(_POLL_S)
+
+    def _listing_to_import(self) -> Listing:
+        folder = self._folder
+        if folder.has_earliest_layout():
+            listing, _ = read_migrated(folder)
+            for path in [path for path in listing.files if not paths.is_published(path)]:
+                listing.pass_over(path, paths.NOT_MEMORY)
+        else:
+            folder.check_layout()
+            listing = folder.scan()
+            listing.unread |= dict.fromkeys(folder.strays(), paths.NOT_MEMORY)
+        return listing
+
+    def _locked(self) -> AbstractContextManager[None]:
+        return self._bindings.locked(str(self._folder.root))
 
 
 def validate_folder(folder: Folder) -> validation.Validation:
@@ -159,9 +171,10 @@ def sync_from_hub(
     """Import the robot's corpus from the hub. Notes that have changed here stay as they are."""
     given = {name: value for name, value in wanted.items() if value is not None}
     named = {"folder": checked_tag(robot, "robot").partition("@")[0]}
-    fetched, listing = fetch(validated(Wanted, "The request", **named, **given))
-    source = Mirror(client, robot, "hub:", listing)
-    reason = f"synced from {fetched.repo}, {fetched.folder} at commit {fetched.commit}"
-    source.pull(actor, reason, yielding=True)
+    with client.backend.part(Bindings).locked(f"hub:{robot}"):
+        fetched, listing = fetch(validated(Wanted, "The request", **named, **given))
+        source = Mirror(client, robot, "hub:", listing)
+        reason = f"synced from {fetched.repo}, {fetched.folder} at commit {fetched.commit}"
+        source.pull(actor, reason, yielding=True)
     source.report.source = fetched.repo
     return fetched, source.report

@@ -10,10 +10,12 @@ import os
 import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 from pipeline.events.decisions import DECISION_BYTES, DECISION_ITEMS, Write
 from pipeline.events.errors import InputError
+from pipeline.log.locks import file_lock
 from pipeline.log.sqlite import Database
 from pipeline.memory import index, paths
 from pipeline.memory.checks import recorded_failure
@@ -39,10 +41,16 @@ class Bindings:
 
     def __init__(self, backend: Backend) -> None:
         self._database = Database(backend.folder / "folders.db", _SCHEMA, 1, durable=True)
+        self._folder = backend.folder
         self._log = f"{backend.broker or ''}/{backend.log.namespace}"
 
     def close(self) -> None:
         self._database.close()
+
+    def locked(self, source: str) -> AbstractContextManager[None]:
+        """Hold this from reading a source until its base is saved, or an old reading could pass
+        for an edit. Other machines have bases of their own, and the log orders their decisions."""
+        return file_lock(self._folder, f"base/{self._log}/{source!a}")
 
     def base(self, source: str, robot: str) -> dict[str, bytes]:
         sql = f"SELECT path, digest FROM bases WHERE {_BASE}"
