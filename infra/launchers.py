@@ -4,12 +4,14 @@ import asyncio
 import base64
 import logging
 import re
+import signal
 import socket
 import subprocess
 import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -45,6 +47,14 @@ def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
+
+
+@dataclass(frozen=True)
+class Quorum:
+    """What the brokers of a cluster share. Without KRaft, node 1 runs ZooKeeper on its port."""
+
+    ports: Mapping[int, int]
+    id: bytes = field(default_factory=lambda: uuid.uuid4().bytes)
 
 
 class Broker(ABC):
@@ -88,21 +98,33 @@ class JavaBroker(Broker):
     """Runs the jars in `home`/libs: in KRaft mode from Kafka 3.5 on, else beside a ZooKeeper.
 
     Before `start`, add to `settings`, and to `listeners` (a port for each security protocol).
+    `advertised` gives a listener another port to tell clients of. PROXIED is a second plain one.
     """
 
     def __init__(self, home: Path, java: str, folder: Path, port: int | None = None) -> None:
         super().__init__(port)
         self.settings = dict(_ONE_NODE)
         self.listeners = {"PLAINTEXT": self.port}
+        self.advertised: dict[str, int] = {}
         self._kraft = _version(home) >= (3, 5)
         self._java = [java, "-XX:+UseSerialGC", "-XX:-UsePerfData", "-cp", f"{home}/libs/*"]
         self._java += ["-Djava.net.preferIPv4Stack=true", "-Dzookeeper.jmx.log4j.disable=true"]
         self._folder = folder.resolve()
-        self._quorum_port = free_port()
+        self._quorum, self._node = Quorum({1: free_port()}), 1
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._session_ends = 0.0
 
+    def join(self, quorum: Quorum, node: int) -> None:
+        """Before `start`, make it one broker of several."""
+        self._quorum, self._node = quorum, node
+        self._java.append("-XX:TieredStopAtLevel=1")  # several compilers would starve two cores
+        self.settings["offsets.topic.replication.factor"] = str(len(quorum.ports))
+
     def start(self) -> None:
+        self.launch()
+        self.await_start()
+
+    def launch(self) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
         properties = self._write("server", self._properties() | self.settings)
         if self._kraft:
@@ -110,6 +132,8 @@ class JavaBroker(Broker):
         else:
             self._start_zookeeper()
         self._spawn("kafka", "-Xmx768m", "kafka.Kafka", properties)
+
+    def await_start(self) -> None:
         self._await_answer(
             lambda: all(process.poll() is None for process in self._processes.values()),
             lambda: (self._folder / "kafka.out").read_text(errors="replace"),
@@ -119,12 +143,19 @@ class JavaBroker(Broker):
         self._end("kafka", grace_s=0)
         self._session_ends = time.monotonic() + _ZOOKEEPER_SESSION_S
 
+    def freeze(self) -> None:
+        """It keeps its connections open, and answers nothing until `thaw`."""
+        self._processes["kafka"].send_signal(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        self._processes["kafka"].send_signal(signal.SIGCONT)
+
     def stop(self) -> None:
         self._end("kafka", grace_s=20)
         self._end("zookeeper", grace_s=5)
 
     def add_scram_user(self, name: str, password: str) -> None:
-        target = ["--zookeeper", f"127.0.0.1:{self._quorum_port}"]
+        target = ["--zookeeper", f"127.0.0.1:{self._quorum.ports[1]}"]
         if self._kraft:
             target = ["--bootstrap-server", self.address]
         user = ["--entity-type", "users", "--entity-name", name]
@@ -132,36 +163,39 @@ class JavaBroker(Broker):
         self._tool("kafka.admin.ConfigCommand", *target, *user, *change)
 
     def _properties(self) -> dict[str, str]:
-        listeners = ",".join(f"{name}://127.0.0.1:{at}" for name, at in self.listeners.items())
-        common = {"log.dirs": str(self._folder / "log"), "advertised.listeners": listeners}
-        quorum = f"127.0.0.1:{self._quorum_port}"
+        listeners, advertised = (
+            ",".join(f"{name}://127.0.0.1:{port}" for name, port in ports.items())
+            for ports in (self.listeners, self.listeners | self.advertised)
+        )
+        common = {"log.dirs": str(self._folder / "log"), "advertised.listeners": advertised}
+        protocols = ",".join(f"{n}:{n.replace('PROXIED', 'PLAINTEXT')}" for n in self.listeners)
         if self._kraft:
-            protocols = ",".join(f"{name}:{name}" for name in self.listeners)
-            return common | _kraft(listeners, protocols, quorum)
+            return common | _kraft(listeners, protocols, self._quorum.ports, self._node)
         return common | {
-            "broker.id": "1",
+            "broker.id": str(self._node),
             "listeners": listeners,
-            "zookeeper.connect": quorum,
+            "listener.security.protocol.map": protocols,
+            "zookeeper.connect": f"127.0.0.1:{self._quorum.ports[1]}",
             "zookeeper.connection.timeout.ms": "60000",
             "zookeeper.session.timeout.ms": str(_ZOOKEEPER_SESSION_S * 1000),
         }
 
     def _format(self, properties: str) -> None:
         if not (self._folder / "log/meta.properties").exists():
-            cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+            cluster = base64.urlsafe_b64encode(self._quorum.id).decode().rstrip("=")
             self._tool(
                 "kafka.tools.StorageTool", "format", f"--cluster-id={cluster}", "-c", properties
             )
 
     def _start_zookeeper(self) -> None:
-        if "zookeeper" in self._processes:
+        if "zookeeper" in self._processes or self._node != 1:
             # A killed broker's id stays taken until its session runs out.
             time.sleep(max(0.0, self._session_ends + 1 - time.monotonic()))
             return
         settings = {
             "dataDir": str(self._folder / "zookeeper"),
             "clientPortAddress": "127.0.0.1",
-            "clientPort": str(self._quorum_port),
+            "clientPort": str(self._quorum.ports[1]),
             "tickTime": "500",
             "maxSessionTimeout": "60000",
             "forceSync": "no",
@@ -211,7 +245,7 @@ class DockerBroker(Broker):
     def start(self) -> None:
         if not self._container:
             listener = f"PLAINTEXT://:{self.port}"
-            settings = _ONE_NODE | _kraft(listener, "PLAINTEXT:PLAINTEXT", "127.0.0.1:1093")
+            settings = _ONE_NODE | _kraft(listener, "PLAINTEXT:PLAINTEXT", {1: 1093}, 1)
             settings["advertised.listeners"] = f"PLAINTEXT://{self.address}"
             options = [
                 f"--env=KAFKA_{k.upper().replace('.', '_')}={v}" for k, v in settings.items()
@@ -235,14 +269,14 @@ class DockerBroker(Broker):
             self._container = ""
 
 
-def _kraft(listeners: str, protocols: str, quorum: str) -> dict[str, str]:
+def _kraft(listeners: str, protocols: str, ports: Mapping[int, int], node: int) -> dict[str, str]:
     return {
-        "node.id": "1",
+        "node.id": str(node),
         "process.roles": "broker,controller",
-        "listeners": f"{listeners},CONTROLLER://{quorum}",
+        "listeners": f"{listeners},CONTROLLER://127.0.0.1:{ports[node]}",
         "listener.security.protocol.map": f"{protocols},CONTROLLER:PLAINTEXT",
         "controller.listener.names": "CONTROLLER",
-        "controller.quorum.voters": f"1@{quorum}",
+        "controller.quorum.voters": ",".join(f"{n}@127.0.0.1:{at}" for n, at in ports.items()),
     }
 
 

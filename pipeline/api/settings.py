@@ -42,6 +42,7 @@ class Settings(BaseSettings):
     namespace: str = Field(default="trackseal", pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")
     key: Path | None = None
     partitions: int | None = Field(default=None, ge=1, le=limits.PARTITIONS)
+    replicas: int | None = Field(default=None, ge=1, le=32)
     epoch_s: float = Field(default=limits.EPOCH_AGE_S, gt=0, le=86_400)
     retention_days: float | None = Field(default=None, ge=0, le=36_500)
     semantic: bool = True

@@ -32,7 +32,7 @@ def run_worker(
     log, keys = wiring.log, wiring.keys
     assert isinstance(log, KafkaLog)
     host = Host(wiring.environment)
-    feed = partial(app.run, host, log.broker, log.namespace, wiring.settings.kafka)
+    feed = partial(app.run, host, log.live_brokers(), log.namespace, wiring.settings.kafka)
     with ExitStack() as resources:
         if metrics:
             resources.enter_context(serving_metrics(host, *metrics))

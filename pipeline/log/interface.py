@@ -12,6 +12,8 @@ from pipeline.events.topics import Topic, topic_name
 
 DEFAULT_PARTITIONS = 8
 READ_BYTES = 4 * 2**20
+# Less than can be read, so that Kafka's framing still fits in a message of 8 MiB.
+APPEND_BYTES = limits.RECORD_BYTES - 1024
 
 
 class Entry(NamedTuple):
@@ -96,6 +98,10 @@ class Log(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def problems(self) -> list[str]:
+        """What puts stored records at risk, such as too few replicas, each with its remedy."""
+        return []
+
     def scan(
         self, topic: Topic, partition: int, start: int = 0, stop: int | None = None
     ) -> Iterator[Record]:
@@ -111,8 +117,8 @@ class Log(ABC):
 
 
 def check_sizes(entries: Sequence[Entry]) -> None:
-    if (size := max((len(entry.value) for entry in entries), default=0)) > limits.RECORD_BYTES:
-        raise LimitError(f"A record has {size} bytes; the limit is {limits.RECORD_BYTES}.")
+    if (size := max((len(entry.value) for entry in entries), default=0)) > APPEND_BYTES:
+        raise LimitError(f"A record has {size} bytes; the limit is {APPEND_BYTES}.")
 
 
 def reject_entries(rejects: Sequence[Reject]) -> list[Entry]:

@@ -17,9 +17,11 @@ from pipeline.events.errors import StoreError
 from pipeline.events.topics import Topic
 from pipeline.log.connection import BrokerSecurity, addresses
 from pipeline.log.interface import READ_BYTES, Bounds, Entry, Log, Record, check_sizes
-from pipeline.log.kafka_cluster import COMPACTION_MS, REQUEST_S, Cluster, Message
+from pipeline.log.kafka_brokers import as_text
+from pipeline.log.kafka_cluster import REQUEST_S, Cluster, Message
 from pipeline.log.kafka_producer import BATCH_BYTES, Outgoing, Producer
 from pipeline.log.kafka_restored import Restored, restored_key
+from pipeline.log.kafka_topics import COMPACTION_MS
 from pipeline.log.locks import Lease
 from pipeline.log.loop_thread import LoopThread
 
@@ -30,6 +32,7 @@ _NUDGE_KEY = b"nudge"
 class KafkaLog(Log):
     """`partitions` of None takes the count that the topics have, or the default for new ones.
 
+    `replicas` of None gives new topics three, or one on each broker if fewer are up.
     With `create` off, a namespace that has no topics yet is an error.
     """
 
@@ -41,23 +44,26 @@ class KafkaLog(Log):
         security: BrokerSecurity | None = None,
         *,
         create: bool = True,
+        replicas: int | None = None,
     ) -> None:
         self.broker = broker
         self.namespace = namespace
+        self._replicas = replicas
         options = (security or BrokerSecurity()).client_options() | {
             "bootstrap_servers": addresses(broker),
             "client_id": "trackseal",
             "request_timeout_ms": REQUEST_S * 1000,
         }
         self._thread = LoopThread("kafka")
-        self._cluster = Cluster(options, self._thread.loop)
-        self._producer = Producer(options)
+        self._cluster = Cluster(options)
+        self._producer = Producer(options, self._cluster)
         self._restored = Restored(partial(self._fetch_from, Topic.RESTORED, 0))
         self._leases: dict[Lease, int] = {}  # each with the thread that holds it
         self._closed = False
         self._closing = threading.Lock()
         try:
-            self.partitions = self._run(self._cluster.open_topics(namespace, partitions, create))
+            opening = self._cluster.open_topics(namespace, partitions, replicas, create)
+            self.partitions = self._run(opening)
         except BaseException:
             self.close()
             raise
@@ -145,6 +151,13 @@ class KafkaLog(Log):
         topics = [(self._name(t), range(t.partitions(self.partitions))) for t in Topic]
         sizes = self._run(self._cluster.sizes(topics))
         return {topic: sizes[self._name(topic)] for topic in Topic} if sizes else None
+
+    def problems(self) -> list[str]:
+        return self._run(self._cluster.replica_problems(self._replicas))
+
+    def live_brokers(self) -> str:
+        """The addresses of the brokers that were last known to be up, with commas."""
+        return ",".join(map(as_text, self._cluster.brokers.live())) or self.broker
 
     def nudge_compaction(self, topic: Topic, quiet_ms: int = COMPACTION_MS) -> None:
         """Let removals finish in partitions that have gone quiet.

@@ -1,39 +1,48 @@
-"""Requests to a Kafka cluster: reading, deleting, and creating and checking the topics.
+"""Requests to a Kafka cluster: reading, deleting, and opening the topics.
 
-Each is tried again while the cluster recovers. Reads use aiokafka's protocol client, since a
+Each is tried again while the cluster recovers. Reads use aiokafka's requests, since a
 consumer prefetches and long-polls, which costs a query hundreds of milliseconds, and it can hang on
 an offset that has expired.
 """
 
 import asyncio
 import ssl
-import time
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from aiokafka import AIOKafkaClient, TopicPartition, errors
-from aiokafka.admin import AIOKafkaAdminClient, NewTopic, RecordsToDelete
-from aiokafka.admin.config_resource import ConfigResource
-from aiokafka.conn import collect_hosts, create_conn
+from aiokafka import TopicPartition, errors
+from aiokafka.protocol.admin import (
+    CreateTopicsRequest,
+    DeleteRecordsRequest,
+    DescribeConfigsRequest,
+)
 from aiokafka.protocol.fetch import FetchRequest
-from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.offset import OffsetRequest, OffsetResetStrategy
 from aiokafka.record import MemoryRecords
 
-from pipeline.events import limits
 from pipeline.events.errors import InputError, NotFoundError, StoreError
 from pipeline.events.topics import Topic, topic_name
 from pipeline.events.wire import Damaged
 from pipeline.log.interface import DEFAULT_PARTITIONS, Bounds
+from pipeline.log.kafka_brokers import Brokers
 from pipeline.log.kafka_sizes import SizesRequest
+from pipeline.log.kafka_topics import (
+    CHECKED_SETTINGS,
+    DEFAULT_REPLICAS,
+    Replicas,
+    check_settings,
+    create_topics,
+    replica_problems,
+)
 
 CONNECT_S = 5
 REQUEST_S = 15
-MESSAGE_BYTES = limits.RECORD_BYTES + 1024
-_HOUR_MS = 3_600_000
-COMPACTION_MS = 24 * _HOUR_MS
+_CATCH_UP_MS = 200
+_TOPIC_RESOURCE = 2
+_OFFSET_NOT_AVAILABLE = 78
 _EARLIEST, _LATEST = OffsetResetStrategy.EARLIEST, OffsetResetStrategy.LATEST
 _T = TypeVar("_T")
 
@@ -52,17 +61,30 @@ def _raise_for_code(code: int, subject: str) -> None:
         raise errors.for_code(code)(subject)
 
 
+class _BehindError(errors.KafkaError):  # type: ignore[misc]
+    """A leader holds back records that are known to exist, as a new one does for a moment."""
+
+    retriable = True
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
 class Cluster:
-    """`options` are aiokafka's, and name the brokers. Every method runs on `loop`."""
+    """`options` are aiokafka's, and name the brokers. Every method runs on one event loop."""
 
-    def __init__(self, options: Mapping[str, Any], loop: asyncio.AbstractEventLoop) -> None:
-        self._options = options
-        self._client = AIOKafkaClient(**options, loop=loop)
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        self.brokers = Brokers(options)
+        self._servers = ",".join(options["bootstrap_servers"])
+        self._ends: dict[tuple[str, int], int] = {}  # the highest that each is known to have had
 
-    async def open_topics(self, namespace: str, wanted: int | None, create: bool) -> int:
+    async def open_topics(
+        self, namespace: str, wanted: int | None, replicas: int | None, create: bool
+    ) -> int:
         """Create the missing topics and check them all. Returns the partition count for tracks."""
         await self._connect()
-        counts = await self._with_retries(self._find_or_create, namespace, wanted, create)
+        find = partial(self._find_or_create, namespace, wanted, replicas, create)
+        counts = await self._with_retries(find, patience=2 if create else 1)
         for topic, count in counts.items():
             if count != (expected := topic.partitions(wanted or counts[Topic.OBSERVATIONS])):
                 raise InputError(
@@ -70,40 +92,34 @@ class Cluster:
                     f"have {expected}. The count is fixed: remove the `partitions` setting, or use "
                     "a new namespace."
                 )
-        # Not earlier: a broker could auto-create a missing topic, with its own settings.
-        await self._client.set_topics([topic_name(namespace, topic) for topic in Topic])
         return counts[Topic.OBSERVATIONS]
 
     async def close(self) -> None:
-        await self._client.close()
+        await self.brokers.close()
+
+    def note_end(self, topic: str, partition: int, end: int) -> None:
+        """From now on, a leader that shows a lower end is not believed."""
+        self._ends[topic, partition] = max(end, self._ends.get((topic, partition), 0))
 
     async def bounds(self, topic: str, partitions: Sequence[int]) -> list[Bounds]:
-        starts = await self._with_retries(self._offsets, topic, partitions, _EARLIEST)
-        ends = await self._with_retries(self._offsets, topic, partitions, _LATEST)
-        return [Bounds(starts[partition], ends[partition]) for partition in partitions]
+        try:
+            return await self._with_retries(self._bounds, topic, partitions)
+        except _BehindError:
+            for partition in partitions:  # it has truly shrunk, and the caller has been told
+                self._ends.pop((topic, partition), None)
+            raise
 
     async def fetch(self, topic: str, partition: int, start: int, size: int) -> list[Message]:
         """About `size` bytes of messages from `start` on. Empty only if there are none."""
-        while True:
-            try:
-                data = await self._with_retries(self._fetch, topic, partition, start, size)
-            except errors.OffsetOutOfRangeError:
-                (bounds,) = await self.bounds(topic, [partition])
-                if start >= bounds.end:
-                    return []
-                start = max(start, bounds.start)
-                continue
-            messages, end = _unpack(data, start)
-            if messages or end == start:
-                return messages
-            start = end  # compaction left these batches empty
+        return await self._with_retries(self._fetch, topic, partition, start, size)
 
     async def delete_before(self, topic: str, partition: int, offset: int) -> None:
-        records = {TopicPartition(topic, partition): RecordsToDelete(offset)}
+        request = DeleteRecordsRequest([(topic, [(partition, offset)])], int(REQUEST_S * 1000))
 
         async def attempt() -> None:
-            async with self._admin() as admin:
-                await admin.delete_records(records)
+            reply = await self.brokers.ask(self._leader(topic, partition), request)
+            _, _, code, *_ = reply.topics[0][1][0]
+            _raise_for_code(code, topic)
 
         await self._with_retries(attempt)
 
@@ -111,8 +127,8 @@ class Cluster:
         """Each topic's bytes on the brokers that answer. Empty without the right to ask."""
         request, sizes = SizesRequest(topics), Counter[str]()
         asked = [
-            asyncio.wait_for(self._client.send(broker.nodeId, request), CONNECT_S)
-            for broker in self._client.cluster.brokers()
+            asyncio.wait_for(self.brokers.ask(broker.nodeId, request), CONNECT_S)
+            for broker in self.brokers.metadata.brokers()
         ]
         for reply in await asyncio.gather(*asked, return_exceptions=True):
             for _, _, found in getattr(reply, "folders", ()):
@@ -120,62 +136,95 @@ class Cluster:
                     sizes[topic] += sum(size for _, size, *_ in replicas)
         return sizes
 
-    async def _connect(self) -> None:
-        """Raise a StoreError that says why, unless one of the brokers accepts a connection."""
-        options = dict(self._options)
-        servers = options.pop("bootstrap_servers")
-        for host, port, _ in collect_hosts(servers):
-            try:
-                await asyncio.wait_for(_test_connection(host, port, options), CONNECT_S)
-            except (OSError, errors.KafkaError) as error:
-                cause = _explain_connection_failure(error)
-            else:
-                await self._client.bootstrap()
-                return
-        raise StoreError(f"Can't reach Kafka at {','.join(servers)}: {cause}")
+    async def replica_problems(self, wanted: int | None) -> list[str]:
+        await self._with_retries(self.brokers.refresh)
+        reply = self.brokers.reply
+        partitions = [
+            Replicas(name, replicas, in_sync)
+            for _, name, _, found in reply.topics
+            for _, _, _, replicas, in_sync, *_ in found
+        ]
+        live = {node for node, *_ in reply.brokers}
+        return replica_problems(partitions, live, len(set(self.brokers.seeds)), wanted)
 
-    async def _with_retries(self, request: Callable[..., Awaitable[_T]], *args: object) -> _T:
+    async def _connect(self) -> None:
+        """Raise a StoreError that says why, unless one of the brokers answers."""
+        try:
+            with suppress(errors.BrokerNotAvailableError):  # it is starting, so ask again later
+                await asyncio.wait_for(self.brokers.refresh(), CONNECT_S)
+        except (OSError, errors.KafkaError) as error:
+            cause = _explain_connection_failure(error)
+            raise StoreError(f"Can't reach Kafka at {self._servers}: {cause}") from None
+
+    async def _with_retries(
+        self, request: Callable[..., Awaitable[_T]], *args: object, patience: int = 1
+    ) -> _T:
         """The result of `request(*args)`, tried again through an election or a short outage."""
         # Every query comes through here, and tenacity would add 0.12 ms to a read of 0.4 ms.
-        deadline = time.monotonic() + REQUEST_S
-        while True:
-            try:
-                return await request(*args)
-            except errors.KafkaError as error:
-                if not error.retriable or time.monotonic() > deadline:
-                    raise
-            await asyncio.sleep(0.1)
-            await self._client.force_metadata_update()
-
-    @asynccontextmanager
-    async def _admin(self) -> AsyncIterator[AIOKafkaAdminClient]:
-        """A new admin client each time, since one that is kept misses a change of controller."""
-        admin = AIOKafkaAdminClient(**self._options)
-        try:
-            await admin.start()
-            yield admin
-        finally:
-            await admin.close()
+        failure: Exception = TimeoutError()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(patience * REQUEST_S):
+                while True:
+                    try:
+                        return await request(*args)
+                    except (errors.KafkaError, OSError) as error:
+                        if not getattr(error, "retriable", True):
+                            raise
+                        failure = error
+                    await asyncio.sleep(0.1)
+                    with suppress(errors.KafkaError, OSError):
+                        await self.brokers.refresh()
+        raise failure
 
     async def _find_or_create(
-        self, namespace: str, wanted: int | None, create: bool
+        self, namespace: str, wanted: int | None, replicas: int | None, create: bool
     ) -> dict[Topic, int]:
         """Each topic's partition count. After creating any, it raises so as to be tried again."""
         topics = {topic_name(namespace, topic): topic for topic in Topic}
-        async with self._admin() as admin:
-            settings, counts = await _describe(admin, topics)
-            if not counts and not create:
-                raise NotFoundError(
-                    f"Kafka holds no namespace '{namespace}'. Check --namespace, or start "
-                    "`trackseal worker`, which makes its topics."
-                )
-            if missing := {name: topic for name, topic in topics.items() if topic not in counts}:
-                partitions = counts.get(Topic.OBSERVATIONS) or wanted or DEFAULT_PARTITIONS
-                await _create(admin, missing, partitions)
-                raise errors.LeaderNotAvailableError(namespace)
+        request = DescribeConfigsRequest([(_TOPIC_RESOURCE, n, CHECKED_SETTINGS) for n in topics])
+        settings = _settings_in(await self.brokers.ask_any(request))
+        if len(settings) < len(topics):  # a broker that has just started knows no topic yet
+            settings = _settings_in(await self.brokers.ask(self._controller(), request))
+        if not settings and not create:
+            raise NotFoundError(
+                f"Kafka holds no namespace '{namespace}'. Check --namespace, or start "
+                "`trackseal worker`, which makes its topics."
+            )
+        self.brokers.topics = list(settings)
+        await self.brokers.refresh()
+        counts = {}
+        for code, name, _, partitions in self.brokers.reply.topics:
+            _raise_for_code(code, name)
+            counts[topics[name]] = len(partitions)
+        if missing := {name: topic for name, topic in topics.items() if topic not in counts}:
+            count = counts.get(Topic.OBSERVATIONS) or wanted or DEFAULT_PARTITIONS
+            copies = replicas or min(DEFAULT_REPLICAS, len(self.brokers.live()))
+            await create_topics(self._ask_to_create, missing, count, copies)
+            raise errors.LeaderNotAvailableError(namespace)
         for name, topic in topics.items():
-            _check_settings(name, topic, settings[name])
+            check_settings(name, topic, settings[name])
         return {topic: counts[topic] for topic in Topic}
+
+    async def _ask_to_create(self, topics: list[Any]) -> Any:
+        request = CreateTopicsRequest(topics, int(REQUEST_S * 1000), validate_only=False)
+        return (await self.brokers.ask(self._controller(), request)).topic_errors
+
+    async def _bounds(self, topic: str, partitions: Sequence[int]) -> list[Bounds]:
+        starts = await self._offsets(topic, partitions, _EARLIEST)
+        ends = await self._latest(topic, partitions)
+        return [Bounds(starts[partition], ends[partition]) for partition in partitions]
+
+    async def _latest(self, topic: str, partitions: Sequence[int]) -> dict[int, int]:
+        """A deposed leader that doesn't know it yet answers with the end that it last had."""
+        known = {partition: self._ends.get((topic, partition), 0) for partition in partitions}
+        ends = await self._offsets(topic, partitions, _LATEST)
+        for partition, end in ends.items():
+            if end < known[partition]:
+                raise _BehindError(
+                    f"{topic} partition {partition} ends at {end}, and had {known[partition]}"
+                )
+            self.note_end(topic, partition, end)
+        return ends
 
     async def _offsets(self, topic: str, partitions: Sequence[int], which: int) -> dict[int, int]:
         by_leader: dict[int, list[tuple[int, int]]] = {}
@@ -183,35 +232,64 @@ class Cluster:
             by_leader.setdefault(self._leader(topic, partition), []).append((partition, which))
         offsets = {}
         for node, wanted in by_leader.items():
-            reply = await self._client.send(node, OffsetRequest(-1, 0, [(topic, wanted)]))
+            reply = await self.brokers.ask(node, OffsetRequest(-1, 0, [(topic, wanted)]))
             for partition, code, _, offset, *_ in reply.topics[0][1]:
                 _raise_for_code(code, topic)
                 offsets[partition] = offset
         return offsets
 
-    async def _fetch(self, topic: str, partition: int, start: int, size: int) -> bytes:
-        request = FetchRequest(0, 0, size, 0, [(topic, [(partition, start, size)])])
-        reply = await self._client.send(self._leader(topic, partition), request)
+    async def _fetch(self, topic: str, partition: int, start: int, size: int) -> list[Message]:
+        """A new leader delivers nothing, with no error, until its followers have caught up. So
+        only the partition's end can show that there is nothing."""
+        wait_ms = 0
+        while True:
+            data = await self._fetch_bytes(topic, partition, start, size, wait_ms)
+            messages, after = _unpack(data, start)
+            if messages:
+                return messages
+            if after == start:  # else compaction left these batches empty
+                if start >= (await self._latest(topic, [partition]))[partition]:
+                    return []
+                after = (await self._offsets(topic, [partition], _EARLIEST))[partition]
+                if after <= start and wait_ms:
+                    raise _BehindError(f"{topic} partition {partition} withholds offset {start}")
+                wait_ms = _CATCH_UP_MS
+            start = max(start, after)
+
+    async def _fetch_bytes(
+        self, topic: str, partition: int, start: int, size: int, wait_ms: int
+    ) -> bytes:
+        request = FetchRequest(wait_ms, 1, size, 0, [(topic, [(partition, start, size)])])
+        reply = await self.brokers.ask(self._leader(topic, partition), request)
         if not reply.topics:  # how a broker answers a client that is over its quota
             raise errors.RequestTimedOutError(topic)
         _, code, *_, data = reply.topics[0][1][0]
-        _raise_for_code(code, topic)
+        if code == _OFFSET_NOT_AVAILABLE:
+            raise _BehindError(f"{topic} partition {partition} withholds offset {start}")
+        if code != errors.OffsetOutOfRangeError.errno:
+            _raise_for_code(code, topic)
         return data or b""
 
     def _leader(self, topic: str, partition: int) -> int:
-        node = self._client.cluster.leader_for_partition(TopicPartition(topic, partition))
+        node = self.brokers.metadata.leader_for_partition(TopicPartition(topic, partition))
         if node is None or node < 0:
             raise errors.LeaderNotAvailableError(topic)
         return int(node)
 
+    def _controller(self) -> int:
+        if self.brokers.metadata.controller is None:
+            raise errors.NotControllerError
+        return int(self.brokers.metadata.controller.nodeId)
 
-async def _test_connection(host: str, port: int, options: Mapping[str, Any]) -> None:
-    """What aiokafka's `bootstrap` does, but without hiding the cause of a failure."""
-    connection = await create_conn(host, port, **options)
-    try:
-        await connection.send(MetadataRequest([]))
-    finally:
-        connection.close()
+
+def _settings_in(reply: Any) -> dict[str, dict[str, str]]:
+    """The settings of each topic that exists."""
+    settings = {}
+    for code, _, _, name, entries in reply.resources:
+        if code != errors.UnknownTopicOrPartitionError.errno:
+            _raise_for_code(code, name)
+            settings[name] = {key: value for key, value, *_ in entries}
+    return settings
 
 
 def _unpack(data: bytes, start: int) -> tuple[list[Message], int]:
@@ -249,74 +327,3 @@ def _explain_connection_failure(error: Exception) -> str:
     if isinstance(error, errors.KafkaError | ConnectionResetError | ssl.SSLError):
         return "it hung up. Check that the [kafka] settings for TLS and SASL match that port."
     return f"{getattr(error, 'strerror', None) or error}. Check the address."
-
-
-def required_settings(topic: Topic) -> dict[str, str]:
-    """Only `expire` and `remove` may take records away, since only we know what is processed."""
-    return {
-        "cleanup.policy": ",".join(["compact"] * topic.compacted + ["delete"] * topic.expires),
-        "retention.ms": "-1",
-        "retention.bytes": "-1",
-        "message.timestamp.type": "LogAppendTime",
-    }
-
-
-def initial_settings(topic: Topic, replicas: int) -> dict[str, str]:
-    settings = required_settings(topic) | {
-        "max.message.bytes": str(MESSAGE_BYTES),
-        "min.insync.replicas": str(max(1, replicas - 1)),
-        "unclean.leader.election.enable": "false",
-        # Whatever codec another producer picks, our readers can decode what is stored.
-        "compression.type": "uncompressed",
-        # Kafka frees the disk only in whole files, and never the one being written.
-        "segment.bytes": str(256 * 2**20),
-    }
-    if not topic.compacted:
-        return settings | {"segment.ms": str(6 * _HOUR_MS)}
-    return settings | dict.fromkeys(["segment.ms", "max.compaction.lag.ms"], str(COMPACTION_MS))
-
-
-async def _describe(
-    admin: AIOKafkaAdminClient, topics: Mapping[str, Topic]
-) -> tuple[dict[str, dict[str, str]], dict[Topic, int]]:
-    """The settings and the partition count of each of these topics that exists."""
-    keys = dict.fromkeys([*required_settings(Topic.OBSERVATIONS), "max.message.bytes"])
-    (reply,) = await admin.describe_configs([ConfigResource("topic", n, keys) for n in topics])
-    settings, counts = {}, {}
-    for code, _, _, name, entries in reply.resources:
-        if code != errors.UnknownTopicOrPartitionError.errno:
-            _raise_for_code(code, name)
-            settings[name] = {key: value for key, value, *_ in entries}
-    # Unlike `describe_configs`, this lets a broker auto-create, so it names only existing topics.
-    for found in await admin.describe_topics(list(settings)):
-        _raise_for_code(found["error_code"], found["topic"])
-        counts[topics[found["topic"]]] = len(found["partitions"])
-    return settings, counts
-
-
-async def _create(admin: AIOKafkaAdminClient, topics: Mapping[str, Topic], partitions: int) -> None:
-    cluster = await admin.describe_cluster()
-    if cluster["controller_id"] < 0:
-        raise errors.NotControllerError
-    replicas = min(3, len(cluster["brokers"]))
-    new = [
-        NewTopic(name, t.partitions(partitions), replicas, None, initial_settings(t, replicas))
-        for name, t in topics.items()
-    ]
-    for name, code, reason in (await admin.create_topics(new)).topic_errors:
-        if code != errors.TopicAlreadyExistsError.errno:
-            _raise_for_code(code, f"creating {name}: {reason}")
-
-
-def _check_settings(name: str, topic: Topic, found: Mapping[str, str]) -> None:
-    wrong = {k: v for k, v in required_settings(topic).items() if found.get(k) != v}
-    if int(found.get("max.message.bytes") or 0) < MESSAGE_BYTES:
-        wrong["max.message.bytes"] = str(MESSAGE_BYTES)
-    if wrong:
-        has = ", ".join(f"{key}={found.get(key)}" for key in wrong)
-        needs = ",".join(f"{key}={value}" for key, value in wrong.items())
-        raise InputError(
-            f"The topic {name} has {has}, so Kafka could drop or refuse records that Trackseal "
-            f"needs. Run: kafka-configs.sh --bootstrap-server BROKER --alter --topic {name} "
-            f"--add-config {needs}"
-        )

@@ -2,13 +2,16 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import tenacity
 from aiokafka import AIOKafkaProducer, errors
 
-from pipeline.log.kafka_cluster import MESSAGE_BYTES
+from pipeline.log.kafka_brokers import Brokers, as_text
+from pipeline.log.kafka_cluster import Cluster
+from pipeline.log.kafka_topics import MESSAGE_BYTES
 
 BATCH_BYTES = 256 * 2**10
 DELIVERY_S = 30
@@ -24,8 +27,8 @@ class Outgoing(NamedTuple):
 class Producer:
     """After any failure aiokafka's producer may be stuck for good, so we take a new one."""
 
-    def __init__(self, options: Mapping[str, Any]) -> None:
-        self._options = options
+    def __init__(self, options: Mapping[str, Any], cluster: Cluster) -> None:
+        self._options, self._cluster = options, cluster
         self._current: AIOKafkaProducer | None = None
         self._users: Counter[AIOKafkaProducer] = Counter()
         self._starting = asyncio.Lock()
@@ -52,6 +55,7 @@ class Producer:
         for index, result in zip(missing, results, strict=True):
             if not isinstance(result, BaseException):
                 offsets[index] = result.offset
+                self._cluster.note_end(result.topic, result.partition, result.offset + 1)
             # Before 2.5, a broker forgets a producer whose records have all expired, and
             # stores nothing more from it. A new producer can safely send those again.
             elif not isinstance(result, errors.UnknownProducerId):
@@ -79,17 +83,21 @@ class Producer:
             await self._release(producer, healthy)
 
     @tenacity.retry(
-        retry=tenacity.retry_if_exception_type(errors.KafkaConnectionError),
+        retry=tenacity.retry_if_exception_type(
+            (errors.KafkaConnectionError, errors.BrokerNotAvailableError, OSError)
+        ),
         wait=tenacity.wait_fixed(0.2),
     )
     async def _connect(self) -> AIOKafkaProducer:
+        await self._cluster.brokers.refresh()  # aiokafka would wait for a frozen first address
         producer = AIOKafkaProducer(
-            **self._options,
+            **{**self._options, "bootstrap_servers": as_text(self._cluster.brokers.answering)},
             enable_idempotence=True,
             acks="all",
             max_batch_size=BATCH_BYTES,
             max_request_size=MESSAGE_BYTES,
         )
+        _connect_through(Brokers(self._options, producer.client.cluster), producer.client)
         try:
             await producer.start()
         except BaseException:
@@ -105,6 +113,28 @@ class Producer:
             del self._users[producer]
             if producer is not self._current:
                 await _abandon(producer)
+
+
+def _connect_through(brokers: Brokers, client: Any) -> None:
+    """Give aiokafka's client our connections, so that a write leaves a frozen leader promptly."""
+    close = client.close
+
+    async def send(node: int, request: Any, **_: object) -> Any:
+        return await brokers.ask(node, request)
+
+    async def update_metadata(_metadata: object, topics: Collection[str]) -> bool:
+        brokers.topics = list(topics)
+        with suppress(errors.KafkaError, OSError):
+            await brokers.refresh()
+            return True
+        return False
+
+    async def close_both() -> None:
+        await brokers.close()
+        await close()
+
+    assert client._metadata_update  # so that a renamed method fails every test that writes
+    client.send, client._metadata_update, client.close = send, update_metadata, close_both
 
 
 async def _abandon(producer: AIOKafkaProducer) -> None:

@@ -167,7 +167,7 @@ def _appended_ns(log: Log, topic: Topic, partition: int, start: int, stop: int) 
 
 
 def _problems(backend: Backend, view: TrackView, failed: int, lag_s: float) -> list[str]:
-    problems = []
+    problems = backend.log.problems()
     if failed or any(map(view.doubt, range(backend.log.partitions))):
         problems.append("Some segments or checkpoints fail their checks. Run `trackseal verify`.")
     if isinstance(error := backend.agents.failure(), StoreError):

@@ -8,12 +8,11 @@ from contextlib import closing
 
 import pytest
 
-from pipeline.events import limits
 from pipeline.events.errors import InputError, LimitError
 from pipeline.events.topics import Topic
 from pipeline.log import embedded, kafka_cluster
 from pipeline.log.embedded import EmbeddedLog
-from pipeline.log.interface import Bounds, Entry
+from pipeline.log.interface import APPEND_BYTES, Bounds, Entry
 from pipeline.log.kafka import KafkaLog
 
 SOURCE, SEGMENTS = Topic.OBSERVATIONS, Topic.SEGMENTS
@@ -85,8 +84,8 @@ def test_a_read_keeps_to_its_size_but_always_makes_progress(log):
 
 
 def test_the_largest_record_fits_and_a_larger_one_stores_nothing(log):
-    largest = b"x" * limits.RECORD_BYTES
-    with pytest.raises(LimitError, match=str(limits.RECORD_BYTES)):
+    largest = b"x" * APPEND_BYTES
+    with pytest.raises(LimitError, match=str(APPEND_BYTES)):
         fill(log, SEGMENTS, [b"small", largest + b"x"])
     assert fill(log, SEGMENTS, [b"small", largest, b"small"]) == [0, 1, 2]
     assert [record.value for record in log.scan(SEGMENTS, 0)] == [b"small", largest, b"small"]

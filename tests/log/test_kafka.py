@@ -10,18 +10,20 @@ import pytest
 from aiokafka import AIOKafkaProducer
 from aiokafka.admin import NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.errors import MessageSizeTooLargeError
 from aiokafka.partitioner import DefaultPartitioner
 from hypothesis import given
 from hypothesis import strategies as st
 
 from infra.launchers import JavaBroker, free_port
 from pipeline.events.errors import InputError, NotFoundError, StoreError
+from pipeline.events.limits import RECORD_BYTES
 from pipeline.events.topics import Topic, partition_of
 from pipeline.events.wire import Damaged
 from pipeline.log import kafka_cluster, kafka_producer, locks
 from pipeline.log.interface import Entry
 from pipeline.log.kafka import KafkaLog
-from pipeline.log.kafka_cluster import initial_settings
+from pipeline.log.kafka_topics import initial_settings
 from tests.support.kafka import administer, eventually
 
 SOURCE, SEGMENTS = Topic.OBSERVATIONS, Topic.SEGMENTS
@@ -114,6 +116,39 @@ class TestOnABroker:
         with pytest.raises(InputError, match=r"observations has retention.ms=\d+.*retention.ms=-1"):
             KafkaLog(broker, namespace)
 
+    def test_the_first_releases_topics_and_its_largest_record_are_still_read(self, log):
+        largest, size = bytes(RECORD_BYTES), RECORD_BYTES + 1024
+        alter(log, SOURCE, {"max.message.bytes": str(size)})
+
+        async def produce():
+            async with AIOKafkaProducer(bootstrap_servers=log.broker, max_request_size=size) as old:
+                with suppress(MessageSizeTooLargeError):  # until the setting has spread
+                    return await old.send_and_wait(f"{log.namespace}.{SOURCE}", largest)
+
+        with ThreadPoolExecutor(1) as thread:
+            eventually(lambda: thread.submit(asyncio.run, produce()).result())
+        with closing(KafkaLog(log.broker, log.namespace)) as reopened:
+            assert held(reopened, SOURCE) == [(0, largest)]
+
+    def test_a_leader_that_withholds_records_gives_an_error_and_never_a_short_read(
+        self, log, monkeypatch
+    ):
+        async def nothing(*_):
+            return b""
+
+        async def deposed(_cluster, _topic, partitions, _which):
+            return dict.fromkeys(partitions, 0)
+
+        log.append([Entry(SEGMENTS, 0, b"a")])
+        monkeypatch.setattr(kafka_cluster, "REQUEST_S", 0.5)
+        monkeypatch.setattr(kafka_cluster.Cluster, "_fetch_bytes", nothing)
+        with pytest.raises(StoreError):
+            log.read(SEGMENTS, 0, 0, 1)
+        monkeypatch.setattr(kafka_cluster.Cluster, "_offsets", deposed)
+        for call in lambda: log.read(SEGMENTS, 0, 0, 1), lambda: log.bounds(SEGMENTS):
+            with pytest.raises(StoreError, match="ends at 0, and had 1"):
+                call()
+
     def test_a_closed_log_says_so(self, log):
         log.close()
         with pytest.raises(StoreError, match="closed"):
@@ -157,25 +192,6 @@ class TestOnABroker:
         eventually(lambda: log.bounds(SOURCE)[0].end == 3)
         assert held(log, SOURCE) == [(0, b""), (1, b"text" * 50), (2, b"")]
 
-    def test_compaction_takes_the_removed_records_and_no_others_even_when_quiet(self, log):
-        alter(log, SEGMENTS, {"segment.ms": "100", "max.compaction.lag.ms": "100"})
-        values = [b"twin", b"twin", b"gone", b"twin", b"gone", b"gone", b"last"]
-        log.append([Entry(SEGMENTS, 0, value) for value in values[:4]])
-        for value in values[4:]:
-            log.append([Entry(SEGMENTS, 0, value)])
-        log.remove(SEGMENTS, 0, [2, 4, 5])
-        end = log.bounds(SEGMENTS)[0].end
-        log.nudge_compaction(SEGMENTS)
-        assert log.bounds(SEGMENTS)[0].end == end
-        time.sleep(1)
-        for _ in range(2):
-            log.nudge_compaction(SEGMENTS, quiet_ms=0)
-        assert log.bounds(SEGMENTS)[0].end == end + 1
-        kept = [pair for pair in enumerate(values) if pair[1] != b"gone"]
-        eventually(lambda: held(log, SEGMENTS) == kept)
-        assert log.read(SEGMENTS, 0, 4, 6) == []
-        assert [record.offset for record in log.read(SEGMENTS, 0, 4, 99, max_bytes=1)] == [6]
-
 
 @pytest.mark.kafka
 def test_a_silent_holder_loses_its_lock_and_may_then_write_nothing(log, monkeypatch):
@@ -207,3 +223,26 @@ def test_a_corrupt_batch_reads_as_damaged_until_it_is_rewritten(private_broker, 
         assert damaged in ([1], [1, 2])
         log.rewrite(SEGMENTS, 0, {0: b"forged", 1: b"victim", 2: b"c"})
         assert held(log, SEGMENTS) == list(enumerate([b"a", b"victim", b"c", b"d"]))
+
+
+@pytest.mark.kafka
+def test_compaction_takes_the_removed_records_and_no_others_even_when_quiet(private_broker):
+    private_broker.start()  # on the shared one, expiring `packed` may have stopped 2.3.1's cleaner
+    with closing(KafkaLog(private_broker.address, "fleet", 1)) as log:
+        alter(log, SEGMENTS, {"segment.ms": "100", "max.compaction.lag.ms": "100"})
+        values = [b"twin", b"twin", b"gone", b"twin", b"gone", b"gone", b"last"]
+        log.append([Entry(SEGMENTS, 0, value) for value in values[:4]])
+        for value in values[4:]:
+            log.append([Entry(SEGMENTS, 0, value)])
+        log.remove(SEGMENTS, 0, [2, 4, 5])
+        end = log.bounds(SEGMENTS)[0].end
+        log.nudge_compaction(SEGMENTS)
+        assert log.bounds(SEGMENTS)[0].end == end
+        time.sleep(1)
+        for _ in range(2):
+            log.nudge_compaction(SEGMENTS, quiet_ms=0)
+        assert log.bounds(SEGMENTS)[0].end == end + 1
+        kept = [pair for pair in enumerate(values) if pair[1] != b"gone"]
+        eventually(lambda: held(log, SEGMENTS) == kept)
+        assert log.read(SEGMENTS, 0, 4, 6) == []
+        assert [record.offset for record in log.read(SEGMENTS, 0, 4, 99, max_bytes=1)] == [6]

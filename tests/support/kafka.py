@@ -43,6 +43,19 @@ def private_broker(tmp_path):
     own.stop()
 
 
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """Three brokers for one module's tests. A test that harms one must mend it."""
+    from infra.broker import NoBrokerError
+    from infra.cluster import Cluster
+
+    try:
+        with Cluster(tmp_path_factory.mktemp("cluster")) as running:
+            yield running
+    except NoBrokerError as error:
+        pytest.skip(str(error))
+
+
 @pytest.fixture
 def start_worker(broker, namespace, tmp_path):
     """`start_worker(store, *flags, env={})` runs `trackseal worker` until the test ends."""

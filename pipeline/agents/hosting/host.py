@@ -234,6 +234,8 @@ class Host:
             if start > state.position:
                 raise self._lost(state, start)
             raise StoreError("Kafka lists records that it doesn't deliver.")
+        if not records and self._log.bounds(topic)[state.partition].end < stop:
+            raise StoreError("Kafka delivers records that it doesn't list.")
         self.counts.recovered += len(records)
         self._store(self._feed(state, records))
         if not records:
