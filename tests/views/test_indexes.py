@@ -306,3 +306,9 @@ def test_a_damaged_segment_stops_only_the_phases_near_it_and_no_indexing(hourly)
                 store.phases("r", **period)
             with pytest.raises(VerificationError):
                 store.search("waited", **period)
+
+
+def test_a_damaged_last_segment_stops_no_question_about_a_later_time(hourly):
+    damage(hourly, 11)
+    with open_admin(hourly) as store:
+        assert answers(store, **during(13)) == ([], [], [])

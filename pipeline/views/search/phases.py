@@ -35,13 +35,22 @@ def refresh_phases(
 
 def require_phases(reader: TrackReader, tracks: Sequence[str], period: tuple[int, int]) -> None:
     """Build the phases of the period. Raise if damage may hide any of them."""
-    from_ns = period[0]
     for track, tile_ns, error in refresh_phases(reader, tracks, period):
-        # An earlier tile matters only if a gap that starts there may last until the period.
-        with reader.database.connection() as db:
-            rows = list(rows_of_period(db, [track], min(tile_ns + TILE_NS, from_ns), from_ns))
-        if not any(tile_ns + TILE_NS <= row.from_ns[0] < from_ns for _, row in rows):
+        end_ns = tile_ns + TILE_NS
+        if end_ns >= period[0] or _gap_may_last(reader, track, end_ns, period[0]):
             raise error
+
+
+def _gap_may_last(reader: TrackReader, track: str, from_ns: int, to_ns: int) -> bool:
+    """Whether no phase starts in the period, and an observation follows it."""
+    with reader.database.connection() as db:
+        rows = list(rows_of_period(db, [track], from_ns, to_ns))
+        followed = db.execute(
+            "SELECT 1 FROM frames CROSS JOIN spans INDEXED BY spans_by_last USING (track, frame) "
+            "WHERE track = ? AND last_ns >= ? LIMIT 1",
+            (track, to_ns),
+        ).fetchall()
+    return bool(followed) and not any(from_ns <= row.from_ns[0] < to_ns for _, row in rows)
 
 
 def find_phases(reader: TrackReader, track: str, from_ns: int, to_ns: int) -> list[Phase]:
