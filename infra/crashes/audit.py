@@ -70,7 +70,7 @@ def _gather_sealed(
     for offset, _, value in log.scan(Topic.SEGMENTS, partition):
         if not isinstance(epoch := chain.take(value, offset), Epoch):
             continue
-        if not epoch.follows or tuple(epoch.segments) != epoch.checkpoint.segments:
+        if epoch.gap or tuple(epoch.segments) != epoch.checkpoint.segments:
             yield f"Partition {partition}: something is missing before the checkpoint at {offset}."
         for segment in map(decode_segment, epoch.segments.values()):
             receipt = segment.receipt

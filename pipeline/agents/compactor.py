@@ -6,6 +6,7 @@ Its only state is the open epoch, which it can always read again from the last c
 import os
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from functools import cache
 from typing import Self
 
@@ -18,8 +19,18 @@ from pipeline.events.rejects import Reject
 from pipeline.events.times import SECOND_NS
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Entry, Log, Record, reject_entries
-from pipeline.tracks.checkpoints import Chain, Checkpoint, Epoch, Head, encode_checkpoint
-from pipeline.tracks.segment import encode_segment, seal
+from pipeline.log.source import Source
+from pipeline.tracks.checkpoints import (
+    Chain,
+    Checkpoint,
+    Epoch,
+    Erasure,
+    Head,
+    encode_checkpoint,
+    encode_erasure,
+)
+from pipeline.tracks.damage import lost_rows, record_key
+from pipeline.tracks.segment import encode_segment, seal, window_source
 from pipeline.tracks.windows import Window, Windows
 
 # A paused worker may wake and write an old checkpoint, so the topic's last needn't be the head.
@@ -59,6 +70,8 @@ class Compactor(Agent):
     def resume(cls, environment: Environment, partition: int) -> Self:
         log = environment.log
         head, written = _last_checkpoint(log, partition, environment.trust)
+        if (later := _signed_again(environment, partition, head, written)) != head:
+            head, written = later, frozenset()
         return cls(
             log.namespace,
             partition,
@@ -102,6 +115,8 @@ class Compactor(Agent):
                 barrier = self._take(record)
             except FormatError as error:
                 entries += self._reject(record, error)
+                if lost_rows(record.value):
+                    self._damaged.append(record_key(self.reads, self._partition, record.offset))
             if barrier or self._epoch_is_full():
                 entries += self._checkpoint(barrier or Barrier())
         return entries + self._sealed()
@@ -117,6 +132,7 @@ class Compactor(Agent):
         self._windows = Windows()
         self._sealing: list[Future[Envelope] | Envelope] = []
         self._ids: list[bytes] = []
+        self._damaged: list[bytes] = []
         self._rows = 0
         self._barrier_due_ns = None
         self._written = frozenset()
@@ -146,7 +162,7 @@ class Compactor(Agent):
                 self._sealing.append(self._signed(window))
 
     def _signed(self, window: Window) -> Envelope:
-        segment = seal(window, self._namespace, self._partition)
+        segment = seal(*window_source(window, self._namespace, self._partition))
         return self._signer.sign(Domain.SEGMENT, encode_segment(segment))
 
     def _sealed(self) -> list[Entry]:
@@ -168,7 +184,7 @@ class Compactor(Agent):
             self.next_offset,
             barrier.t_ns,
             self._head.id,
-            tuple(self._ids),
+            (*self._ids, *self._damaged),
         )
         envelope = self._signer.sign(Domain.CHECKPOINT, encode_checkpoint(checkpoint))
         self._open_epoch(Head(envelope.id, checkpoint.end))
@@ -201,11 +217,50 @@ def _last_checkpoint(log: Log, partition: int, trust: Trust) -> tuple[Head, froz
         chain = Chain(log.namespace, partition, trust, Head())
         linked, written = 0, set()
         for record in log.scan(Topic.SEGMENTS, partition, max(0, end - reach), end):
-            # The domain tag follows at most six bytes of msgpack framing.
-            if Domain.CHECKPOINT.value not in record.value[:10]:
+            if not Domain.CHECKPOINT.tags(record.value):
                 written.add(record.value)
             elif isinstance(chain.take(record.value, record.offset), Epoch):
                 linked, written = linked + 1, set()
         if (linked >= _CHECKPOINTS_TO_CONFIRM and chain.head.end >= expired) or reach >= end:
             return chain.head, frozenset(written)
         reach *= 4
+
+
+def _signed_again(
+    environment: Environment, partition: int, head: Head, written: frozenset[bytes]
+) -> Head:
+    """Append the packed epochs after `head`, whose checkpoints are damaged or no longer trusted.
+
+    A pack's copy of its checkpoint must be by a key of ours, if a revoked one, and each segment
+    must come out with the id that it lists. Return the new head.
+    """
+    log, signer, ours = environment.log, environment.signer, environment.trust.with_revoked
+    source, erasures = Source(log, partition), None
+    for pack in source.packs_from(head.end):
+        checkpoint = pack.checkpoint
+        if checkpoint.previous != head.id or not ours.counts(pack.signed):
+            break
+        if (checkpoint.namespace, checkpoint.partition) != (log.namespace, partition):
+            break
+        if erasures is None:
+            erasures = _erasures(log, partition, ours)
+        rebuilt = {s.id: s for s in source.rebuild(checkpoint.offsets, checkpoint.segments, [])}
+        signed = [signer.sign(Domain.SEGMENT, encode_segment(s)) for s in rebuilt.values()]
+        signed.append(signer.sign(Domain.CHECKPOINT, encode_checkpoint(checkpoint)))
+        # A stolen key may have signed an erasure, so one counts only if it was carried out.
+        if erased := tuple(i for i in checkpoint.segments if i in erasures and i not in rebuilt):
+            erasure = replace(erasures[erased[0]], segments=erased)
+            signed.append(signer.sign(Domain.ERASURE, encode_erasure(erasure)))
+        values = [value for envelope in signed if (value := envelope.encode()) not in written]
+        log.append([Entry(Topic.SEGMENTS, partition, value) for value in values])
+        head, written = Head(pack.signed.id, checkpoint.end), frozenset()
+    return head
+
+
+def _erasures(log: Log, partition: int, trust: Trust) -> dict[bytes, Erasure]:
+    """Each erased segment's erasure."""
+    chain, found = Chain(log.namespace, partition, trust, Head()), dict[bytes, Erasure]()
+    for offset, _, value in log.scan(Topic.SEGMENTS, partition):
+        if Domain.ERASURE.tags(value) and isinstance(taken := chain.take(value, offset), Erasure):
+            found |= dict.fromkeys(taken.segments, taken)
+    return found

@@ -1,6 +1,6 @@
 """The store as the command line and the server hold it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 
 from pipeline.api.settings import Settings
@@ -15,7 +15,8 @@ from pipeline.queries.scope import Tracks
 from pipeline.queries.search import index_steps
 from pipeline.tracks.answers import Answer
 from pipeline.upkeep import rotation
-from pipeline.upkeep.retention import Pruned, apply_retention
+from pipeline.upkeep.background import Upkeep
+from pipeline.upkeep.status import damage_problems
 
 
 class Admin(Store):
@@ -49,8 +50,16 @@ class Admin(Store):
     def index_steps(self) -> Iterator[None]:
         return index_steps(self._wiring.tracks, self.settings.semantic)
 
-    def apply_retention(self) -> Pruned | None:
-        return apply_retention(self._wiring)
+    def running_upkeep(
+        self, failed: Callable[[str, Exception], None]
+    ) -> AbstractContextManager[None]:
+        upkeep = Upkeep(self._wiring, failed)
+        retention = upkeep.source_retention if self.settings.broker else upkeep.retention
+        return upkeep.running(upkeep.packing, retention, upkeep.checking)
+
+    def damage(self) -> list[str]:
+        """What is known to be damaged, and so may be left out of an answer."""
+        return damage_problems(self._scope, self._wiring.tracks.reader(strict=False))
 
     def check_health(self) -> None:
         """Raise StoreError unless the log answers and this process's agents run."""

@@ -106,7 +106,7 @@ class Bridges:
         return self._wiring.intake(self._flags, decoder.gap_s, retry=True)
 
     def _run(self, source: Source, decoder: Decoder, intake: Intake) -> Ingested:
-        with self._wiring.agents.running():
+        with self._wiring.working(retention=True):
             return Bridge(source, decoder, intake).run(self._stop)
 
     def _reader_name(self, topics: Sequence[str]) -> str:

@@ -1,15 +1,14 @@
 """The store as `replay` sees it: what it holds of each capture, and a way to write the rest."""
 
-import fcntl
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 from pipeline.api.store import Store
-from pipeline.events.errors import StoreError
 from pipeline.events.policy import Policy
 from pipeline.events.topics import Topic
 from pipeline.ingest.writer import BatchWriter
 from pipeline.upkeep.erasure import Erased, undo_capture
+from pipeline.upkeep.packing import pack
 from pipeline.views.rejects import count_capture_rejects
 from pipeline.views.tracks import summaries
 from pipeline.views.tracks.summaries import Captured
@@ -36,28 +35,22 @@ class CaptureStore:
         return self._wiring.log.bounds(Topic.REJECTS)[0].start > 0
 
     @contextmanager
-    def claiming(self, names: Mapping[bytes, str]) -> Iterator[None]:
-        """Run the agents, and keep other processes from replaying these captures meanwhile."""
-        self._wiring.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with (
-            self._wiring.agents.running(),
-            (self._wiring.folder / "replay.lock").open("ab") as file,
-        ):
-            for capture, name in names.items():
-                try:
-                    fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, int.from_bytes(capture[:7]))
-                except (BlockingIOError, PermissionError):
-                    raise StoreError(
-                        f"{name}: another process is replaying this capture. Wait for it to end."
-                    ) from None
+    def claiming(self, captures: Collection[bytes]) -> Iterator[None]:
+        """Run the agents, and have anyone else who replays these captures wait meanwhile."""
+        with ExitStack() as stack:
+            for capture in sorted(captures):
+                stack.enter_context(self._wiring.log.lock(f"capture {capture.hex()}"))
+            stack.enter_context(self._wiring.working())
             yield
 
     def writer(self, policy_for: Callable[[str], Policy], name: str, capture: bytes) -> BatchWriter:
         return self._wiring.batch_writer(policy_for, name, capture)
 
-    def flush(self, partitions: Iterable[int]) -> None:
+    def flush(self, partitions: Collection[int]) -> None:
         """With no time in the barrier, so that the same capture gives the same checkpoints."""
         self._wiring.flush(partitions, timed=False)
+        if not self._wiring.broker:  # there, a worker packs
+            pack(self._wiring, partitions, self._wiring.raw_retention_s)
 
     def undo(self, capture: bytes) -> Erased:
         return undo_capture(self._wiring, capture)

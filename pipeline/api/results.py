@@ -16,6 +16,8 @@ from pipeline.tracks.phases import Phase
 from pipeline.tracks.verify import Report
 from pipeline.tracks.visits import Visit
 from pipeline.upkeep.erasure import Erased
+from pipeline.upkeep.packing import Packed
+from pipeline.upkeep.repair import Repaired
 from pipeline.upkeep.retention import Pruned
 from pipeline.upkeep.status import Status
 from pipeline.views.memory.notes import Decided, Note
@@ -24,8 +26,8 @@ from pipeline.views.tracks.summaries import TrackSummary
 
 __all__ = [
     "BODY_BYTES", "FORMATS", "MEDIA_TYPES", "REQUEST_REJECTS", "SEARCH_CHARS", "Answer", "Choice",
-    "Decided", "Digest", "Erased", "Gap", "Hit", "InboxGroup", "LoggedReject", "Note", "Phase",
-    "Preview", "Pruned", "ReceiptVerdict", "Report", "Required", "Review", "Revision",
-    "RobotSummary", "Role", "Status", "Stretch", "Submission", "Token", "Tokens", "TrackSummary",
-    "VerdictChoice", "Visit", "Written",
+    "Decided", "Digest", "Erased", "Gap", "Hit", "InboxGroup", "LoggedReject", "Note", "Packed",
+    "Phase", "Preview", "Pruned", "ReceiptVerdict", "Repaired", "Report", "Required", "Review",
+    "Revision", "RobotSummary", "Role", "Status", "Stretch", "Submission", "Token", "Tokens",
+    "TrackSummary", "VerdictChoice", "Visit", "Written",
 ]  # fmt: skip

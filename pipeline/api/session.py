@@ -19,7 +19,7 @@ from pipeline.ingest.live import write_body
 from pipeline.ingest.writer import Written
 from pipeline.keys.tokens import Role, Token
 from pipeline.queries import lines, positions, search, verification
-from pipeline.queries.lines import Line
+from pipeline.queries.lines import Scene
 from pipeline.queries.scope import Scope, Tracks, period_of, period_to_erase
 from pipeline.queries.verification import Required
 from pipeline.queries.zones import Zones, find_zones, import_zones
@@ -30,6 +30,8 @@ from pipeline.review.reviews import InboxGroup
 from pipeline.tracks.answers import Answer
 from pipeline.tracks.verify import Report
 from pipeline.upkeep.erasure import Erased, forget
+from pipeline.upkeep.packing import Packed, pack
+from pipeline.upkeep.repair import Repaired, repair
 from pipeline.upkeep.retention import Pruned, prune
 from pipeline.upkeep.status import Status, rejects
 from pipeline.views.memory.notes import Note
@@ -91,16 +93,16 @@ class ReadAccess(_Access, Queries):
     ) -> list[Answer]:
         return positions.where(self._scope, track, times, frame, exact)
 
-    def scene(self, frame: str, start: Time, end: Time, tracks: Tracks, source: bool) -> list[Line]:
+    def scene(self, frame: str, start: Time, end: Time, tracks: Tracks, source: bool) -> Scene:
         rules = self._wiring.settings.policy_rules()
         return lines.scene(self._scope, frame, period_of(start, end), tracks, source, rules)
 
     def zones(self) -> list[Zone]:
         return find_zones(self._scope.view)
 
-    def verify(self, require: Required, expect_heads: Sequence[str]) -> Report:
-        keys = self._wiring.keys.public()
-        report = verification.check_log(self._scope, keys, require, expect_heads)
+    def verify(self, require: Required, expect_heads: Sequence[str], each: bool = True) -> Report:
+        trust = self._wiring.keys.trust()
+        report = verification.check_log(self._scope, trust, require, expect_heads, each)
         # A head of a partition that holds none of the token's tracks would show that others exist.
         return report if self._scope.sees_all else replace(report, heads=())
 
@@ -173,6 +175,14 @@ class OperateAccess(_Access):
 
     def flush(self) -> None:
         self._wiring.flush()
+
+    def pack(self) -> Packed:
+        self._require_all_tracks()
+        return pack(self._wiring)
+
+    def repair(self, accept_loss: bool) -> Repaired:
+        self._require_all_tracks()
+        return repair(self._wiring, accept_loss=accept_loss)
 
     def prune(self, older_than_days: float | None, dry_run: bool) -> Pruned:
         self._require_all_tracks()

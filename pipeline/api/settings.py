@@ -45,6 +45,8 @@ class Settings(BaseSettings):
     replicas: int | None = Field(default=None, ge=1, le=32)
     epoch_s: float = Field(default=limits.EPOCH_AGE_S, gt=0, le=86_400)
     retention_days: float | None = Field(default=None, ge=0, le=36_500)
+    track_retention_days: float | None = Field(default=None, ge=0, le=36_500)
+    raw_retention_days: float | None = Field(default=None, ge=0, le=36_500)
     semantic: bool = True
     embedding_model: str = "Xenova/all-MiniLM-L6-v2"
     policy: Policy = Field(default_factory=Policy)
@@ -80,6 +82,12 @@ class Settings(BaseSettings):
         store = init_settings().get("store") or os.environ.get("TRACKSEAL_STORE") or DEFAULT_STORE
         from_file = InitSettingsSource(settings_cls, _read_file(Path(store).expanduser()))
         return init_settings, env_settings, from_file
+
+    @property
+    def raw_retention_s(self) -> float:
+        """On Kafka, other consumers may read `observations`, so it keeps a day by default."""
+        days = bool(self.broker) if self.raw_retention_days is None else self.raw_retention_days
+        return days * 86_400.0
 
     def keyring(self) -> Keyring:
         return Keyring(self.store, self.namespace, self.key)

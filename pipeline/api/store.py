@@ -30,6 +30,8 @@ from pipeline.tracks.phases import Phase
 from pipeline.tracks.verify import Report
 from pipeline.tracks.visits import Visit
 from pipeline.upkeep.erasure import Erased, forget
+from pipeline.upkeep.packing import Packed, pack
+from pipeline.upkeep.repair import Repaired, repair
 from pipeline.upkeep.retention import Pruned, prune
 from pipeline.upkeep.status import Status, rejects, status
 from pipeline.views.rejects import LoggedReject
@@ -52,7 +54,7 @@ class Queries:
 
     def tracks(self) -> list[TrackSummary]:
         self._scope.view.sync_annotations()
-        return track_summaries(self._scope.view.reader(), self._scope.visible)
+        return track_summaries(self._scope.view.reader(strict=False), self._scope.visible)
 
     def where(
         self, track: str, at: Time, *, frame: str | None = None, exact: bool = False
@@ -348,18 +350,31 @@ class Store(Queries):
         trust: File | Sequence[File] | None = None,
         require: Required = "signed",
         expect_heads: Sequence[str] = (),
+        each: bool = True,
     ) -> Report:
-        """Check the store, or a bundle. `trust` names PEM files that replace the store's keys."""
+        """Check the store, or a bundle. `trust` names PEM files that replace the store's keys.
+
+        Without `each`, a store's `verdicts` hold only the failures, which spares memory.
+        """
         keys = self._wiring.keys.public() if trust is None else keys_in(trust)
         if bundle is not None:
             return verification.check_bundle_file(Path(bundle), keys, require, expect_heads)
-        return verification.check_log(self._scope, keys, require, expect_heads)
+        trusted = self._wiring.keys.trust() if trust is None else keys
+        return verification.check_log(self._scope, trusted, require, expect_heads, each)
+
+    def repair(self, *, accept_loss: bool = False) -> Repaired:
+        """Rebuild damaged segments, checkpoints and views. `accept_loss` gives up the rest."""
+        return repair(self._wiring, accept_loss=accept_loss)
 
     def rejects(
         self, *, reason: str | None = None, track: str | None = None, limit: int = 100
     ) -> list[LoggedReject]:
         """What could not be used and why, the newest first."""
         return rejects(self._scope, reason, track, limit)
+
+    def pack(self) -> Packed:
+        """Pack the source of all that is checkpointed, and free its raw records."""
+        return pack(self._wiring)
 
     def prune(self, *, older_than_days: float | None = None, dry_run: bool = False) -> Pruned:
         """Expire source records appended that long ago; by default, as `retention_days` says."""

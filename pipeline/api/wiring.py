@@ -1,5 +1,6 @@
 """Opening a store's parts as its settings say."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial
@@ -19,6 +20,7 @@ from pipeline.log.embedded import EmbeddedLog
 from pipeline.log.interface import Log
 from pipeline.queries.lines import rows_around
 from pipeline.upkeep.backend import Backend
+from pipeline.upkeep.background import Upkeep
 
 
 class Wiring(Backend):
@@ -35,6 +37,8 @@ class Wiring(Backend):
             broker=settings.broker,
             epoch_s=settings.epoch_s,
             retention_days=settings.retention_days,
+            track_retention_days=settings.track_retention_days,
+            raw_retention_s=settings.raw_retention_s,
             robots=settings.robots,
             log=_open_log(settings, create),
             keys=keys,
@@ -66,6 +70,14 @@ class Wiring(Backend):
         writer = self.batch_writer(self.settings.policy_rules(policy).for_track)
         return Writer(writer, timeout_s, self._while_open)
 
+    @contextmanager
+    def working(self, *, retention: bool = False) -> Iterator[None]:
+        """Do for the embedded log what workers do on Kafka: run the agents, and pack."""
+        upkeep = Upkeep(self, _warn)
+        jobs = [upkeep.packing, upkeep.retention] if retention else [upkeep.packing]
+        with self.agents.running(), upkeep.running(*([] if self.broker else jobs)):
+            yield
+
     def close(self) -> None:
         for writer in list(self._writers):  # first, so that nothing buffered is lost
             writer.close()
@@ -73,12 +85,16 @@ class Wiring(Backend):
 
     @contextmanager
     def _while_open(self, writer: Writer) -> Iterator[None]:
-        with self.agents.running():
+        with self.working():
             self._writers.add(writer)
             try:
                 yield
             finally:
                 self._writers.discard(writer)
+
+
+def _warn(job: str, error: Exception) -> None:
+    logging.getLogger(__name__).warning("%s failed, and will be tried again. %s", job, error)
 
 
 def all_agents() -> Sequence[type[Agent]]:

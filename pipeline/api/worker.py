@@ -15,10 +15,9 @@ from pipeline.events.errors import TracksealError
 from pipeline.events.topics import Topic
 from pipeline.log.kafka import KafkaLog
 from pipeline.tracks.segment import warm_up
-from pipeline.upkeep.retention import apply_retention
+from pipeline.upkeep.background import RETENTION_S, Upkeep
 
 SHUTDOWN_S = 8.0
-UPKEEP_S = 600.0
 
 
 def run_worker(
@@ -71,18 +70,19 @@ def _run_together(
 
 
 def _upkeep(wiring: Wiring, log: KafkaLog, host: Host, stopping: threading.Event) -> None:
-    """Expire old source and let removals finish. One worker does so: that of partition 0."""
+    """One worker does the upkeep for all: that of partition 0."""
     warm_up()  # while the group forms, and not when a window is waiting
-    due = 0.0
-    while not stopping.wait(1):
-        if time.monotonic() < due or (Topic.OBSERVATIONS, 0) not in host.settled:
-            continue
-        due = time.monotonic() + min(UPKEEP_S, wiring.epoch_s)
-        try:
-            log.nudge_compaction(Topic.SEGMENTS)
-            log.nudge_compaction(Topic.ANNOTATIONS)
-            if (pruned := apply_retention(wiring)) and pruned.records:
-                logger.info("Expired %d records, as retention_days says.", pruned.records)
-        except TracksealError as error:
-            # Its text may name a track, and logs never do.
-            logger.warning("Upkeep failed (%s). `trackseal prune` shows why.", error.code)
+
+    def failed(job: str, error: Exception) -> None:
+        # Its text may name a track, and logs never do.
+        cause = error.code if isinstance(error, TracksealError) else type(error).__name__
+        logger.warning("%s failed (%s). `trackseal status` or `prune` shows why.", job, cause)
+
+    def compaction() -> float:
+        for topic in (Topic.SEGMENTS, Topic.PACKED, Topic.RESTORED, Topic.ANNOTATIONS):
+            log.nudge_compaction(topic)
+        return RETENTION_S
+
+    upkeep = Upkeep(wiring, failed, lambda: (Topic.OBSERVATIONS, 0) in host.settled)
+    with upkeep.running(upkeep.packing, upkeep.retention, upkeep.checking, compaction):
+        stopping.wait()

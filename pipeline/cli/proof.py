@@ -32,7 +32,7 @@ def verify(
     """Check signatures, checkpoints and source rows. Exits 1 if anything fails."""
     heads = expect_head or ()
     if bundle is None:
-        report = open_store().verify(trust=trust, require=require, expect_heads=heads)
+        report = open_store().verify(trust=trust, require=require, expect_heads=heads, each=each)
     elif keys := keys_in(trust) if trust else current_settings().keyring().public():
         report = check_bundle_file(bundle, keys, require, heads)
     else:
@@ -44,17 +44,18 @@ def verify(
     ]
     summary = {field.name: getattr(report, field.name) for field in fields(report)}
     summary["verdicts"] = report.verdicts if each else failed
-    emit(summary, "\n".join([*lines, *report.problems, _outcome(report)]))
+    emit(summary, "\n".join([*lines, *report.losses, *report.problems, _outcome(report)]))
     if not report.passed:
         raise typer.Exit(1)
 
 
 def _outcome(report: Report) -> str:
     heads = "".join(f"\n  head {head}" for head in report.heads)
+    lost = f"{report.lost:,} lost, " if report.lost else ""
     return (
         f"{'Passed' if report.passed else 'FAILED'}: {report.segments:,} segments, "
         f"{report.verified:,} verified, {report.signed:,} signed, {report.erased:,} erased, "
-        f"{report.failed:,} failed; coverage {report.coverage:.1%}.{heads}"
+        f"{lost}{report.failed:,} failed; coverage {report.coverage:.1%}.{heads}"
     )
 
 

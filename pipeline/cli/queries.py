@@ -46,8 +46,9 @@ _EMBEDDING_BYTES = 2**20
 @command
 def tracks() -> None:
     """List the tracks."""
+    store = open_store()
     emit_table(
-        open_store().tracks(),
+        store.tracks(),
         ("track", lambda t: t.track + (f" ({t.label})" if t.label else "")),
         ("observations", lambda t: f"{t.observations:,}"),
         ("anchors", lambda t: f"{t.anchors:,}"),
@@ -56,6 +57,8 @@ def tracks() -> None:
         ("frames", lambda t: ", ".join(t.frames)),
         empty="No tracks yet. Add some with `trackseal replay FILE`.",
     )
+    for problem in store.damage():
+        warn(problem)
 
 
 @command
@@ -104,7 +107,10 @@ def snapshot(
     frame: FrameOption = None,
 ) -> None:
     """Say where every track was at one time."""
-    _emit_answers(open_store().snapshot(at, track=track, frame=frame))
+    found = open_store().snapshot(at, track=track, frame=frame)
+    _emit_answers(found)
+    for answer in (answer for answer in found if answer.damage):
+        warn(f"Left out {answer.track}: {answer.damage}")
 
 
 @command

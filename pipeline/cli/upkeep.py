@@ -1,9 +1,11 @@
-"""Commands that show how a store is doing, and that seal, expire and erase."""
+"""Commands that show how a store is doing, and that seal, pack, expire, erase and repair."""
 
 from typing import Annotated
 
 import typer
+from rich.filesize import decimal
 
+from pipeline.api.results import Status
 from pipeline.cli.shell import (
     FromOption,
     ToOption,
@@ -21,7 +23,7 @@ from pipeline.cli.shell import (
 
 @command
 def status() -> None:
-    """Show lag, open windows, the last checkpoint, bytes saved, coverage and rejects."""
+    """Show lag, open windows, the last checkpoint, the disk, coverage and rejects."""
     found = open_store().status()
     ratio = f" ({found.dense_bytes / found.compact_bytes:,.1f} to 1)" if found.segments else ""
     waited = f", the oldest for {found.lag_s:,.0f} s" if found.lag else ""
@@ -35,11 +37,29 @@ def status() -> None:
         "Last checkpoint": whole_second(found.last_checkpoint_ns, "none yet"),
         "Bytes": f"{found.dense_bytes:,} dense, {found.compact_bytes:,} compact{ratio}",
         "Bytes saved": f"{found.saved_bytes:,}",
+        "On disk": _on_disk(found),
+        "Growth": f"{_size(found.growth_bytes_per_day)} a day",
         "Coverage": f"{int(found.coverage * 1000) / 10:g}% of {found.segments:,} segments",
         "Rejects": f"{reasons} (see `trackseal rejects`)" if reasons else "none",
     }
-    rows = [*lines.items(), *(("Problem", problem) for problem in found.problems)]
+    rows = [*lines.items(), *(("Advice", advice) for advice in found.advice)]
+    rows += [("Lost", f"{found.lost:,} segments were given up")] if found.lost else []
+    rows += [("Problem", problem) for problem in found.problems]
     emit(found, "\n".join(f"{name:<17}{text}" for name, text in rows))
+
+
+def _on_disk(found: Status) -> str:
+    if found.disk_bytes is None:
+        return f"{_size(found.view_bytes)} of views. Kafka's sizes need Describe on the cluster"
+    return (
+        f"{_size(found.disk_bytes)}: {_size(found.raw_bytes)} raw, {_size(found.packed_bytes)} "
+        f"packed, {_size(found.segment_bytes)} segments, {_size(found.view_bytes)} views, "
+        f"{_size(found.other_bytes)} other"
+    )
+
+
+def _size(count: int | None) -> str:
+    return decimal(count or 0)
 
 
 @command
@@ -68,8 +88,40 @@ def rejects(
 @command
 def flush() -> None:
     """Seal every open window now, and wait for the checkpoints."""
-    count = open_store().checkpoint()
-    emit({"checkpoints": count}, f"All is checkpointed; {count} partitions had open data.")
+    store = open_store()
+    count, damage = store.checkpoint(), store.damage()
+    emit(
+        {"checkpoints": count, "left_out": damage},
+        "\n".join([f"All is checkpointed; {count} partitions had open data.", *damage]),
+    )
+
+
+@command
+def pack() -> None:
+    """Pack the source of all that is checkpointed, and free its raw records. Nothing is lost."""
+    done = open_store().pack()
+    summary = f"Packed {done.segments:,} segments, which freed {_size(done.freed_bytes)}."
+    emit(done, "\n".join([summary, *done.left_out]))
+
+
+@command
+def repair(
+    accept_loss: Annotated[
+        bool, typer.Option("--accept-loss", help="Give up what can't be rebuilt, for good.")
+    ] = False,
+) -> None:
+    """Rebuild damaged segments, checkpoints and views. Exits 1 if anything still fails."""
+    done = open_store().repair(accept_loss=accept_loss)
+    lines = [f"Repaired {done.repaired:,} records or views, and gave up {done.lost:,}."]
+    if not done.problems:
+        lines.append("The store passes `verify`.")
+    elif not accept_loss:
+        lines.append(
+            "These can't be rebuilt. Restore a backup, or give them up with --accept-loss:"
+        )
+    emit(done, "\n".join([*lines, *done.problems]))
+    if done.problems:
+        raise typer.Exit(1)
 
 
 @command
@@ -82,11 +134,14 @@ def prune(
 ) -> None:
     """Expire old source records. Their segments still answer, and verify as signed."""
     done = open_store().prune(older_than_days=older_than, dry_run=dry_run)
-    emit(
-        done,
+    lines = [
         f"{'Would expire' if dry_run else 'Expired'} {done.records:,} records stored before "
-        f"{rough_time(done.before_ns)}: the source of {done.segments:,} segments.",
-    )
+        f"{rough_time(done.before_ns)}: the source of {done.segments:,} segments."
+    ]
+    if done.erased:
+        verb = "Would erase" if dry_run else "Erased"
+        lines.append(f"{verb} {done.erased:,} segments, as track_retention_days says.")
+    emit(done, "\n".join([*lines, *done.left_out]))
 
 
 @command

@@ -27,6 +27,7 @@ class Domain(Enum):
     SEGMENT = b"TSEG"
     CHECKPOINT = b"TCKP"
     ERASURE = b"TERA"
+    REPAIR = b"TREP"
     MANIFEST = b"TMAN"
     INBOX = b"TINB"
     DECISION = b"TDEC"
@@ -37,12 +38,17 @@ class Domain(Enum):
     def header(self) -> bytes:
         return self.value + bytes([VERSIONS[self]])
 
+    def tags(self, record: bytes) -> bool:
+        """Whether a record looks like an envelope of this domain. It is quick, and no check."""
+        return self.value in record[:10]  # at most six bytes of msgpack framing come first
+
 
 # The version that each domain is signed with: the highest in its table of decoders.
 VERSIONS = {
     Domain.SEGMENT: 1,
     Domain.CHECKPOINT: 1,
-    Domain.ERASURE: 1,
+    Domain.ERASURE: 2,
+    Domain.REPAIR: 1,
     Domain.MANIFEST: 1,
     Domain.INBOX: 1,
     Domain.DECISION: 1,
@@ -135,10 +141,23 @@ class Trust:
 
     keys: Mapping[bytes, Ed25519PublicKey]
     retired: Mapping[bytes, Retirement] = field(default_factory=dict)
+    revoked: Mapping[bytes, Ed25519PublicKey] = field(default_factory=dict)
 
     @classmethod
     def of(cls, *keys: Ed25519PublicKey) -> "Trust":
         return cls({key_id(key): key for key in keys})
+
+    @property
+    def with_revoked(self) -> "Trust":
+        """Only for telling what a key of ours once signed, so as to prove and sign it again."""
+        return Trust({**self.keys, **self.revoked})
+
+    def counts(self, envelope: Envelope, place: Place | None = None) -> bool:
+        try:
+            self.check(envelope, place)
+        except VerificationError:
+            return False
+        return True
 
     @property
     def fingerprint(self) -> bytes:

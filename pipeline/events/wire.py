@@ -47,6 +47,17 @@ def unpack(data: bytes, kinds: Mapping[str, Decoders[_T]], *context: object) -> 
     raise FormatError(f"The record's kind is not {' or '.join(kinds)}.")
 
 
+def is_later(data: bytes, newest: Mapping[str, int]) -> bool:
+    """Whether a later release wrote the record. `newest` holds our version of each kind."""
+    if data[1:4] == b"\xa1v\x01":  # version 1, as our own writers spell it
+        return False
+    try:
+        fields = unpack_value(data)
+        return bool(fields["v"] > newest.get(fields.get("kind"), max(newest.values())))
+    except (FormatError, KeyError, TypeError):
+        return False
+
+
 def unpack_value(data: bytes) -> Any:
     if isinstance(data, Damaged):
         raise FormatError("The record is damaged: it fails its checksum.")

@@ -14,8 +14,8 @@ from pipeline.tracks.bundle import (
 )
 from pipeline.tracks.segment import leaves
 from pipeline.upkeep.backend import Backend
+from pipeline.views.tracks.epochs import checkpoints_after
 from pipeline.views.tracks.reader import TrackReader
-from pipeline.views.tracks.summaries import checkpoints_after
 
 
 def write_bundle(backend: Backend, selection: Selection, sink: Sink) -> int:
@@ -69,8 +69,5 @@ def _parts(
 
 
 def _sources(reader: TrackReader, ids: list[bytes]) -> Iterator[tuple[Part, bytes]]:
-    segments = {id_: reader.segments.segment(id_) for id_ in ids}
-    owners = {(segment.track, segment.receipt): id_ for id_, segment in segments.items()}
-    for segment, rows in reader.source(list(segments.values())):
-        id_ = owners[segment.track, segment.receipt]
-        yield Part.SOURCE, id_ + b"".join(leaves(segment.track, rows))
+    for segment, rows in reader.source([reader.segments.segment(id_) for id_ in ids]):
+        yield Part.SOURCE, segment.id + b"".join(leaves(segment.track, rows))

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import TypeVar
 
 import numpy as np
@@ -26,6 +27,7 @@ from pipeline.events.topics import Topic
 from pipeline.ingest.decoder import Decoded
 from pipeline.ingest.writer import BatchWriter, Written
 from pipeline.log.interface import Log
+from pipeline.log.source import Source
 
 LINGER_S = 0.25
 MAX_FUTURE_S = 300.0
@@ -243,7 +245,7 @@ class Repeats:
     def recall(self) -> None:
         """Remember the live rows at the end of the log."""
         hashes: list[int] = []
-        for batch in self._tail():
+        for batch in chain(self._tail(), self._packed_tail()):
             hashes += _row_hashes(batch, batch.tracks)
             if len(hashes) >= REMEMBERED_ROWS:
                 break
@@ -270,6 +272,11 @@ class Repeats:
                 stops[partition] = start
                 read += stop - start
             step = min(2 * step, 128)
+
+    def _packed_tail(self) -> Iterator[Batch]:
+        count = self._log.partitions
+        for partition in range(count):
+            yield from Source(self._log, partition).latest_packed(REMEMBERED_ROWS // count)
 
 
 def _row_hashes(batch: Batch, tracks: Sequence[str]) -> list[int]:

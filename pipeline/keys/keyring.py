@@ -6,7 +6,7 @@ signing key is trusted unless revoked.
 
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -137,10 +137,15 @@ class Keyring:
         for path in files:
             if path.suffix == ".pem":
                 public |= {key.id: key for key in read_public_keys(path)}
-        revoked = {path.stem for path in files if path.suffix == ".revoked"}
+        revoked = {path.stem: path for path in files if path.suffix == ".revoked"}
         self._public = {id_: key for id_, key in public.items() if id_ not in revoked}
-        trust = trust_in(self._public.values(), self._namespace)
-        if (trust.keys.keys(), trust.retired) != (self._trust.keys.keys(), self._trust.retired):
+        trust = replace(
+            trust_in(self._public.values(), self._namespace),
+            revoked={
+                bytes.fromhex(k.id): k.key for p in revoked.values() for k in read_public_keys(p)
+            },
+        )
+        if trust != self._trust:
             self._trust = trust
         self._stamp = stamp
 

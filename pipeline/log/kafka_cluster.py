@@ -292,6 +292,15 @@ def _settings_in(reply: Any) -> dict[str, dict[str, str]]:
     return settings
 
 
+def _damaged(batch: Any, offset: int) -> Message:
+    """What can still be read says whose record it may be, and its key lets it be removed."""
+    with suppress(errors.KafkaError, ValueError):
+        for r in batch:
+            if r.offset == offset:
+                return Message(offset, 0, r.key, Damaged(r.value or b""))
+    return Message(offset, 0, None, Damaged())
+
+
 def _unpack(data: bytes, start: int) -> tuple[list[Message], int]:
     """The fetched messages from offset `start` on, and the offset after the last whole batch."""
     records, messages, end = MemoryRecords(data), [], start
@@ -307,7 +316,7 @@ def _unpack(data: bytes, start: int) -> tuple[list[Message], int]:
         elif not messages:
             # Its length can't be trusted either, so it is passed one offset at a time.
             end = max(end, batch.base_offset) + 1
-            return [Message(end - 1, 0, None, Damaged())], end
+            return [_damaged(batch, end - 1)], end
         else:
             break
     return messages, end

@@ -40,7 +40,7 @@ class Restored:
         self, topic: Topic, partition: int, wanted: range, messages: list[Message], max_bytes: int
     ) -> list[Message]:
         """The first `messages` of the offsets `wanted`, with stand-ins for those that they lack."""
-        intact = {m.offset for m in messages if not isinstance(m.value, Damaged)}
+        intact = {m.offset for m in messages if not isinstance(m.value, Damaged | None)}
         stop = messages[-1].offset + 1 if messages else wanted.stop
         if len(intact) == stop - wanted.start:
             return messages

@@ -166,7 +166,7 @@ class Database:
             sqlite3.SQLITE_READONLY: "Check the folder's permissions.",
         }.get(
             getattr(error, "sqlite_errorcode", 0) & 0xFF,
-            "Restore it from a backup." if self._durable else "Delete it, and it will be rebuilt.",
+            "Restore it from a backup." if self._durable else "`trackseal repair` rebuilds it.",
         )
         return StoreError(f"Can't use {self.path}: {error}. {remedy}")
 

@@ -4,10 +4,11 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.events.errors import LimitError
+from pipeline.events.errors import LimitError, VerificationError
 from pipeline.events.policy import PolicyRules
 from pipeline.events.rows import LOST, Rows
 from pipeline.kernels.interpolate import interpolate
@@ -183,33 +184,48 @@ def path(scope: Scope, track: str, period: Period, frame: str | None) -> list[St
     return sorted(found, key=lambda stretch: stretch.from_ns)
 
 
+class Scene(NamedTuple):
+    """`left_out` says, for each track that damage hides in the period, what fails."""
+
+    lines: list[Line]
+    left_out: dict[str, str]
+
+
 def scene(
     scope: Scope, frame: str, period: Period, tracks: Tracks, source: bool, rules: PolicyRules
-) -> list[Line]:
+) -> Scene:
     """All that a map needs to draw a period. A lone row before it is where a track was last seen.
 
     With `source`, it is the exact observations of the period, and nothing from outside it.
     """
-    reader, names = scope.many(tracks)
-    lines: list[Line] = []
-    room = SCENE_POINTS
+    reader, names = scope.many(tracks, strict=False)
+    found, room = Scene([], {}), SCENE_POINTS
     for track in _scene_tracks(reader, names, frame, *period):
         runs = run_lines(reader, track, frame, period, source=source, around=not source)
         own = []
-        for line in joined(runs if source else (_thinned(run, rules) for run in runs)):
-            if (room := room - len(line.rows)) < 0:
-                raise LimitError(
-                    f"That period holds over {SCENE_POINTS:,} points. Choose a shorter one, "
-                    "or fewer tracks."
-                )
-            own.append(line)
-        if not source and all(line.rows.t_ns[0] > period[0] for line in own):
-            (seen,) = positions_at(reader, track, [period[0]], [frame])
-            if seen.frame:
-                rows = Rows.in_frame(np.array([seen.t_ns]), np.array([[seen.x, seen.y, seen.z]]))
-                lines.append(Line(track, frame, 0, rows, 0.0, seen.receipts, seen.provisional))
-        lines += own
-    return lines
+        try:
+            for line in joined(runs if source else (_thinned(run, rules) for run in runs)):
+                if (room := room - len(line.rows)) < 0:
+                    raise LimitError(
+                        f"That period holds over {SCENE_POINTS:,} points. Choose a shorter one, "
+                        "or fewer tracks."
+                    )
+                own.append(line)
+            if not source and all(line.rows.t_ns[0] > period[0] for line in own):
+                own[:0] = _last_seen(reader, track, frame, period[0])
+        except VerificationError as error:
+            found.left_out[track] = str(error)
+        else:
+            found.lines.extend(own)
+    return found
+
+
+def _last_seen(reader: TrackReader, track: str, frame: str, at_ns: int) -> list[Line]:
+    (seen,) = positions_at(reader, track, [at_ns], [frame])
+    if not seen.frame:
+        return []
+    rows = Rows.in_frame(np.array([seen.t_ns]), np.array([[seen.x, seen.y, seen.z]]))
+    return [Line(track, frame, 0, rows, 0.0, seen.receipts, seen.provisional)]
 
 
 def _scene_tracks(

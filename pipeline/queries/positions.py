@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline.events import limits
-from pipeline.events.errors import InputError, NotFoundError
+from pipeline.events.errors import InputError, NotFoundError, VerificationError
 from pipeline.events.rows import Ints
 from pipeline.events.times import SECOND_NS, Time, to_ns
 from pipeline.kernels.degrees import is_geographic, to_degrees
@@ -17,6 +17,8 @@ from pipeline.queries.zones import find_zones, placed_frames, zone_regions
 from pipeline.tracks.answers import Answer, answers, preference
 from pipeline.views.tracks.reader import TrackReader
 
+# Stands for tracks whose every record is damaged, so that not even their names are known.
+ANY_TRACK = "*"
 # Times this close together are answered from one load of segments.
 _GROUP_NS = 3600 * SECOND_NS
 _GROUP_TIMES = 8192
@@ -35,12 +37,21 @@ def where(
 
 def snapshot(scope: Scope, at: Time, tracks: Tracks, frame: str | None) -> list[Answer]:
     at_ns = to_ns(at)
-    reader, names = scope.many(tracks)
-    found = (
-        positions_at(reader, name, [at_ns], reader.frames(name) if frame is None else [frame])
-        for name in names
-    )
-    return with_degrees([answer for (answer,) in found if answer.frame])
+    reader, names = scope.many(tracks, strict=False)
+    found = []
+    for name in names:
+        try:
+            frames = reader.frames(name) if frame is None else [frame]
+            found += [a for a in positions_at(reader, name, [at_ns], frames) if a.frame]
+        except VerificationError as error:
+            found.append(Answer(name, "unknown", at_ns, at_ns, damage=str(error)))
+    if tracks is None:
+        unknown = (hole for hole in reader.holes if hole.suspect.track is None)
+        found += [
+            Answer(ANY_TRACK, "unknown", at_ns, at_ns, damage=message)
+            for message in dict.fromkeys(h.message for h in unknown if h.suspect.from_ns <= at_ns)
+        ][:1]
+    return with_degrees(found)
 
 
 def last_seen(

@@ -48,12 +48,18 @@ class Scope:
             return found
         raise self._missing(track)
 
-    def many(self, tracks: Tracks) -> tuple[TrackReader, list[str]]:
-        """The same for names or patterns. None stands for all tracks."""
-        if isinstance(tracks, str) and (found := self._find(tracks)):
+    def many(self, tracks: Tracks, *, strict: bool = True) -> tuple[TrackReader, list[str]]:
+        """The same for names or patterns. None stands for all tracks.
+
+        When `strict`, it raises if damage may hide a whole track that was asked for.
+        """
+        if isinstance(tracks, str) and (found := self._find(tracks, strict=strict)):
             return found[0], [found[1]]
-        reader = self.view.reader()
+        reader = self.view.reader(strict=False)
         names = list(filter(self.visible, reader.names()))
+        if strict and reader.holes:
+            exact = tracks is not None and not isinstance(tracks, str) and {*tracks} <= {*names}
+            self.view.reader(tracks if exact else None)
         if tracks is None:
             return reader, names
         known, chosen = set(names), set()
@@ -67,7 +73,7 @@ class Scope:
 
     def stored_name(self, track: str) -> str:
         """The name that the log has or would have for the track, even if it holds no rows."""
-        name = found[1] if (found := self._find(track)) else self._aliases(track)[-1]
+        name = found[1] if (found := self._find(track, strict=False)) else self._aliases(track)[-1]
         if not self.visible(name):
             raise self._missing(track)
         return name
@@ -86,12 +92,14 @@ class Scope:
                 f"observation. It looks like {unit}: give nanoseconds, or seconds as a float."
             )
 
-    def _find(self, track: str) -> tuple[TrackReader, str] | None:
+    def _find(self, track: str, *, strict: bool = True) -> tuple[TrackReader, str] | None:
         for name in self._aliases(track):
             # Read first, so that a hidden track takes as long, and fails as, a missing one.
-            reader = self.view.reader([name])
+            reader = self.view.reader([name], strict=strict)
             if reader.has(name) and self.visible(name):
                 return reader, name
+            if strict and self.visible(name):
+                reader.require_whole(name, *ALL_TIME)
         return None
 
     def _aliases(self, track: str) -> list[str]:

@@ -1,7 +1,7 @@
 """Checking segments against their receipts: a whole log, a bundle, a period or one segment."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,17 +12,15 @@ import numpy as np
 from pipeline.events.envelope import Trust
 from pipeline.events.errors import InputError, NotFoundError, VerificationError
 from pipeline.events.policy import Policy
-from pipeline.events.records import Slices
-from pipeline.events.topics import Topic
 from pipeline.keys.pem import File, PublicKey, keys_in, trust_in
-from pipeline.log.interface import Log
+from pipeline.queries.checks import check_steps, recorded_steps
 from pipeline.queries.lines import run_lines
 from pipeline.queries.scope import ALL_TIME, Scope
 from pipeline.tracks.binary import pack_text
 from pipeline.tracks.bundle import MAGIC, check_bundle, resembles_bundle
-from pipeline.tracks.source import check_runs, slices_in
+from pipeline.tracks.source import check_runs
 from pipeline.tracks.timeline import Receipt
-from pipeline.tracks.verify import Findings, Report, Verdict, verify_partition
+from pipeline.tracks.verify import Findings, Report, Verdict
 from pipeline.views.tracks.reader import TrackReader
 from pipeline.views.tracks.summaries import tracks_by_id
 
@@ -77,36 +75,28 @@ def check_bundle_file(
                 raise InputError(
                     f"{path} is not a bundle. `trackseal export --format bundle` makes one."
                 )
-            findings = check_bundle(file.read, partial(trust_in, keys))
+            findings = check_bundle(file.read, partial(trust_in, keys), expect_heads)
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}.") from None
-    return findings.report(require_verified=require_verified, heads=expect_heads)
+    return findings.report(require_verified=require_verified)
 
 
 def check_log(
-    scope: Scope, keys: Sequence[PublicKey], require: str, expect_heads: Sequence[str]
+    scope: Scope,
+    trust: Sequence[PublicKey] | Trust,
+    require: str,
+    expect_heads: Sequence[str],
+    each: bool,
 ) -> Report:
-    log, require_verified = scope.view.log, _requires_source(require)
-    findings = log_findings(log, trust_in(keys, log.namespace))
-    if not scope.sees_all:
-        findings.keep_only(scope.visible)
-    return findings.report(require_verified=require_verified, heads=expect_heads)
-
-
-def log_findings(log: Log, trust: Trust) -> Findings:
-    """Reads the log itself, never a view of it."""
-    findings = Findings(trust)
-    for partition, bounds in enumerate(log.bounds(Topic.SEGMENTS)):
-        verify_partition(
-            findings,
-            log.namespace,
-            partition,
-            _followed(log, partition),
-            partial(_source, log, partition),
-            partial(_source_start, log, partition),
-            bounds.end,
-        )
-    return findings
+    """Given the store's own `Trust`, and not other keys, it also tells `status` what fails."""
+    view, require_verified = scope.view, _requires_source(require)
+    own = isinstance(trust, Trust)
+    keys = trust if isinstance(trust, Trust) else trust_in(trust, view.log.namespace)
+    visible = None if scope.sees_all else scope.visible
+    findings = Findings(keys, expect_heads, each=each, visible=visible)
+    for _ in recorded_steps(view, findings) if own else check_steps(view.log, findings):
+        pass
+    return findings.report(require_verified=require_verified)
 
 
 def receipt_verdict(scope: Scope, id_: str) -> ReceiptVerdict:
@@ -173,21 +163,6 @@ def _checked(reader: TrackReader, id_: bytes) -> ReceiptVerdict:
         segment.incompressible,
         segment.policy,
     )
-
-
-def _followed(log: Log, partition: int) -> Iterator[tuple[int, int, bytes]]:
-    """The partition's segments, then what was added meanwhile: an erasure may be among it."""
-    end = log.bounds(Topic.SEGMENTS)[partition].end
-    yield from log.scan(Topic.SEGMENTS, partition, 0, end)
-    yield from log.scan(Topic.SEGMENTS, partition, end)
-
-
-def _source(log: Log, partition: int, start: int, end: int) -> Iterator[tuple[int, Slices]]:
-    return slices_in(log.scan(Topic.OBSERVATIONS, partition, start, end), partition, log.partitions)
-
-
-def _source_start(log: Log, partition: int) -> int:
-    return log.bounds(Topic.OBSERVATIONS)[partition].start
 
 
 def _requires_source(require: str) -> bool:

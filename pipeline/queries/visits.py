@@ -63,6 +63,7 @@ def _visits_to(
     hits = periods_near(reader, tracks, frame, region, from_ns, to_ns)
     found = []
     for track in tracks:
+        reader.require_whole(track, from_ns, to_ns)  # no index has the rows of a damaged record
         live = _provisional_periods(reader, track, frame)
         if not live and track not in hits:
             continue

@@ -24,6 +24,8 @@ def find_zones(view: TrackView, name: str | None = None, frame: str | None = Non
     view.sync_annotations()
     # A name that can't be encoded can't be a zone's.
     key, place = (text and text.encode(errors="replace").decode() for text in (name, frame))
+    if name is not None:
+        view.require_zones()
     found = stored_zones(view.database, key, place)
     if name is not None and not found:
         within = f" in the frame {frame!r}" if frame else ""

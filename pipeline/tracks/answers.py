@@ -28,6 +28,7 @@ class Answer:
 
     `error_m` bounds what compression added. `confidence` and `variance_m2` are the sensor's own,
     and None when unknown. `lat` and `lon` are set when the frame is an EPSG code.
+    Only `snapshot` sets `damage`: it says why a track that it left out is `unknown`.
     """
 
     track: str
@@ -45,6 +46,7 @@ class Answer:
     provisional: bool = False
     lat: float | None = None
     lon: float | None = None
+    damage: str | None = None
 
 
 def preference(answer: Answer) -> tuple[object, ...]:

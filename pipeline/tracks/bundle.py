@@ -46,9 +46,11 @@ def encode_bundle(parts: Iterable[tuple[Part, bytes]], signer: Signer) -> Iterat
     yield _FRAME.pack(Part.MANIFEST, len(manifest)) + manifest
 
 
-def check_bundle(read: Callable[[int], bytes], trust_for: Callable[[str], Trust]) -> Findings:
+def check_bundle(
+    read: Callable[[int], bytes], trust_for: Callable[[str], Trust], heads: Iterable[str] = ()
+) -> Findings:
     """Check the bundle that `read(size)` streams. `trust_for` takes a namespace."""
-    reader = _Reader(trust_for)
+    reader = _Reader(trust_for, heads)
     try:
         for kind, data in _parts(read, lambda: reader.findings.trust):
             reader.take(kind, data)
@@ -93,8 +95,8 @@ def _parts(read: Callable[[int], bytes], trust: Callable[[], Trust]) -> Iterator
 
 
 class _Reader:
-    def __init__(self, trust_for: Callable[[str], Trust]) -> None:
-        self.findings = Findings(trust_for(""))
+    def __init__(self, trust_for: Callable[[str], Trust], heads: Iterable[str]) -> None:
+        self.findings = Findings(trust_for(""), heads)
         self._trust_for = trust_for
         self._chain: Chain | None = None
         self._partition = -1

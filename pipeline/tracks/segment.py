@@ -3,7 +3,8 @@
 docs/formats.md specifies the bytes of both.
 """
 
-from dataclasses import dataclass, replace
+import hashlib
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -37,14 +38,27 @@ class SourceRange:
     count: int
     root: bytes
 
+    @property
+    def offsets(self) -> range:
+        return range(self.first_offset, self.last_offset + 1)
+
 
 @dataclass(frozen=True, slots=True)
-class Segment:
+class Header:
+    """All of a segment but its runs, which follow from this and its source rows."""
+
     receipt: SourceRange
     track: str
     capture: bytes
     policy: Policy
+
+
+@dataclass(frozen=True, slots=True)
+class Segment(Header):
+    """`id` is empty until the segment has been encoded."""
+
     runs: Runs
+    id: bytes = field(default=b"", compare=False)
 
     @property
     def observations(self) -> int:
@@ -65,7 +79,7 @@ def source_root(track: str, rows: Rows) -> bytes:
     return merkle_root(leaves(track, rows))
 
 
-def seal(window: Window, namespace: str, partition: int) -> Segment:
+def window_source(window: Window, namespace: str, partition: int) -> tuple[Header, Rows]:
     rows = window.rows()
     receipt = SourceRange(
         namespace,
@@ -76,8 +90,18 @@ def seal(window: Window, namespace: str, partition: int) -> Segment:
         len(rows),
         source_root(window.track, rows),
     )
-    runs = simplified_runs(rows, window.policy)
-    return Segment(receipt, window.track, window.capture, window.policy, runs)
+    return Header(receipt, window.track, window.capture, window.policy), rows
+
+
+def seal(header: Header, rows: Rows) -> Segment:
+    runs = simplified_runs(rows, header.policy)
+    return Segment(header.receipt, header.track, header.capture, header.policy, runs)
+
+
+def with_id(segment: Segment) -> Segment:
+    """The segment with the id that it has once signed."""
+    body = Domain.SEGMENT.header + encode_segment(segment)
+    return replace(segment, id=hashlib.sha256(body).digest())
 
 
 def warm_up() -> None:
@@ -86,8 +110,12 @@ def warm_up() -> None:
 
 
 def encode_segment(segment: Segment) -> bytes:
-    receipt = segment.receipt
-    *bounds, compress = policy_values(segment.policy)
+    return pack_header(segment) + encode_runs(segment.runs)
+
+
+def pack_header(header: Header) -> bytes:
+    receipt = header.receipt
+    *bounds, compress = policy_values(header.policy)
     return b"".join(
         [
             pack_text(receipt.namespace),
@@ -97,11 +125,10 @@ def encode_segment(segment: Segment) -> bytes:
             pack_varint(receipt.last_offset - receipt.first_offset),
             pack_varint(receipt.count),
             receipt.root,
-            pack_text(segment.track),
-            pack_bytes(segment.capture),
+            pack_text(header.track),
+            pack_bytes(header.capture),
             pack_floats(np.array(bounds)),
             pack_varint(int(compress)),
-            encode_runs(segment.runs),
         ]
     )
 
@@ -134,22 +161,27 @@ def encode_runs(runs: Runs) -> bytes:
 
 def decode_segment(envelope: Envelope) -> Segment:
     """The segment in `envelope`, whose signature the caller has checked."""
-    return envelope.read(Domain.SEGMENT, SEGMENT_DECODERS)
+    return replace(envelope.read(Domain.SEGMENT, SEGMENT_DECODERS), id=envelope.id)
+
+
+def read_header(fields: Fields) -> Header:
+    namespace = fields.text()
+    topic = _SOURCE_TOPICS[fields.varint(len(_SOURCE_TOPICS) - 1)]
+    partition, first = fields.varint(limits.PARTITIONS - 1), fields.varint()
+    last = first + fields.varint(2**63 - 1 - first)
+    count = fields.varint(limits.SEGMENT_ROWS)
+    receipt = SourceRange(namespace, topic, partition, first, last, count, fields.raw(ID_BYTES))
+    track, capture = fields.text(), fields.blob()
+    policy = shared_policy(*fields.floats(3).tolist(), bool(fields.varint(1)))
+    return Header(receipt, track, capture, policy)
 
 
 def _segment_v1(payload: bytes) -> Segment:
     with read_fields(payload, "segment") as fields:
-        namespace = fields.text()
-        topic = _SOURCE_TOPICS[fields.varint(len(_SOURCE_TOPICS) - 1)]
-        partition, first = fields.varint(limits.PARTITIONS - 1), fields.varint()
-        last = first + fields.varint(2**63 - 1 - first)
-        count = fields.varint(limits.SEGMENT_ROWS)
-        receipt = SourceRange(namespace, topic, partition, first, last, count, fields.raw(ID_BYTES))
-        track, capture = fields.text(), fields.blob()
-        policy = shared_policy(*fields.floats(3).tolist(), bool(fields.varint(1)))
-        runs = _read_runs(fields, count)
+        header = read_header(fields)
+        runs = _read_runs(fields, header.receipt.count)
         _check_runs(runs)
-    return Segment(receipt, track, capture, policy, runs)
+    return Segment(header.receipt, header.track, header.capture, header.policy, runs)
 
 
 SEGMENT_DECODERS: Decoders[Segment] = {1: _segment_v1}

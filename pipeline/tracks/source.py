@@ -10,10 +10,11 @@ from pipeline.events.errors import FormatError, VerificationError
 from pipeline.events.records import Slices, decode_record
 from pipeline.events.rows import Ints, Rows
 from pipeline.tracks.runs import STRAY, Runs, build_runs
-from pipeline.tracks.segment import Segment, source_root
+from pipeline.tracks.segment import Header, Segment, source_root
 from pipeline.tracks.windows import Window, Windows
 
 Stored = tuple[int, int, bytes]  # offset, append time, value
+Found = tuple[Segment | None, Rows | VerificationError]
 
 
 def slices_in(
@@ -61,7 +62,29 @@ def windows_of(
             yield owner, window
 
 
-def proven_rows(segment: Segment, window: Window) -> Rows:
+def rows_in(
+    segments: Sequence[Segment], records: Iterable[tuple[int, Slices]], *, others: bool = False
+) -> Iterator[Found]:
+    """Each segment with its proven rows, or with why there are none. `others` as above."""
+    missing = {id(segment): segment for segment in segments}
+    for segment, window in windows_of(segments, records, others=others):
+        missing.pop(id(segment), None)
+        try:
+            found: Found = segment, _proven_rows(segment, window) if segment else window.rows()
+        except VerificationError as error:
+            found = segment, error
+        yield found
+    for segment in missing.values():
+        yield segment, VerificationError("The source rows are damaged or missing from the log.")
+
+
+def check_source(segment: Segment, header: Header, rows: Rows) -> None:
+    if header != Header(segment.receipt, segment.track, segment.capture, segment.policy):
+        raise VerificationError("It has another receipt, track, policy or capture.")
+    check_root(segment, rows)
+
+
+def _proven_rows(segment: Segment, window: Window) -> Rows:
     """The window's rows, if they are the ones that the segment signed for."""
     if window.last_offset != segment.receipt.last_offset:
         raise VerificationError(

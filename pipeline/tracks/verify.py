@@ -12,19 +12,36 @@ expired or isn't in the bundle:
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from pipeline.events.envelope import Domain, Envelope, Trust
 from pipeline.events.errors import FormatError, VerificationError
-from pipeline.events.records import Slices
-from pipeline.events.topics import partition_of
-from pipeline.tracks.checkpoints import Chain, Checkpoint, Epoch, Erasure, Head, Refused
+from pipeline.events.times import format_time
+from pipeline.events.topics import Topic, partition_of
+from pipeline.events.wire import Damaged
+from pipeline.tracks.checkpoints import (
+    Chain,
+    Checkpoint,
+    Epoch,
+    Erasure,
+    Head,
+    Kind,
+    Refused,
+    Repair,
+)
+from pipeline.tracks.damage import Fault, record_key
 from pipeline.tracks.segment import Segment, decode_segment
-from pipeline.tracks.source import Stored, check_bound, check_runs, proven_rows, windows_of
+from pipeline.tracks.source import Found, Stored, check_bound, check_runs
 
-Verdict = Literal["verified", "signed", "erased", "failed"]
+Verdict = Literal["verified", "signed", "erased", "lost", "failed"]
+_LOSSES = {
+    Kind.SEGMENT: "segments or raw records",
+    Kind.SOURCE: "segments' source",
+    Kind.CHECKPOINT: "runs of checkpoints, with their segments",
+    Kind.RECORD: "other records",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +60,7 @@ class Report:
 
     `coverage` is the share of segments, erased ones aside, that are verified or signed.
     `problems` says why `passed` is false, beyond the failed segments in `verdicts`.
+    `losses` says what `repair --accept-loss` gave up, and `lost` counts the segments among that.
     """
 
     passed: bool
@@ -55,6 +73,8 @@ class Report:
     heads: tuple[str, ...]
     problems: tuple[str, ...]
     verdicts: tuple[SegmentVerdict, ...] = field(repr=False)
+    lost: int = 0
+    losses: tuple[str, ...] = ()
 
 
 def listed_segment(envelope: Envelope, checkpoint: Checkpoint) -> Segment:
@@ -81,30 +101,56 @@ def why_missing(id_: bytes, refused: Sequence[Refused]) -> str:
 
 
 class Findings:
-    """Collects verdicts and problems, partition by partition."""
+    """Collects verdicts and faults, partition by partition.
 
-    def __init__(self, trust: Trust) -> None:
+    Without `each`, verdicts that pass are only counted. Those on tracks that are not `visible` are
+    left out. Of the checkpoints, only the `expected` ids and the last ones are remembered.
+    """
+
+    def __init__(
+        self,
+        trust: Trust,
+        expected: Iterable[str] = (),
+        *,
+        each: bool = True,
+        visible: Callable[[str], bool] | None = None,
+    ) -> None:
         self.trust = trust
         self.verdicts: dict[bytes, SegmentVerdict] = {}
+        self.faults: dict[bytes, Fault] = {}
         self.problems: list[str] = []
+        self.chain_faults: list[Fault] = []  # those among the problems that a flush may end
+        self.losses: list[str] = []
+        self._each, self._visible = each, visible
+        self._counted: Counter[Verdict] = Counter()
+        self._unseen = {head.lower(): head for head in expected}
         self._heads: dict[int, bytes] = {}
-        self._checkpoints: set[bytes] = set()
         self._awaited: dict[int, bytes | None] = {}
 
     def give(self, id_: bytes, track: str | None, verdict: Verdict, why: str | None = None) -> None:
         self.verdicts[id_] = SegmentVerdict(id_.hex(), track, verdict, why)
 
+    def fail(self, fault: Fault) -> None:
+        self.faults[fault.key] = fault
+        if fault.kind in (Kind.SEGMENT, Kind.SOURCE):
+            self.give(fault.key, fault.track, "failed", fault.reason)
+
+    def settle(self, ids: Iterable[bytes]) -> None:
+        """These verdicts are final."""
+        for id_ in () if self._each else ids:
+            if (found := self.verdicts.get(id_)) and found.verdict != "failed":
+                self._counted[self.verdicts.pop(id_).verdict] += self._shows(found)
+
     def link(self, epoch: Epoch, *, may_start: bool = False) -> dict[bytes, Segment]:
         """Note a checkpoint, and return its segments that pass checks 1 to 4, marked `signed`."""
         checkpoint, id_ = epoch.checkpoint, epoch.envelope.id
         partition = checkpoint.partition
-        if not epoch.follows and not may_start:
-            self.problems.append(
-                f"Partition {partition} lacks a checkpoint before offset {checkpoint.start}."
-            )
+        if epoch.gap and not may_start:
+            why = f"Partition {partition} lacks a checkpoint before offset {checkpoint.start}."
+            self.fail(Fault(Kind.CHECKPOINT, id_, partition, why, epoch.gap))
             self.refuse(partition, epoch.refused)
         self._heads[partition] = id_
-        self._checkpoints.add(id_)
+        self._unseen.pop(id_.hex(), None)
         if retirement := self.trust.retired.get(epoch.envelope.key_id):
             self._awaited[partition] = retirement.heads.get(partition)
         if self._awaited.get(partition) == id_:
@@ -115,7 +161,9 @@ class Findings:
                 segments[segment_id] = segment = listed_segment(envelope, checkpoint)
                 self.give(segment_id, segment.track, "signed")
             except VerificationError as error:
-                self.give(segment_id, None, "failed", str(error))
+                self.fail(
+                    Fault(Kind.SEGMENT, segment_id, partition, str(error), checkpoint.offsets)
+                )
         return segments
 
     def refuse(self, partition: int, refused: Sequence[Refused]) -> None:
@@ -126,117 +174,173 @@ class Findings:
         for reason in dict.fromkeys(record.reason for record in refused):
             self.problems.append(f"Partition {partition} holds a record that fails. {reason}")
 
-    def keep_only(self, visible: Callable[[str], bool]) -> None:
-        """Drop the verdicts on other tracks. Damage that can't say whose it is stays."""
-        self.verdicts = {
-            id_: found
-            for id_, found in self.verdicts.items()
-            if (visible(found.track) if found.track else found.verdict == "failed")
-        }
-
-    def report(self, *, require_verified: bool = False, heads: Iterable[str] = ()) -> Report:
-        counts = Counter(verdict.verdict for verdict in self.verdicts.values())
-        problems = list(self.problems)
+    def report(self, *, require_verified: bool = False) -> Report:
+        verdicts = tuple(filter(self._shows, self.verdicts.values()))
+        counts = self._counted + Counter(verdict.verdict for verdict in verdicts)
+        problems = [f.reason for key, f in self.faults.items() if key not in self.verdicts]
+        problems += self.problems
         for partition in self._awaited:
             problems.append(
                 f"A retired key signed checkpoints of partition {partition} that don't lead to "
                 "the one it retired at. If this is an older bundle, export it again."
             )
-        known = {id_.hex() for id_ in self._checkpoints}
-        for head in heads:
-            if head.lower() not in known:
-                problems.append(f"Checkpoint {head} is not here: the history is cut or different.")
+        for head in self._unseen.values():
+            problems.append(f"Checkpoint {head} is not here: the history is cut or different.")
         if require_verified and counts["signed"]:
             problems.append(
                 f"{counts['signed']} segments are only signed: their source has expired, or the "
                 "bundle was exported without --source."
             )
-        kept = len(self.verdicts) - counts["erased"]
+        if require_verified and counts["lost"]:
+            problems.append(f"{counts['lost']} segments were given up as lost.")
+        kept, good = counts.total() - counts["erased"], counts["verified"] + counts["signed"]
         return Report(
             passed=not problems and not counts["failed"],
-            segments=len(self.verdicts),
+            segments=counts.total(),
             verified=counts["verified"],
             signed=counts["signed"],
             erased=counts["erased"],
             failed=counts["failed"],
-            coverage=(kept - counts["failed"]) / kept if kept else float(not problems),
+            coverage=good / kept if kept else float(not problems),
             heads=tuple(id_.hex() for _, id_ in sorted(self._heads.items())),
             problems=tuple(problems),
-            verdicts=tuple(self.verdicts.values()),
+            verdicts=verdicts,
+            lost=counts["lost"],
+            losses=tuple(self.losses),
         )
 
+    def _shows(self, found: SegmentVerdict) -> bool:
+        """Damage that can't say whose it is shows to everyone."""
+        if self._visible is None:
+            return True
+        return self._visible(found.track) if found.track else found.verdict != "erased"
 
-def verify_partition(
-    findings: Findings,
-    namespace: str,
-    partition: int,
-    records: Iterable[Stored],
-    source: Callable[[int, int], Iterable[tuple[int, Slices]]],
-    source_start: Callable[[], int],
-    end: int = 0,
-) -> None:
-    """Check a partition of `segments`, written up to `end`, against the log.
 
-    Source offsets below `source_start()` have expired.
+class PartitionCheck:
+    """Checks a partition of `segments` against its source.
+
+    `source` gives the rows of an epoch's segments, and those below `source_start()` have expired.
     """
-    chain = Chain(namespace, partition, findings.trust, Head())
-    unsealed: list[Checkpoint] = []
-    erased: set[bytes] = set()
-    offset = -1
-    for offset, _, value in records:
-        taken = chain.take(value, offset)
-        if isinstance(taken, Erasure):
-            erased.update(taken.segments)
-        elif taken is not None:
-            checkpoint = taken.checkpoint
-            segments = findings.link(taken)
-            for id_ in checkpoint.segments:
-                if id_ not in taken.segments:
-                    findings.give(id_, None, "failed", why_missing(id_, taken.refused))
-            rows = source(checkpoint.start, checkpoint.end)
-            others = check_sources(findings, segments, rows, source_start)
-            if others and len(segments) == len(checkpoint.segments):
-                unsealed.append(checkpoint)
-    findings.refuse(partition, chain.refused)
-    # On Kafka, an erasure leaves tombstones at the end.
-    if offset + 1 < end and not erased:
-        findings.problems.append(
-            f"Partition {partition} lacks its last {end - offset - 1} records."
-        )
-    for id_ in erased & findings.verdicts.keys():
-        findings.give(id_, None, "erased")
-    for checkpoint in unsealed:
-        if erased.isdisjoint(checkpoint.segments) and checkpoint.start >= source_start():
-            findings.problems.append(
-                f"Offsets {checkpoint.start} to {checkpoint.end - 1} of partition {partition} hold "
-                "observations that no segment covers."
+
+    def __init__(
+        self,
+        findings: Findings,
+        namespace: str,
+        partition: int,
+        source: Callable[[Sequence[Segment], range], Iterable[Found]],
+        source_start: Callable[[], int],
+    ) -> None:
+        self.lost: dict[bytes, Kind] = {}
+        self.chain = Chain(namespace, partition, findings.trust, Head())
+        self._removals = Chain(namespace, partition, findings.trust, Head())
+        self._findings, self._partition = findings, partition
+        self._source, self._source_start = source, source_start
+        self._erased: set[bytes] = set()
+        self.damaged: list[tuple[int, bytes]] = []
+        self._origins: dict[bytes, int] = {}
+
+    def note_removals(self, records: Iterable[Stored]) -> None:
+        """Take in the erasures and losses among `records`, which excuse what they name."""
+        for offset, _, value in records:
+            if not (Domain.ERASURE.tags(value) or Domain.REPAIR.tags(value)):
+                continue
+            if isinstance(taken := self._removals.take(value, offset), Erasure):
+                self._erased.update(taken.segments)
+                self._origins |= {kept.root: kept.origin for kept in taken.kept}
+                self._excuse(taken.segments)
+            elif isinstance(taken, Repair) and taken.lost:
+                self.lost |= {key: kind for kind, key in taken.lost}
+                self._findings.losses.append(_described(taken))
+                self._excuse(key for _, key in taken.lost)
+
+    def epochs(self, records: Iterable[Stored], end: int = 0) -> Iterator[None]:
+        """Check the partition, which was written up to `end`. It yields after each epoch."""
+        offset = -1
+        for offset, _, value in records:
+            if isinstance(value, Damaged):
+                self.damaged.append((offset, value[:10]))
+            if isinstance(epoch := self.chain.take(value, offset), Epoch):
+                self._check(epoch)
+                yield
+        problems = len(self._findings.problems)
+        self._findings.refuse(self._partition, self.chain.refused)
+        # On Kafka, an erasure leaves tombstones at the end.
+        if offset + 1 < end and not (self._erased or self.lost):
+            self._findings.problems.append(
+                f"Partition {self._partition} lacks its last {end - offset - 1} records."
             )
+        for why in self._findings.problems[problems:][:1]:
+            key = record_key("end", self._partition, 0)
+            self._findings.chain_faults.append(Fault(Kind.RECORD, key, self._partition, why))
+
+    def fail(
+        self, kind: Kind, key: bytes, why: str, epoch: range, track: str | None = None
+    ) -> None:
+        if key not in self.lost and key not in self._erased:
+            self._findings.fail(Fault(kind, key, self._partition, why, epoch, track))
+
+    def _check(self, epoch: Epoch) -> None:
+        listed, offsets = epoch.checkpoint.segments, epoch.checkpoint.offsets
+        linked = self._findings.link(epoch, may_start=epoch.envelope.id in self.lost)
+        for id_ in listed:
+            if id_ not in epoch.segments:
+                self.fail(Kind.SEGMENT, id_, why_missing(id_, epoch.refused), offsets)
+        gone = [id_ for id_ in listed if self._removed(id_)]
+        for id_ in gone:
+            linked.pop(id_, None)
+            self._findings.faults.pop(id_, None)
+            self._findings.give(id_, None, "erased" if id_ in self._erased else "lost")
+        others = self._check_sources(list(linked.values()), offsets)
+        if others and len(linked) == len(listed) and offsets.start >= self._source_start():
+            why = (
+                f"Offsets {offsets.start} to {offsets.stop - 1} of partition {self._partition} "
+                "hold observations that no segment covers."
+            )
+            if not any(id_ in self._findings.faults for id_ in listed):
+                self.fail(Kind.RECORD, uncovered_key(self._partition, offsets), why, offsets)
+        self._findings.settle(listed)
+
+    def _check_sources(self, segments: list[Segment], offsets: range) -> bool:
+        """Run checks 5 and 6. Return whether all pass, and the epoch holds other rows too."""
+        others, failed = False, []
+        for segment, rows in self._source(segments, offsets):
+            if segment is None:
+                others = True
+            elif isinstance(rows, VerificationError):
+                failed.append((segment, str(rows)))
+            else:
+                try:
+                    check_runs(segment, rows)
+                    self._findings.give(segment.id, segment.track, "verified")
+                except VerificationError as error:
+                    self.fail(Kind.SEGMENT, segment.id, str(error), offsets, segment.track)
+        # Asked last, since the source may expire while it is being read.
+        start = self._source_start() if failed else 0
+        for segment, why in failed:
+            receipt = segment.receipt
+            if min(self._origins.get(receipt.root, 2**63), receipt.first_offset) >= start:
+                self.fail(Kind.SOURCE, segment.id, why, offsets, segment.track)
+        return others and not failed
+
+    def _removed(self, id_: bytes) -> bool:
+        return id_ in self._erased or self.lost.get(id_) is Kind.SEGMENT
+
+    def _excuse(self, keys: Iterable[bytes]) -> None:
+        """For a removal that landed while we checked."""
+        for key in keys:
+            fault = self._findings.faults.pop(key, None)
+            if fault and key in self._findings.verdicts:
+                verdict: Verdict = "lost" if self._removed(key) else "signed"
+                self._findings.give(key, fault.track, "erased" if key in self._erased else verdict)
+                self._findings.settle([key])
 
 
-def check_sources(
-    findings: Findings,
-    segments: dict[bytes, Segment],
-    records: Iterable[tuple[int, Slices]],
-    source_start: Callable[[], int],
-) -> bool:
-    """Run checks 5 and 6. Return whether `records` hold rows that belong to none of `segments`."""
-    ids = {(s.track, s.receipt.first_offset): id_ for id_, s in segments.items()}
-    faults = dict.fromkeys(segments, "The source rows are missing from the log.")
-    others = False
-    for segment, window in windows_of(list(segments.values()), records, others=True):
-        if segment is None:
-            others = True
-            continue
-        id_ = ids[segment.track, segment.receipt.first_offset]
-        try:
-            check_runs(segment, proven_rows(segment, window))
-            findings.give(id_, segment.track, "verified")
-            del faults[id_]
-        except VerificationError as error:
-            faults[id_] = str(error)
-    # Asked last, since the source may expire while it is being read.
-    start = source_start() if faults else 0
-    for id_, reason in faults.items():
-        if segments[id_].receipt.first_offset >= start:
-            findings.give(id_, segments[id_].track, "failed", reason)
-    return others
+def uncovered_key(partition: int, epoch: range) -> bytes:
+    return record_key(f"{Topic.OBSERVATIONS} epoch", partition, epoch.start)
+
+
+def _described(repair: Repair) -> str:
+    counts = Counter(kind for kind, _ in repair.lost)
+    what = "; ".join(f"{_LOSSES[kind]}: {count:,}" for kind, count in sorted(counts.items()))
+    when = format_time(repair.t_ns or 0)[:10]
+    return f"On {when}, a repair of partition {repair.partition} gave up {what}."

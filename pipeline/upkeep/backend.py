@@ -5,12 +5,13 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from pipeline.agents.hosting.agent import Task
 from pipeline.agents.hosting.runner import Agents
-from pipeline.events.errors import VerificationError
+from pipeline.events.errors import TracksealError, VerificationError
 from pipeline.events.records import Barrier, encode_record
 from pipeline.events.topics import Topic
 from pipeline.keys.keyring import Keyring
@@ -18,6 +19,8 @@ from pipeline.log.interface import Entry, Log
 from pipeline.memory.profiles import Profile
 from pipeline.views.tracks.view import TrackView
 
+# Held by whoever packs, prunes, erases or repairs, since each acts on what it has just read.
+UPKEEP_LOCK = "upkeep"
 _Part = TypeVar("_Part")
 # Long enough for a worker to take up a rotated key, or a dead worker's partitions.
 _DOUBT_S = 20.0
@@ -31,6 +34,8 @@ class Backend:
     broker: str | None
     epoch_s: float
     retention_days: float | None
+    track_retention_days: float | None
+    raw_retention_s: float
     robots: Mapping[str, Profile]
     log: Log
     keys: Keyring
@@ -63,12 +68,17 @@ class Backend:
             behind = [p for p in wanted if view.head(p).end < bounds[p].end or view.doubt(p)]
             barrier = encode_record(Barrier(time.time_ns() if timed else None))
             offsets = self.log.append([Entry(Topic.OBSERVATIONS, p, barrier) for p in behind])
-            self.agents.wait(
-                [Task("compactor", partition) for partition in behind],
-                _Checkpointed(view, dict(zip(behind, offsets, strict=True))),
-                "a checkpoint",
-                progress=lambda: self.log.bounds(Topic.SEGMENTS),
-            )
+            ends, stuck = partial(self.log.bounds, Topic.SEGMENTS), []
+            for partition, offset in zip(behind, offsets, strict=True):
+                tasks, done = [Task("compactor", partition)], _Checkpointed(view, partition, offset)
+                try:
+                    self.agents.wait(tasks, done, "a checkpoint", progress=ends)
+                except TracksealError as error:
+                    if not self.agents.failure(tasks):
+                        raise
+                    stuck.append(error)  # the other partitions are still to be sealed
+        if stuck:
+            raise stuck[0]
         return len(behind)
 
     def close(self) -> None:
@@ -81,22 +91,20 @@ class Backend:
 
 
 class _Checkpointed:
-    """Says whether checkpoints have passed the barriers at `offsets`, by partition."""
+    """Says whether a partition's checkpoints have passed the barrier at `offset`."""
 
-    def __init__(self, view: TrackView, offsets: dict[int, int]) -> None:
-        self._view = view
-        self._offsets = offsets
+    def __init__(self, view: TrackView, partition: int, offset: int) -> None:
+        self._view, self._partition, self._offset = view, partition, offset
         self._doubted_at: float | None = None
 
     def __call__(self) -> bool:
-        (view := self._view).sync(self._offsets)
-        waiting = [p for p, offset in self._offsets.items() if view.head(p).end <= offset]
-        if not (doubts := [doubt for p in waiting if (doubt := view.doubt(p))]):
+        self._view.sync([self._partition])
+        if self._view.head(self._partition).end > self._offset:
+            return True
+        if not (doubt := self._view.doubt(self._partition)):
             self._doubted_at = None
         elif self._doubted_at is None:
             self._doubted_at = time.monotonic()
         elif time.monotonic() > self._doubted_at + _DOUBT_S:
-            raise VerificationError(
-                f"The data is stored, but the worker's output fails. {doubts[0]}"
-            )
-        return not waiting
+            raise VerificationError(f"The data is stored, but the worker's output fails. {doubt}")
+        return False

@@ -3,7 +3,7 @@
 The steps are ordered so that running the command again finishes one that was interrupted:
 
 1. Seal the open windows, so that every row is in a segment.
-2. Remove the annotations and rejects.
+2. Remove the annotations, the rejects and any damaged records that may be the track's.
 3. Append what must survive of segments that are only partly forgotten, with a signed erasure.
 4. Remove the erased segments' source rows, then the segments.
 """
@@ -11,33 +11,34 @@ The steps are ordered so that running the command again finishes one that was in
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.events import limits
-from pipeline.events.annotations import Caption, Label, Removal
-from pipeline.events.envelope import Domain, Envelope
-from pipeline.events.errors import FormatError, InputError, NotFoundError
+from pipeline.events.annotations import Caption, Label
+from pipeline.events.errors import FormatError, InputError, NotFoundError, VerificationError
 from pipeline.events.records import Barrier, Slices, encode_record
 from pipeline.events.rejects import Reject, decode_rejects
 from pipeline.events.rows import LOST, Rows
 from pipeline.events.times import format_time
 from pipeline.events.topics import Topic, partition_of
+from pipeline.events.wire import Damaged
 from pipeline.log.interface import Entry, Log, reject_entries
 from pipeline.queries.scope import ALL_TIME, Period, Scope
-from pipeline.queries.zones import append_annotations
-from pipeline.tracks.checkpoints import Erasure, encode_erasure
-from pipeline.tracks.segment import Segment, decode_segment
-from pipeline.tracks.source import slices_in
-from pipeline.upkeep.backend import Backend
-from pipeline.views.search.annotations import readable
+from pipeline.tracks.checkpoints import Kept
+from pipeline.tracks.damage import suspects
+from pipeline.tracks.segment import Segment, source_root
+from pipeline.upkeep.backend import UPKEEP_LOCK, Backend
+from pipeline.upkeep.rebuilding import from_source
+from pipeline.upkeep.removal import erasure_entries, is_corrupt, remove_annotations, remove_erased
+from pipeline.views.tracks import damage, epochs
+from pipeline.views.tracks.epochs import SegmentRow
 from pipeline.views.tracks.reader import TrackReader
-from pipeline.views.tracks.summaries import capture_segments, erased_segments, has_other_captures
-
-_IDS_IN_AN_ERASURE = 50_000
-_REWRITE_BYTES = 32 * 2**20
+from pipeline.views.tracks.summaries import capture_segments, has_other_captures
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,14 +54,18 @@ class Erased:
     note: str
 
 
+class _Survivor(NamedTuple):
+    """Rows to be written again, and the segment that they come from."""
+
+    record: Slices
+    of: SegmentRow
+
+
 def forget(
     backend: Backend, scope: Scope, track: str, period: Period, whole_segments: bool
 ) -> Erased:
-    name = scope.stored_name(track)
-    backend.flush([partition_of(name, backend.log.partitions)])
-    reader = backend.tracks.reader([name])
-    selected, survivors = _plan(reader, name, period, whole_segments)
-    everything = period == ALL_TIME
+    name, everything = scope.stored_name(track), period == ALL_TIME
+    partition = partition_of(name, backend.log.partitions)
     mention = re.compile(rf"(?<![\w/-]){re.escape(name)}(?![\w/-])")
 
     def annotation(item: Caption | Label) -> bool:
@@ -74,100 +79,172 @@ def forget(
             return scope.sees_all and bool(mention.search(f"{item.source} {item.text}"))
         return item.track == name
 
-    erased = _erase(backend, "forget", selected, survivors, annotation, reject)
-    if not (erased.segments or erased.annotations or erased.rejects):
+    with backend.log.lock(UPKEEP_LOCK):
+        backend.flush([partition])
+        reader = backend.tracks.reader([name], strict=False)
+        selected, survivors = _plan(backend, reader, name, period, whole_segments)
+        _remove_damaged(backend, reader, name, period, selected)
+        keys = damage.only_of(reader.database, name, *period)
+        backend.log.append(list(erasure_entries(backend, partition, "forget", keys)))
+        erased = _erase(backend, "forget", selected, survivors, annotation, reject)
+    if not (erased.segments or erased.annotations or erased.rejects or keys):
         scope.one(track)  # raises if there is no such track
+    try:
+        backend.tracks.reader([name], strict=False).require_whole(name, *period)
+    except VerificationError as error:
+        return replace(erased, note=f"{erased.note} Some damage remains. {error}")
     return erased
 
 
 def undo_capture(backend: Backend, capture: bytes) -> Erased:
-    backend.flush()
-    reader = backend.tracks.reader()
-    ids = capture_segments(reader.database, capture)
-    selected = {id_: reader.segments.segment(id_) for id_ in ids}
-    periods = defaultdict(list)
-    for segment in selected.values():
-        periods[segment.track].append(segment.runs.period)
+    periods: dict[str, list[Period]] = defaultdict(list)
 
     def annotation(item: Caption | Label) -> bool:
         if item.track not in periods:
             return False
-        if not has_other_captures(reader.database, item.track, capture):
+        if not has_other_captures(backend.tracks.database, item.track, capture):
             return True
         return isinstance(item, Caption) and any(
             item.from_ns <= high and item.to_ns >= low for low, high in periods[item.track]
         )
 
-    return _erase(backend, "undo", selected, [], annotation, lambda r: r.capture == capture.hex())
+    with backend.log.lock(UPKEEP_LOCK):
+        backend.flush()
+        database = backend.tracks.database
+        selected = [epochs.segment_row(database, i) for i in capture_segments(database, capture)]
+        for row in selected:
+            periods[row.track].append((row.from_ns, row.to_ns))
+        return _erase(
+            backend, "undo", selected, [], annotation, lambda r: r.capture == capture.hex()
+        )
 
 
 def _plan(
-    reader: TrackReader, track: str, period: Period, whole_segments: bool
-) -> tuple[dict[bytes, Segment], list[Slices]]:
+    backend: Backend, reader: TrackReader, track: str, period: Period, whole_segments: bool
+) -> tuple[list[SegmentRow], list[_Survivor]]:
     """The segments to erase, and their rows outside the period, to be written again."""
-    selected = {id_: reader.segments.segment(id_) for id_ in reader.segments_of([track], *period)}
-    survivors = []
-    for id_, segment in list(selected.items()):
-        first_ns, last_ns = segment.runs.period
-        if whole_segments or period[0] <= first_ns <= last_ns <= period[1]:
-            continue
-        try:
-            ((_, rows),) = reader.source([segment])
-        except NotFoundError:
-            raise InputError(
-                f"The period covers part of a segment from {format_time(first_ns)} to "
-                f"{format_time(last_ns)}, whose source was pruned, so the rest can't be kept. "
-                "Add --whole-segments to forget all of it."
-            ) from None
-        inside = (rows.t_ns >= period[0]) & (rows.t_ns <= period[1])
-        if inside.any():
-            survivors += _outside(segment, rows.take(~inside), period[0])
-        else:
-            del selected[id_]
+    selected, survivors = [], []
+    for id_ in reader.segments_of([track], *period):
+        row = epochs.segment_row(reader.database, id_)
+        if not (whole_segments or period[0] <= row.from_ns <= row.to_ns <= period[1]):
+            segment, rows = _source_of(backend, reader, row)
+            inside = (rows.t_ns >= period[0]) & (rows.t_ns <= period[1])
+            if not inside.any():
+                continue
+            if len(before := rows.t_ns[rows.t_ns < period[0]]):
+                rows, inside = Rows.concat([_marker(before.max()), rows]), np.append(False, inside)
+            survivors += [_Survivor(record, row) for record in _slices(segment, rows.take(~inside))]
+        selected.append(row)
+    if selected and not any((each.record.rows.t_ns < period[0]).any() for each in survivors):
+        first_ns = min(row.from_ns for row in selected)
+        survivors += _end_of_line(reader, track, first_ns, selected)
     return selected, survivors
 
 
-def _outside(segment: Segment, rows: Rows, from_ns: int) -> list[Slices]:
-    if len(before := rows.t_ns[rows.t_ns < from_ns]):
-        # So that no line is ever drawn through the forgotten period.
-        marker = Rows(before.max(keepdims=True), np.zeros((1, 3)), np.array([LOST], np.int32), ())
-        rows = Rows.concat([marker, rows])
+def _source_of(backend: Backend, reader: TrackReader, row: SegmentRow) -> tuple[Segment, Rows]:
+    partition = partition_of(row.track, backend.log.partitions)
+    try:
+        try:
+            segments = [reader.segments.segment(row.id)]
+        except VerificationError:
+            epoch = epochs.checkpoint_at(reader.database, partition, row.epoch)
+            segments = from_source(backend, partition, epoch.offsets, [row.id]) if epoch else []
+        for found in reader.source(segments):
+            return found
+    except NotFoundError:
+        state = "was pruned"
+    except VerificationError:
+        state = "is damaged"
+    else:
+        state = "is damaged or was pruned"
+    raise InputError(
+        f"The period covers part of a segment from {format_time(row.from_ns)} to "
+        f"{format_time(row.to_ns)}, whose source {state}, so the rest can't be kept. "
+        "Add --whole-segments to forget all of it."
+    )
+
+
+def _end_of_line(
+    reader: TrackReader, track: str, first_ns: int, selected: list[SegmentRow]
+) -> list[_Survivor]:
+    """A marker for the segment before the first erased row, if a line could go on from it."""
+    if row := epochs.last_before(reader.database, track, first_ns, [row.id for row in selected]):
+        with suppress(VerificationError):  # a damaged one gives no line
+            segment = reader.segments.segment(row.id)
+            if first_ns - row.to_ns <= segment.policy.max_gap_ns:
+                marker = _marker(min(row.to_ns, first_ns - 1))
+                return [_Survivor(record, row) for record in _slices(segment, marker)]
+    return []
+
+
+def _marker(t_ns: int) -> Rows:
+    """So that no line is ever drawn through the forgotten period."""
+    return Rows(np.array([t_ns], np.int64), np.zeros((1, 3)), np.array([LOST], np.int32), ())
+
+
+def _slices(segment: Segment, rows: Rows) -> list[Slices]:
     size = limits.SLICE_ROWS
     parts = (rows.take(slice(start, start + size)) for start in range(0, len(rows), size))
     return [Slices([segment.track], [len(p)], [segment.policy], p, segment.capture) for p in parts]
 
 
+def _remove_damaged(
+    backend: Backend, reader: TrackReader, track: str, period: Period, selected: list[SegmentRow]
+) -> None:
+    """No decoder reads these, so no later step would find the track in them."""
+    log, database, name = backend.log, reader.database, track.encode()
+    partition, trust = partition_of(track, log.partitions), backend.keys.trust()
+    faults = damage.known_faults(database, partition)
+    for span in {*(row.offsets for row in selected), *(fault.epoch for fault in faults)}:
+        blanks = {
+            offset: Damaged()
+            for offset, _, value in log.scan(Topic.OBSERVATIONS, partition, span.start, span.stop)
+            if isinstance(value, Damaged)
+            and any(
+                whose in (None, track) and from_ns <= period[1] and to_ns >= period[0]
+                for whose, from_ns, to_ns in suspects(value, reader.has)
+            )
+        }
+        if blanks and not backend.broker:
+            log.rewrite(Topic.OBSERVATIONS, partition, blanks)
+    for fault in (fault for fault in faults if fault.track is None):
+        if epoch := epochs.checkpoint_at(database, partition, fault.epoch.start):
+            span = epochs.records_of(database, partition, epoch)
+            records = log.scan(Topic.SEGMENTS, partition, span.start, span.stop)
+            offsets = [r.offset for r in records if name in r.value and is_corrupt(r.value, trust)]
+            log.remove(Topic.SEGMENTS, partition, offsets)
+    for topic in (Topic.ANNOTATIONS, Topic.REJECTS):
+        records = log.scan(topic, 0)
+        if offsets := [r.offset for r in records if name in r.value and type(r.value) is Damaged]:
+            log.remove(topic, 0, offsets)
+
+
 def _erase(
     backend: Backend,
     reason: str,
-    selected: dict[bytes, Segment],
-    survivors: list[Slices],
+    selected: list[SegmentRow],
+    survivors: list[_Survivor],
     annotation: Callable[[Caption | Label], bool],
     reject: Callable[[Reject], bool],
 ) -> Erased:
-    log, signer, now_ns = backend.log, backend.keys.signer, time.time_ns()
-    annotations = _remove_annotations(log, annotation)
+    log = backend.log
+    annotations = remove_annotations(log, annotation)
     rejects = _remove_rejects(log, reject)
     by_partition = defaultdict(list)
-    for id_, segment in selected.items():
-        by_partition[segment.receipt.partition].append(id_)
+    for row in selected:
+        by_partition[partition_of(row.track, log.partitions)].append(row.id)
     for partition, ids in by_partition.items():
-        records: list[Slices | Barrier] = [*survivors, Barrier(now_ns)] if survivors else []
-        entries = [Entry(Topic.OBSERVATIONS, partition, encode_record(r)) for r in records]
-        for start in range(0, len(ids), _IDS_IN_AN_ERASURE):
-            some = tuple(ids[start : start + _IDS_IN_AN_ERASURE])
-            erasure = encode_erasure(Erasure(log.namespace, partition, now_ns, reason, some))
-            signed = signer.sign(Domain.ERASURE, erasure).encode()
-            entries.append(Entry(Topic.SEGMENTS, partition, signed))
-        log.append(entries)
+        entries, kept = _written_again(backend, partition, survivors)
+        log.append([*entries, *erasure_entries(backend, partition, reason, ids, kept)])
     if survivors:
         backend.flush(by_partition)
-    _sweep(backend)
-    kept = sum(int((record.rows.frame != LOST).sum()) for record in survivors)
+    remove_erased(backend)
+    backend.tracks.sync_annotations()
+    spared = sum(int((each.record.rows.frame != LOST).sum()) for each in survivors)
     return Erased(
-        len({segment.track for segment in selected.values()}),
+        len({row.track for row in selected}),
         len(selected),
-        sum(segment.observations for segment in selected.values()) - kept,
+        sum(row.observations for row in selected) - spared,
         annotations,
         rejects,
         backend.broker is None,
@@ -175,34 +252,34 @@ def _erase(
     )
 
 
+def _written_again(
+    backend: Backend, partition: int, survivors: Sequence[_Survivor]
+) -> tuple[list[Entry], list[Kept]]:
+    """Barriers give each survivor a segment of its own, which keeps the age of its rows."""
+    end = backend.log.bounds(Topic.OBSERVATIONS)[partition].end
+    barrier = Barrier(time.time_ns())
+    records: list[Slices | Barrier] = []
+    kept = []
+    for record, row in survivors:
+        root = source_root(row.track, record.rows.canonical())
+        # On Kafka, a run that was cut off may have written it without the erasure.
+        stored = epochs.with_root(backend.tracks.database, row, root)
+        kept.append(Kept(root, row.origin, stored.epoch if stored else end))
+        records += [] if stored else [record, barrier]
+    records = [barrier, *records] if records else []
+    return [Entry(Topic.OBSERVATIONS, partition, encode_record(r)) for r in records], kept
+
+
 def _note(backend: Backend) -> str:
     if backend.broker is None:
         return "The source rows are gone from this store's files. Backups and bundles keep theirs."
-    when = "until `trackseal prune` passes them, since no retention_days is set"
-    if backend.retention_days is not None:
-        when = f"until they are {backend.retention_days:g} days old and a worker prunes them"
     return (
-        f"No query returns this data now. Kafka can't edit records, so the source rows stay "
-        f"{when}. `trackseal prune --older-than 0` expires all checkpointed source at once, and "
-        "Kafka then frees its files within about six hours. It drops the segments and annotations "
-        "when it compacts their topics, within about two days."
+        "No query returns this data now. Kafka drops the segments, their packed source and the "
+        "annotations when it compacts their topics, within about two days. It can't edit raw "
+        f"records, so those stay until a worker frees them, {backend.raw_retention_s / 3600:g} "
+        "hours after they were stored. `trackseal pack` does so at once, and Kafka then deletes "
+        "its files within about six hours."
     )
-
-
-def _remove_annotations(log: Log, selected: Callable[[Caption | Label], bool]) -> int:
-    offsets, announced = [], set[int]()
-    for offset, item in readable(log.scan(Topic.ANNOTATIONS, 0)):
-        if isinstance(item, Removal):
-            announced.update(item.offsets)
-        elif isinstance(item, Caption | Label) and selected(item):
-            offsets.append(offset)
-    fresh, size = [offset for offset in offsets if offset not in announced], limits.RECORD_ROWS
-    append_annotations(
-        log, [Removal(offsets=tuple(fresh[i : i + size])) for i in range(0, len(fresh), size)]
-    )
-    if offsets:
-        log.remove(Topic.ANNOTATIONS, 0, offsets)
-    return len(fresh)
 
 
 def _remove_rejects(log: Log, selected: Callable[[Reject], bool]) -> int:
@@ -223,43 +300,3 @@ def _remove_rejects(log: Log, selected: Callable[[Reject], bool]) -> int:
             log.append(reject_entries([r for r in rejects_in(record.value) if not selected(r)]))
         log.expire(Topic.REJECTS, 0, cut)
     return count
-
-
-def _sweep(backend: Backend) -> None:
-    """Remove every erased segment that is still in the log, after its source rows."""
-    view, log = backend.tracks, backend.log
-    view.sync()
-    view.sync_annotations()
-    for partition, ids in erased_segments(view.database).items():
-        offsets, ranges = [], defaultdict(list)
-        for record in log.scan(Topic.SEGMENTS, partition):
-            try:
-                if (envelope := Envelope.decode(record.value)).id not in ids:
-                    continue
-                segment = decode_segment(envelope)
-            except FormatError:
-                continue
-            offsets.append(record.offset)
-            source = segment.receipt
-            ranges[segment.track].append(range(source.first_offset, source.last_offset + 1))
-        if offsets:
-            if backend.broker is None:
-                _remove_source(log, partition, ranges)
-            log.remove(Topic.SEGMENTS, partition, offsets)
-
-
-def _remove_source(log: Log, partition: int, ranges: dict[str, list[range]]) -> None:
-    every = [span for spans in ranges.values() for span in spans]
-    start, stop = min(span.start for span in every), max(span.stop for span in every)
-    records = log.scan(Topic.OBSERVATIONS, partition, start, stop)
-    values: dict[int, bytes] = {}
-    size = 0
-    for offset, record in slices_in(records, partition, log.partitions):
-        keep = [not any(offset in span for span in ranges.get(t, ())) for t in record.tracks]
-        if not all(keep):
-            values[offset] = encode_record(record.only(keep))
-            size += len(values[offset])
-        if size > _REWRITE_BYTES:
-            log.rewrite(Topic.OBSERVATIONS, partition, values)
-            values, size = {}, 0
-    log.rewrite(Topic.OBSERVATIONS, partition, values)

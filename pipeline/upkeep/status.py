@@ -7,15 +7,20 @@ from itertools import islice
 
 from pipeline.events.errors import InputError, StoreError
 from pipeline.events.names import matches
-from pipeline.events.topics import Topic
+from pipeline.events.topics import Topic, partition_of
 from pipeline.log.interface import Log
 from pipeline.queries.scope import Scope
 from pipeline.upkeep.backend import Backend
+from pipeline.upkeep.disk_use import disk_use
 from pipeline.views.rejects import LoggedReject, RejectCounts, newest_rejects
-from pipeline.views.tracks.summaries import Sizes, last_checkpoint, sizes_by_track, store_totals
+from pipeline.views.tracks.damage import REMEDY, failed_segments, known_faults
+from pipeline.views.tracks.epochs import last_checkpoint
+from pipeline.views.tracks.reader import TrackReader
+from pipeline.views.tracks.summaries import Sizes, sizes_by_track, store_totals
 from pipeline.views.tracks.view import TrackView
 
 _OVERDUE_S = 120
+_NAMES_SHOWN = 10
 _MEMORY_TOPICS = (Topic.DRAFTS, Topic.DECISIONS)
 
 
@@ -35,8 +40,9 @@ class PartitionStatus:
 class Status:
     """`observations` includes the `provisional` ones; the sizes count only what is checkpointed.
 
-    `coverage` is the share of segments whose signature and checkpoint hold. What concerns all
-    tracks (lag, checkpoints, erasures, partitions) is None or empty for a scoped token.
+    `coverage` is the share of segments that are not known to be damaged or lost. `disk_bytes` is
+    the sum of the five sizes after it. What concerns all tracks (lag, checkpoints, erasures,
+    partitions, the disk) is None or empty for a scoped token.
     """
 
     log: str
@@ -58,6 +64,15 @@ class Status:
     rejects: dict[str, int]
     partitions: tuple[PartitionStatus, ...]
     problems: tuple[str, ...]
+    lost: int | None = None
+    disk_bytes: int | None = None
+    raw_bytes: int | None = None
+    packed_bytes: int | None = None
+    segment_bytes: int | None = None
+    view_bytes: int | None = None
+    other_bytes: int | None = None
+    growth_bytes_per_day: int | None = None
+    advice: tuple[str, ...] = ()
 
 
 def status(backend: Backend, scope: Scope) -> Status:
@@ -65,6 +80,7 @@ def status(backend: Backend, scope: Scope) -> Status:
     problems = []
     try:
         reader = view.reader(strict=False)
+        problems += damage_problems(scope, reader)
         starts = [reader.tails[partition].start for partition in range(backend.log.partitions)]
         live = {
             track: sum(span[3] for span in tail.spans(track))
@@ -74,11 +90,13 @@ def status(backend: Backend, scope: Scope) -> Status:
     except StoreError as error:
         # The backlog is too long to read. Report the rest all the same.
         starts, live = [view.head(p).end for p in range(backend.log.partitions)], {}
-        problems.append(str(error))
+        problems += [str(error)] * whole
     sealed = {t: s for t, s in sizes_by_track(view.database, starts).items() if scope.visible(t)}
     sums = [sum(getattr(sizes, name) for sizes in sealed.values()) for name in Sizes._fields]
-    segments, observations, anchors, dense_bytes, compact_bytes = sums
-    erased, failed, checkpoint_bytes = store_totals(view.database) if whole else (None, 0, 0)
+    segments, observations, anchors, dense_bytes, compact_bytes, _ = sums
+    erased, lost, checkpoint_bytes = store_totals(view.database) if whole else (None, None, 0)
+    failed, absent = failed_segments(view.database, lambda t: scope.visible(t) if t else whole)
+    expected = segments + absent + (lost or 0)
     compact_bytes += checkpoint_bytes
     partitions = _partitions(backend, view) if whole else ()
     lag_s = max((partition.lag_s for partition in partitions), default=None)
@@ -95,15 +113,35 @@ def status(backend: Backend, scope: Scope) -> Status:
         dense_bytes=dense_bytes,
         compact_bytes=compact_bytes,
         saved_bytes=dense_bytes - compact_bytes,
-        coverage=segments / (segments + failed) if failed else 1.0,
+        coverage=(segments - failed) / expected if expected else 1.0,
         erased=erased,
         lag=sum(partition.lag for partition in partitions) if whole else None,
         lag_s=lag_s,
         last_checkpoint_ns=max(sealed_at, default=None),
         rejects=_rejects_by_reason(backend, scope),
         partitions=partitions,
-        problems=(*problems, *_problems(backend, view, failed, lag_s or 0)) if whole else (),
+        problems=(*problems, *(_problems(backend, lag_s or 0) if whole else ())),
+        lost=lost,
+        **(disk_use(backend)._asdict() if whole else {}),
     )
+
+
+def damage_problems(scope: Scope, reader: TrackReader) -> list[str]:
+    """A scoped token hears only of damage that may touch its tracks, and not of its cause."""
+    count = reader.log.partitions
+    faults = known_faults(reader.database)
+    found = [(f.track, f.partition, f.reason) for f in faults if f.epoch or scope.sees_all]
+    found += [(hole.suspect.track, hole.partition, hole.reason) for hole in reader.holes]
+    if found and not scope.sees_all:
+        mine = {partition_of(name, count) for name in reader.names() if scope.visible(name)}
+        found = [(t, p, "") for t, p, _ in found if (scope.visible(t) if t else p in mine)]
+    if not found:
+        return []
+    tracks = sorted({track for track, _, _ in found if track})
+    more = f" and {len(tracks) - _NAMES_SHOWN:,} more" if len(tracks) > _NAMES_SHOWN else ""
+    whose = f", among them records of {', '.join(tracks[:_NAMES_SHOWN])}{more}" if tracks else ""
+    parts = f"Stored records fail their checks{whose}.", found[0][2], REMEDY
+    return [" ".join(filter(None, parts))]
 
 
 def rejects(
@@ -166,10 +204,8 @@ def _appended_ns(log: Log, topic: Topic, partition: int, start: int, stop: int) 
     return records[0].appended_ms * 1_000_000 if records else None
 
 
-def _problems(backend: Backend, view: TrackView, failed: int, lag_s: float) -> list[str]:
+def _problems(backend: Backend, lag_s: float) -> list[str]:
     problems = backend.log.problems()
-    if failed or any(map(view.doubt, range(backend.log.partitions))):
-        problems.append("Some segments or checkpoints fail their checks. Run `trackseal verify`.")
     if isinstance(error := backend.agents.failure(), StoreError):
         problems.append(f"The agents are stuck. {error}")
     elif error:

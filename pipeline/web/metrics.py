@@ -1,4 +1,4 @@
-"""The server's Prometheus metrics. Every label is a route, a status, a reason or a partition."""
+"""The server's Prometheus metrics. Every label is a route, status, reason, tier or partition."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -18,8 +18,11 @@ _GAUGES = {
     "segments": "Checkpointed segments",
     "dense_bytes": "Size of the checkpointed observations as plain columns",
     "compact_bytes": "Size of the segments and checkpoints",
-    "coverage": "Share of segments whose signature and checkpoint hold",
+    "coverage": "Share of segments that are not known to be damaged or lost",
 }
+
+
+_TIERS = ("raw", "packed", "segment", "view", "other")
 
 
 class Metrics:
@@ -78,6 +81,10 @@ class _StoreGauges(Collector):
         yield _gauge("problems", "Problems that `trackseal status` lists", len(status.problems))
         if (sealed_ns := status.last_checkpoint_ns) is not None:
             yield _gauge("last_checkpoint_timestamp_seconds", "The latest one", sealed_ns / 1e9)
+        tiers = {tier: getattr(status, f"{tier}_bytes") for tier in _TIERS}
+        known = {tier: size for tier, size in tiers.items() if size is not None}
+        yield _by("tier", "disk_bytes", "Bytes on disk", known)
+        yield _gauge("growth_bytes_per_day", "Growth on disk", status.growth_bytes_per_day or 0)
         lags = {str(each.partition): each.lag for each in status.partitions}
         ages = {str(each.partition): each.lag_s for each in status.partitions}
         yield _by("partition", "lag_records", "Records that await a checkpoint", lags)

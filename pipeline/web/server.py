@@ -30,7 +30,6 @@ from pipeline.web.routes import memory, proof, tracks, upkeep
 LINK_LIFETIME_S = 24 * 3600
 _DRAIN_S = 20
 INDEX_EVERY_S = 30.0
-RETENTION_EVERY_S = 600.0
 # Indexing slows every request, so a step waits for a quiet moment, but not for ever.
 _QUIET_S = 0.5
 _LONGEST_WAIT_S = 10.0
@@ -77,7 +76,8 @@ class Server:
             if options.link:
                 self.secret = stack.enter_context(_link_token(tokens, f"console-{port}"))
             stack.enter_context(self._store.running_agents())
-            stack.enter_context(_upkeep(self._store, metrics.quiet_s))
+            stack.enter_context(self._store.running_upkeep(log_fault))
+            stack.enter_context(_indexing(self._store, metrics.quiet_s))
             self._stack = stack.pop_all()
         return self
 
@@ -166,8 +166,8 @@ def _link_token(tokens: Tokens, name: str) -> Iterator[str]:
 
 
 @contextmanager
-def _upkeep(store: Admin, quiet_s: Callable[[], float]) -> Iterator[None]:
-    """Between requests, build the indexes and apply the retention."""
+def _indexing(store: Admin, quiet_s: Callable[[], float]) -> Iterator[None]:
+    """Build the indexes between requests."""
     stopping = threading.Event()
 
     def index() -> None:
@@ -181,24 +181,21 @@ def _upkeep(store: Admin, quiet_s: Callable[[], float]) -> Iterator[None]:
             if stopping.is_set():
                 return
 
-    def repeat(what: str, every_s: float, work: Callable[[], object]) -> None:
+    def repeat() -> None:
         while not stopping.is_set():
             try:
-                work()
+                index()
             except Exception as error:
-                log_fault(what, error)
-            stopping.wait(every_s)
+                log_fault("Indexing", error)
+            stopping.wait(INDEX_EVERY_S)
 
-    with ExitStack() as stack:
-        for job in (
-            ("Indexing", INDEX_EVERY_S, index),
-            ("Retention", RETENTION_EVERY_S, store.apply_retention),
-        ):
-            thread = threading.Thread(target=repeat, args=job, name=job[0], daemon=True)
-            thread.start()
-            stack.callback(thread.join)
-        stack.callback(stopping.set)
+    thread = threading.Thread(target=repeat, name="indexing", daemon=True)
+    thread.start()
+    try:
         yield
+    finally:
+        stopping.set()
+        thread.join()
 
 
 def create_app(store: Admin, tokens: Tokens, options: Options, metrics: Metrics) -> FastAPI:

@@ -69,7 +69,8 @@ def _footprint(wiring: Wiring) -> Footprint:
         for _, _, value in log.scan(Topic.SEGMENTS, partition, 0):
             digest.update(value)
             stored += len(value)
-        source += sum(len(value) for *_, value in log.scan(Topic.OBSERVATIONS, partition, 0))
+        for topic in (Topic.OBSERVATIONS, Topic.PACKED, Topic.PACKS):
+            source += sum(len(value) for *_, value in log.scan(topic, partition, 0))
     sizes = sizes_by_track(wiring.tracks.reader().database, [2**63 - 1] * log.partitions)
     own = {track: each.compact_bytes for track, each in sizes.items()}
     scale = stored / max(sum(own.values()), 1)

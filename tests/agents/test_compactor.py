@@ -17,9 +17,10 @@ from pipeline.events.topics import Topic
 from pipeline.ingest.dataframes import frame_to_batch
 from pipeline.log.embedded import EmbeddedLog
 from pipeline.log.interface import Entry, Record
-from pipeline.queries.verification import log_findings
+from pipeline.queries.checks import check_steps
 from pipeline.tracks.checkpoints import Head, decode_checkpoint
 from pipeline.tracks.segment import decode_segment
+from pipeline.tracks.verify import Findings
 from replay.bench.worst_cases import worst_cases
 from tests.support.tracks import SIGNER, T0, TRUST, S, cases, walk
 
@@ -155,7 +156,8 @@ def test_after_a_crash_at_any_output_the_log_ends_up_the_same(tmp_path, survived
     while runner.step():
         pass
     assert [r.value for r in log.scan(Topic.SEGMENTS, 0)] == [entry.value for entry in wanted]
-    assert log_findings(log, TRUST).report().verified == 4
+    list(check_steps(log, findings := Findings(TRUST)))
+    assert findings.report().verified == 4
     log.close()
 
 

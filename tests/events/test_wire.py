@@ -49,6 +49,7 @@ DOMAINS = {
     Domain.SEGMENT: segment.SEGMENT_DECODERS,
     Domain.CHECKPOINT: checkpoints.CHECKPOINT_DECODERS,
     Domain.ERASURE: checkpoints.ERASURE_DECODERS,
+    Domain.REPAIR: checkpoints.REPAIR_DECODERS,
     Domain.MANIFEST: bundle.MANIFEST_DECODERS,
     Domain.INBOX: INBOX_DECODERS,
     Domain.DECISION: DECISION_DECODERS,
@@ -65,6 +66,7 @@ def signed_examples():
         Domain.SEGMENT: segment.encode_segment(sealed),
         Domain.CHECKPOINT: checkpoints.encode_checkpoint(checkpoint),
         Domain.ERASURE: checkpoints.encode_erasure(Erasure("n", 0, None, "forget", ())),
+        Domain.REPAIR: checkpoints.encode_repair(checkpoints.Repair("n", 0, None, ())),
         Domain.MANIFEST: bytes(32),
         Domain.INBOX: MESSAGES["routed"].encode(),
         Domain.DECISION: MESSAGES["decision"].encode(),
@@ -90,15 +92,16 @@ def test_every_domain_is_signed_with_the_version_of_its_newest_decoder():
 def test_a_new_version_of_a_domain_keeps_its_history_and_changes_no_other(domain, monkeypatch):
     before, unsigned, decoders = signed_examples(), unsigned_examples(), DOMAINS[domain]
     old = repr(before[domain].read(domain, decoders))
-    monkeypatch.setitem(VERSIONS, domain, 2)
+    newest = VERSIONS[domain]
+    monkeypatch.setitem(VERSIONS, domain, newest + 1)
     after = signed_examples()
     with pytest.raises(LaterVersionError) as refused:
         after[domain].read(domain, decoders)
     assert str(refused.value) == (
-        f"The {domain.name.lower()} has format version 2, and this release reads 1. "
-        "Upgrade Trackseal."
+        f"The {domain.name.lower()} has format version {newest + 1}, and this release "
+        f"reads {newest}. Upgrade Trackseal."
     )
-    monkeypatch.setitem(decoders, 2, lambda _: "new")
+    monkeypatch.setitem(decoders, newest + 1, lambda _: "new")
     assert after[domain].read(domain, decoders) == "new"
     assert repr(before[domain].read(domain, decoders)) == old
     assert (changed(before, after), unsigned_examples()) == ([domain], unsigned)

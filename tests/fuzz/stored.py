@@ -17,13 +17,13 @@ from pipeline.events.rows import LOST, Rows
 from pipeline.events.topics import Topic
 from pipeline.kernels.column_coding import pack_floats, pack_ints, unpack_floats, unpack_ints
 from pipeline.log.interface import Record
-from pipeline.tracks import checkpoints
+from pipeline.tracks import checkpoints, packed
 from pipeline.tracks.answers import answers
 from pipeline.tracks.bundle import Part, check_bundle, encode_bundle, partition_part
-from pipeline.tracks.segment import decode_segment, leaves, read_leaves
+from pipeline.tracks.segment import decode_segment, encode_segment, leaves, read_leaves, seal
 from pipeline.tracks.source import check_runs, slices_in, windows_of
 from pipeline.tracks.timeline import Evidence, Timeline
-from pipeline.tracks.verify import Findings, verify_partition
+from tests.support.tracks import checked
 
 SIGNER = Signer(Ed25519PrivateKey.from_private_bytes(bytes(32)))
 
@@ -86,11 +86,9 @@ def record(data):
         source, output = compacted(data)
     except TracksealError as error:
         raise AssertionError("a record stopped the compactor") from error
-    findings = Findings(TRUST)
     stored = [(offset, 0, value) for offset, value in enumerate(output)]
-    verify_partition(findings, "fuzz", 0, stored, lambda *_: slices_in(source, 0, 1), lambda: 0)
-    report = findings.report(require_verified=True)
-    assert report.passed, (report.problems, report.verdicts)
+    report = checked(TRUST, "fuzz", stored, source)
+    assert report.passed and not report.signed, (report.problems, report.verdicts)
 
 
 def column(data):
@@ -150,14 +148,33 @@ def checkpoint(data):
     with suppress(TracksealError):
         checkpoints.decode_erasure(unsigned(Domain.ERASURE, data))
     stored = [(0, 0, signed()[0]), (1, 0, unsigned(Domain.CHECKPOINT, data).encode())]
-    findings = Findings(TRUST)
-    verify_partition(findings, "fuzz", 0, stored, lambda *_: [], lambda: 0)
-    findings.report()
+    checked(TRUST, "fuzz", [*stored, (2, 0, unsigned(Domain.REPAIR, data).encode())], [])
 
 
 def checkpoint_seeds():
     erasure = checkpoints.Erasure("fuzz", 0, 5, "forget", (bytes(32),))
-    return [*payloads(Domain.CHECKPOINT), checkpoints.encode_erasure(erasure)]
+    repair = checkpoints.Repair("fuzz", 0, 5, ((checkpoints.Kind.SOURCE, bytes(32)),))
+    signed = checkpoints.encode_erasure(erasure), checkpoints.encode_repair(repair)
+    return [*payloads(Domain.CHECKPOINT), *signed]
+
+
+def packed_record(data):
+    """Whatever decodes must be safe to hash, and to seal again."""
+    header, rows = packed.decode_packed(data)
+    leaves(header.track, rows)
+    encode_segment(seal(header, rows.canonical()))
+
+
+def packed_seeds():
+    found = [decode_segment(unsigned(Domain.SEGMENT, data)) for data in payloads(Domain.SEGMENT)]
+    pairs = ((s, rows) for s in found for rows in windows() if len(rows) == s.receipt.count)
+    return [packed.encode_packed(*pair) for pair in pairs]
+
+
+def pack_seeds():
+    envelope = unsigned(Domain.CHECKPOINT, payloads(Domain.CHECKPOINT)[0])
+    offsets = tuple(range(len(checkpoints.decode_checkpoint(envelope).segments)))
+    return [packed.encode_pack(packed.Pack(0, envelope, 5, offsets, 9, 99))]
 
 
 def bundle(data):
@@ -194,5 +211,7 @@ TARGETS = {
     "segment": (segment, lambda: payloads(Domain.SEGMENT)),
     "source": (source, lambda: [b"".join(leaves("r1", rows)) for rows in windows()]),
     "checkpoint": (checkpoint, checkpoint_seeds),
+    "packed": (packed_record, packed_seeds),
+    "pack": (packed.decode_pack, pack_seeds),
     "bundle": (bundle, bundle_seeds),
 }

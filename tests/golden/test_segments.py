@@ -13,10 +13,9 @@ import numpy as np
 
 from pipeline.events.envelope import Trust
 from pipeline.events.records import Slices, encode_record
-from pipeline.tracks.source import slices_in
-from pipeline.tracks.verify import Findings, verify_partition
 from tests.golden.log import SIGNER, T0, drive, output, records
 from tests.kernels.test_column_coding import PageDecoder
+from tests.support.tracks import checked
 
 GOLDEN = [
     bytes.fromhex(line) for line in Path(__file__).with_name("segments.hex").read_text().split()
@@ -29,10 +28,8 @@ def test_the_compactor_writes_the_golden_bytes():
 
 def test_the_golden_bytes_verify_against_their_source():
     source = [(offset, 0, encode_record(record)) for offset, record in enumerate(records())]
-    findings = Findings(Trust.of(SIGNER.public_key))
     stored = [(offset, 0, value) for offset, value in enumerate(GOLDEN)]
-    verify_partition(findings, "golden", 0, stored, lambda a, b: slices_in(source[a:b], 0, 1), int)
-    report = findings.report(require_verified=True)
+    report = checked(Trust.of(SIGNER.public_key), "golden", stored, source)
     assert (report.passed, report.verified) == (True, 3)
 
 

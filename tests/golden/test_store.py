@@ -57,3 +57,12 @@ def test_the_first_releases_store_can_be_carried_on():
     lines("memory export memory/picker")
     lines("forget people/7")
     assert lines("verify")[0]["erased"] == 2
+
+
+def test_the_first_releases_store_packs_and_then_answers_and_verifies_the_same():
+    before = lines("verify --each"), lines("status")[0]
+    assert lines("pack")[0]["segments"] == before[0][0]["verified"] > 0
+    assert lines("verify --each") == before[0]
+    assert lines("status")[0]["raw_bytes"] < before[1]["raw_bytes"] / 2
+    for command, answer in ANSWERS.items():
+        assert_holds(lines(command), answer)

@@ -18,6 +18,8 @@ from pipeline.events import limits
 from pipeline.events.envelope import Signer, Trust
 from pipeline.keys.pem import private_pem
 from pipeline.log.blocks import BLOCK_BYTES
+from pipeline.tracks.source import rows_in, slices_in
+from pipeline.tracks.verify import Findings, PartitionCheck
 
 S = 1_000_000_000
 T0 = 1_700_000_000 * S
@@ -175,3 +177,15 @@ def flip_bit(folder, topic, offset, partition=0, bit=None):
 
 def files_hold(folder, needle):
     return [p.name for p in Path(folder).rglob("*") if p.is_file() and needle in p.read_bytes()]
+
+
+def checked(trust, namespace, segments, source):
+    """The report on one partition's stored segments, against its stored raw records."""
+
+    def rows(wanted, epoch):
+        return rows_in(wanted, slices_in((r for r in source if r[0] in epoch), 0, 1), others=True)
+
+    check = PartitionCheck(findings := Findings(trust), namespace, 0, rows, lambda: 0)
+    check.note_removals(segments)
+    list(check.epochs(segments))
+    return findings.report()

@@ -8,7 +8,7 @@ import pytest
 import replay
 from pipeline import InputError, NotFoundError, Store, verify_bundle
 from pipeline.events.topics import Topic
-from pipeline.upkeep import erasure
+from pipeline.upkeep import removal
 from pipeline.upkeep.retention import apply_retention
 from tests.support.cli import run
 from tests.support.tracks import T0, S, files_hold, raw_log, walk
@@ -66,7 +66,7 @@ def test_a_view_rebuilt_after_an_erasure_is_sound(store, tmp_path):
 
 def test_an_interrupted_forget_is_finished_by_running_it_again(store, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(erasure, "_remove_source", lambda *_: 1 / 0)
+        patch.setattr(removal, "_remove_source", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             store.forget(SECRET)
     assert store.verify().passed and traces(tmp_path)

@@ -11,7 +11,7 @@ from pipeline.keys.pem import PublicKey
 from pipeline.views.memory import tables as memory_tables
 from pipeline.views.tracks import tables
 from tests.support.memory import CELL, new_signer, note
-from tests.support.tracks import T0, S, files_hold, flip_bit, walk
+from tests.support.tracks import T0, S, files_hold, walk
 
 
 @pytest.fixture
@@ -65,14 +65,3 @@ def test_what_a_key_signed_before_it_was_trusted_then_counts(settings, tmp_path)
         assert store.status().segments == 0
         settings.keyring().add(first)
         assert store.where("r", T0 + S).receipts[0].key_id == first.id
-
-
-def test_a_segment_damaged_after_the_view_was_built_gives_no_position_and_keeps_its_source(
-    settings,
-):
-    flip_bit(settings.store, Topic.SEGMENTS, 0)
-    with open_admin(settings) as store:
-        for refused in (lambda: store.where("r", T0 + S), lambda: store.prune(older_than_days=0)):
-            with pytest.raises(VerificationError, match="trackseal verify"):
-                refused()
-        assert store._wiring.log.bounds(Topic.OBSERVATIONS)[0].start == 0

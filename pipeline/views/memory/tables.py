@@ -2,6 +2,7 @@
 
 import hashlib
 import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 from pipeline.events.decisions import Change, Merge
@@ -16,7 +17,7 @@ from pipeline.memory.checks import check
 from pipeline.memory.frontmatter import to_display
 from pipeline.memory.index import summarise
 from pipeline.memory.ledger import next_in_chain, open_routed
-from pipeline.views.files import open_view
+from pipeline.views.files import count_unsound, delete_other_files, open_view
 from pipeline.views.signers import SIGNERS, Signers, holds_under
 
 _VERSION = 3
@@ -67,17 +68,32 @@ _TABLES = (
 _TOPICS = (*INBOXES.values(), Topic.MEMORY)
 
 
+def empty_view(stem: Path, log: Log) -> None:
+    """Have the view built again, in its own file if that is sound, since others may hold it."""
+    if count_unsound(stem):
+        delete_other_files(stem, stem.with_suffix(".none"))
+    with closing(MemoryTables(stem, log).database) as database, database.transaction() as db:
+        for table in _TABLES:
+            db.execute(f"DELETE FROM {table}")
+
+
 class MemoryTables:
     """`distrust` is the latest reason for which a record's signature didn't count."""
 
     def __init__(self, stem: Path, log: Log) -> None:
-        path = stem.with_stem(f"{stem.stem}-v{_VERSION}")
-        self.database = open_view(stem, path, _SCHEMA, _VERSION)
+        self._stem, self._path = stem, stem.with_stem(f"{stem.stem}-v{_VERSION}")
+        self._open()
         self.distrust: str | None = None
         self._log = log
 
+    def _open(self) -> None:
+        self.database = open_view(self._stem, self._path, _SCHEMA, _VERSION)
+        self._inode = self._path.stat().st_ino
+
     def refresh(self, trust: Trust) -> None:
         """Catch up with the log. It starts again if `trust` would have counted other records."""
+        if not self._path.exists() or self._path.stat().st_ino != self._inode:
+            self._open()
         marks = dict(self.database.query("SELECT name, value FROM marks"))
         ends = {topic: self._log.bounds(topic)[0].end for topic in _TOPICS}
         if holds_under(self.database, trust) and all(marks.get(t, 0) == ends[t] for t in _TOPICS):

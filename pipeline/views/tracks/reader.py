@@ -7,28 +7,25 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from cachetools import FIFOCache, LRUCache
+from cachetools import LRUCache
 
-from pipeline.events import limits
 from pipeline.events.envelope import Envelope, Trust
-from pipeline.events.errors import FormatError, NotFoundError, StoreError, VerificationError
-from pipeline.events.records import Slices
+from pipeline.events.errors import FormatError, NotFoundError, VerificationError
 from pipeline.events.rows import Rows
 from pipeline.events.topics import Topic, partition_of
 from pipeline.log.interface import Log
+from pipeline.log.source import Source
 from pipeline.log.sqlite import Database
-from pipeline.tracks.runs import dense_runs
 from pipeline.tracks.segment import Segment, decode_segment
-from pipeline.tracks.source import proven_rows, slices_in, windows_of
 from pipeline.tracks.timeline import Evidence, Timeline
-from pipeline.tracks.windows import Window, Windows
+from pipeline.views.tracks.damage import REMEDY, Hole
+from pipeline.views.tracks.epochs import has_source
 from pipeline.views.tracks.tables import LOST_FRAME
+from pipeline.views.tracks.tail import Tail
 
 # About 100 bytes an anchor once decoded, and as much as 40 anchors for a segment's own arrays.
 _CACHED_ANCHORS = 2_500_000
 _SEGMENT_WEIGHT = 40
-_MOST_ROWS = 4 * limits.EPOCH_ROWS
-_DENSE_WINDOWS = 256  # caching all would hold the tail twice
 
 _MINE = "track = ?1 AND frame = ?2 AND last_offset < ?3"
 _OVERLAPPING = f"""
@@ -78,6 +75,10 @@ class CheckedSegments:
         assert segment is not None
         return segment
 
+    def load(self, id_: bytes) -> Segment:
+        """As the log holds it now, for upkeep, which passes over many and needs each once."""
+        return decode_segment(self.envelope(id_))
+
     def envelope(self, id_: bytes) -> Envelope:
         sql = "SELECT partition, offset FROM segments WHERE id = ?"
         for partition, offset in self._database.query(sql, (id_,)):
@@ -99,9 +100,8 @@ class CheckedSegments:
                 raise VerificationError("Another record is in its place.")
         except (FormatError, VerificationError) as error:
             raise VerificationError(
-                f"Record {id_.hex()[:12]} of segments fails, so it gives no position. {error} Run "
-                f"`trackseal verify`. If that passes, delete {self._database.path.parent} to "
-                "rebuild the views."
+                f"Record {id_.hex()[:12]} of segments fails, so it gives no position. "
+                f"{error} {REMEDY}"
             ) from None
         return envelope
 
@@ -110,93 +110,35 @@ def _weight(evidence: Evidence) -> int:
     return len(evidence.runs.anchors) + _SEGMENT_WEIGHT
 
 
-class Tail:
-    """A partition's provisional rows, from the offset `start` on. A checkpoint starts a new one."""
-
-    def __init__(self, log: Log, partition: int, start: int) -> None:
-        self.start = start
-        self._log = log
-        self._partition = partition
-        self._next = start
-        self._rows = 0
-        self._lock = threading.Lock()
-        self._windows = Windows()
-        self._closed: dict[str, list[Window]] = defaultdict(list)
-        self._spans: dict[tuple[str, int], tuple[int, list[tuple[str, int, int, int]]]] = {}
-        self._evidence: FIFOCache[tuple[str, int], tuple[int, Evidence]] = FIFOCache(_DENSE_WINDOWS)
-
-    def advance(self, end: int) -> None:
-        log, partition = self._log, self._partition
-        with self._lock:
-            records = log.scan(Topic.OBSERVATIONS, partition, self._next, end)
-            for offset, record in slices_in(records, partition, log.partitions):
-                if self._rows > _MOST_ROWS:
-                    raise StoreError(
-                        f"Over {_MOST_ROWS:,} observations of partition {partition} wait to be "
-                        "compacted. Start `trackseal worker`, or run `trackseal flush`."
-                    )
-                for window in self._windows.add(offset, record):
-                    self._closed[window.track].append(window)
-                self._next, self._rows = offset + 1, self._rows + len(record.rows)
-            self._next = max(self._next, end)
-
-    def spans(self, track: str) -> list[tuple[str, int, int, int]]:
-        """For each frame of each window: its name, first and last time, and observations."""
-        with self._lock:
-            return [span for window in self._of(track) for span in self._spans_of(window)]
-
-    def tracks(self) -> set[str]:
-        with self._lock:
-            return {*self._closed, *self._windows.open}
-
-    def windows(self, track: str) -> list[tuple[Window, Evidence]]:
-        with self._lock:
-            return [(window, self._dense(window)) for window in self._of(track)]
-
-    def evidence(self, track: str) -> list[Evidence]:
-        return [evidence for _, evidence in self.windows(track)]
-
-    def _of(self, track: str) -> list[Window]:
-        last = self._windows.open.get(track)
-        return [*self._closed.get(track, ()), *([last] if last else [])]
-
-    def _spans_of(self, window: Window) -> list[tuple[str, int, int, int]]:
-        key = window.track, window.first_offset
-        if key not in self._spans or self._spans[key][0] != window.count:
-            self._spans[key] = window.count, window.spans()
-        return self._spans[key][1]
-
-    def _dense(self, window: Window) -> Evidence:
-        key = window.track, window.first_offset
-        if key not in self._evidence or self._evidence[key][0] != window.count:
-            runs = dense_runs(window.rows(), window.policy)
-            self._evidence[key] = window.count, Evidence(runs, window.policy)
-        return self._evidence[key][1]
-
-
 class TrackReader:
     """Sees the segments before each tail's start, and the tails, so no row counts twice."""
 
     def __init__(
-        self, log: Log, database: Database, segments: CheckedSegments, tails: dict[int, Tail]
+        self,
+        log: Log,
+        database: Database,
+        segments: CheckedSegments,
+        tails: dict[int, Tail],
+        holes: list[Hole],
     ) -> None:
         self.log = log
         self.database = database
         self.segments = segments
         self.tails = tails
+        self.holes = holes
 
     def sealed(self) -> "TrackReader":
         """The same reader without its provisional rows."""
         empty = {p: Tail(self.log, p, tail.start) for p, tail in self.tails.items()}
-        return TrackReader(self.log, self.database, self.segments, empty)
+        return TrackReader(self.log, self.database, self.segments, empty, self.holes)
 
     def whole(self) -> "TrackReader":
         """Every segment that the view holds at the moment of each read, and no provisional row."""
         empty = {p: Tail(self.log, p, _INT64) for p in self.tails}
-        return TrackReader(self.log, self.database, self.segments, empty)
+        return TrackReader(self.log, self.database, self.segments, empty, self.holes)
 
     def tail(self, track: str) -> Tail:
-        return self.tails[partition_of(track, self.log.partitions)]
+        return self.tails[self._partition(track)]
 
     def names(self) -> list[str]:
         """Every track, in order. The reader must be of all tracks."""
@@ -209,7 +151,18 @@ class TrackReader:
 
     def frames(self, track: str) -> list[str]:
         rows = self.database.query("SELECT frame FROM frames WHERE track = ?", (track,))
-        return sorted({row[0] for row in (*rows, *self.tail(track).spans(track))} - {LOST_FRAME})
+        found = sorted({row[0] for row in (*rows, *self.tail(track).spans(track))} - {LOST_FRAME})
+        if not found:
+            self.require_whole(track, -_INT64, _INT64)
+        return found
+
+    def require_whole(self, track: str, from_ns: int, to_ns: int) -> None:
+        """Raise if a damaged record may have held rows of the track in the period."""
+        for hole in self.holes:
+            whose, first_ns, last_ns = hole.suspect
+            mine = whose == track if whose else hole.partition == self._partition(track)
+            if mine and first_ns <= to_ns and last_ns >= from_ns:
+                raise VerificationError(hole.message)
 
     def spans(self, track: str, frame: str, from_ns: int, to_ns: int) -> list[Span]:
         """The segments that overlap the period in `frame`, in log order."""
@@ -230,7 +183,7 @@ class TrackReader:
         `needs` narrows the segments for a caller that will look at only parts of the period.
         """
         spans = self._select(_AROUND, track, frame, from_ns, to_ns)
-        found = {at: self.segments.evidence(id_) for at, id_, *_ in (needs or list)(spans)}
+        found = self._evidence((needs or list)(spans), from_ns, to_ns)
         live = self.tail(track).evidence(track)
         reach_ns = max((item.max_gap_ns for item in (*found.values(), *live)), default=0)
         if exact:
@@ -242,39 +195,44 @@ class TrackReader:
         for at, id_, *_ in markers:
             if at not in found:
                 found[at] = _markers_of(self.segments.evidence(id_))
-        return Timeline([*(found[at] for at in sorted(found)), *live], frame)
+        line = Timeline([*(found[at] for at in sorted(found)), *live], frame)
+        if self.holes:
+            # Missing rows matter as far as the anchors on either side.
+            low = line.t_ns[line.t_ns <= from_ns].max(initial=-_INT64)
+            high = line.t_ns[line.t_ns >= to_ns].min(initial=min(to_ns + reach_ns, _INT64))
+            self.require_whole(track, int(low), int(high))
+        return line
 
     def source(self, segments: Sequence[Segment]) -> Iterator[tuple[Segment, Rows]]:
         """Each segment's exact rows, proven against its receipt. All must be of one partition."""
         if not segments:
             return
-        partition = segments[0].receipt.partition
-        start = self.log.bounds(Topic.OBSERVATIONS)[partition].start
-        if any(segment.receipt.first_offset < start for segment in segments):
-            raise NotFoundError(
-                "The exact observations for this time were pruned. Ask without --exact or "
-                "--source: the anchors and their bound remain."
-            )
-        left = len(segments)
-        for segment, window in windows_of(segments, self._records(partition, segments)):
-            if segment:
-                left -= 1
-                yield segment, proven_rows(segment, window)
-        if left:
-            raise VerificationError("Source rows are missing from the log. Run `trackseal verify`.")
+        source = Source(self.log, segments[0].receipt.partition)
+        for segment, rows in source.find(segments):
+            assert segment is not None
+            if not isinstance(rows, VerificationError):
+                yield segment, rows
+            elif has_source(self.database, segment.id, source.start()):
+                raise VerificationError(f"Segment {segment.id.hex()[:12]}: {rows} {REMEDY}")
+            else:
+                raise NotFoundError(
+                    "The exact observations for this time were pruned, or given up as lost. Ask "
+                    "without --exact or --source: the anchors and their bound remain."
+                )
 
     def segment_ids(
         self, tracks: Sequence[str], from_ns: int, to_ns: int, also: Sequence[bytes] = ()
     ) -> dict[int, dict[int, list[bytes]]]:
         """The tracks' segments that overlap the period or are in `also`, by partition and epoch."""
         rows = self.database.query(
-            "SELECT partition, epoch, id FROM segments WHERE track IN (SELECT value FROM "
-            "json_each(?)) AND (to_ns >= ? AND from_ns <= ? OR hex(id) IN (SELECT upper(value) "
-            "FROM json_each(?))) ORDER BY partition, last_offset, track",
-            (json.dumps(list(tracks)), from_ns, to_ns, json.dumps([id_.hex() for id_ in also])),
+            "SELECT partition, epoch, id, last_offset, track FROM segments WHERE track IN (SELECT "
+            "value FROM json_each(?)) AND to_ns >= ? AND from_ns <= ?",
+            (json.dumps(list(tracks)), from_ns, to_ns),
         )
+        sql = "SELECT partition, epoch, id, last_offset, track FROM segments WHERE id = ?"
+        rows += [row for id_ in also for row in self.database.query(sql, (id_,))]
         found: dict[int, dict[int, list[bytes]]] = defaultdict(lambda: defaultdict(list))
-        for partition, epoch, id_ in rows:
+        for partition, epoch, id_, *_ in sorted(set(rows), key=lambda row: (row[0], *row[3:])):
             found[partition][epoch].append(id_)
         return found
 
@@ -300,14 +258,20 @@ class TrackReader:
         rows = self.database.query(sql, (track, frame, self.tail(track).start, *period))
         return list(map(Span._make, sorted(rows)))
 
-    def _records(self, partition: int, segments: Sequence[Segment]) -> Iterator[tuple[int, Slices]]:
-        done = 0
-        for first, last in sorted(
-            (s.receipt.first_offset, s.receipt.last_offset) for s in segments
-        ):
-            records = self.log.scan(Topic.OBSERVATIONS, partition, max(first, done), last + 1)
-            yield from slices_in(records, partition, self.log.partitions)
-            done = max(done, last + 1)
+    def _partition(self, track: str) -> int:
+        return partition_of(track, self.log.partitions)
+
+    def _evidence(self, spans: list[Span], from_ns: int, to_ns: int) -> dict[int, Evidence]:
+        """A damaged neighbour is left out where another segment lies between it and the period."""
+        found = {}
+        for at, id_, first_ns, last_ns in spans:
+            try:
+                found[at] = self.segments.evidence(id_)
+            except VerificationError:
+                before = any(last_ns < s.first_ns <= from_ns <= s.last_ns for s in spans)
+                if not (before or any(s.first_ns <= to_ns <= s.last_ns < first_ns for s in spans)):
+                    raise
+        return found
 
 
 def _markers_of(evidence: Evidence) -> Evidence:

@@ -1,17 +1,17 @@
 """Counts and listings from the track view: by track, by capture and by partition."""
 
 import json
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from pipeline.events import limits
+from pipeline.events.errors import VerificationError
 from pipeline.events.policy import Policy
 from pipeline.log.sqlite import Database
+from pipeline.views.tracks.damage import REMEDY, known_faults
 from pipeline.views.tracks.reader import TrackReader
-from pipeline.views.tracks.tables import LOST_FRAME
-
-_CHECKPOINT = "start, end, id, cursor, barrier_ns FROM checkpoints"
+from pipeline.views.tracks.tables import LOST_FRAME, SUMMED
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +19,7 @@ class TrackSummary:
     """`provisional` says that some of the observations are not checkpointed yet.
 
     `incompressible` counts the segments that had to keep most of their observations.
+    `damage` says why some of the track gives no answer, and may be missing from these figures.
     """
 
     track: str
@@ -30,6 +31,7 @@ class TrackSummary:
     provisional: bool
     incompressible: int
     label: str | None
+    damage: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,57 +60,66 @@ class Sizes(NamedTuple):
     anchors: int
     dense_bytes: int
     compact_bytes: int
+    incompressible: int
 
 
-class CheckpointRow(NamedTuple):
-    """`cursor` is the offset in `segments` after the checkpoint."""
-
-    start: int
-    end: int
-    id: bytes
-    cursor: int
-    barrier_ns: int | None
+class Totals(NamedTuple):
+    erased: int
+    lost: int
+    checkpoint_bytes: int
 
 
 def track_summaries(reader: TrackReader, visible: Callable[[str], bool]) -> list[TrackSummary]:
     db = reader.database
-    spans: dict[str, list[tuple[str, int, int, int, int]]] = {}
+    spans: dict[str, list[tuple[str, int, int, int]]] = {}
+    mine = "WHERE track = f.track AND frame = f.frame"
     for track, *span in db.query(
-        "SELECT track, frame, min(first_ns), max(last_ns), sum(observations), sum(anchors) "
-        "FROM spans JOIN (SELECT id AS key, partition FROM segments) ON key = id WHERE frame != ? "
-        "AND last_offset < json_extract(?, '$[' || partition || ']') GROUP BY track, frame",
-        (LOST_FRAME, _tail_starts(reader)),
+        f"SELECT track, frame, (SELECT min(first_ns) FROM spans INDEXED BY spans_by_first {mine}), "
+        f"(SELECT max(last_ns) FROM spans INDEXED BY spans_by_last {mine}), 0 "
+        "FROM frames AS f WHERE frame != ?",
+        (LOST_FRAME,),
     ):
         spans.setdefault(track, []).append(tuple(span))
     live = {track for tail in reader.tails.values() for track in tail.tracks() if visible(track)}
     for track in live:
-        spans.setdefault(track, []).extend((*span, 0) for span in reader.tail(track).spans(track))
-    noisy = dict(db.query("SELECT track, count(*) FROM segments WHERE incompressible GROUP BY 1"))
+        spans.setdefault(track, []).extend(reader.tail(track).spans(track))
+    sizes = sizes_by_track(db, _tail_starts(reader))
     labels = dict(db.query("SELECT track, label FROM labels"))
+    faults = {fault.track: f"{fault.reason} {REMEDY}" for fault in known_faults(db)}
     summaries = []
     for track in sorted(filter(visible, spans)):
         if spans[track]:
-            frames, firsts, lasts, observations, anchors = zip(*spans[track], strict=True)
+            frames, firsts, lasts, provisional = zip(*spans[track], strict=True)
+            sealed = sizes.get(track, Sizes(0, 0, 0, 0, 0, 0))
             summaries.append(
                 TrackSummary(
                     track,
-                    sum(observations),
-                    sum(anchors),
+                    sealed.observations + sum(provisional),
+                    sealed.anchors,
                     min(firsts),
                     max(lasts),
                     tuple(sorted(set(frames))),
                     track in live,
-                    noisy.get(track, 0),
+                    sealed.incompressible,
                     labels.get(track),
+                    _hole_in(reader, track) or faults.get(track),
                 )
             )
     return summaries
 
 
+def _hole_in(reader: TrackReader, track: str) -> str | None:
+    try:
+        reader.require_whole(track, -limits.TIME_NS, limits.TIME_NS)
+    except VerificationError as error:
+        return str(error)
+    return None
+
+
 def captured(reader: TrackReader, capture: bytes) -> Captured:
     db = reader.database
     mine = "FROM segments WHERE capture = ? AND last_offset < json_extract(?, '$['||partition||']')"
-    given = capture, _tail_starts(reader)
+    given = capture, json.dumps(_tail_starts(reader))
     tracks = {
         track: Held(rows, last_ns, reader.segments.evidence(id_).policy)
         for track, rows, last_ns, id_ in db.query(
@@ -160,51 +171,62 @@ def tracks_by_id(database: Database, lowest: bytes, highest: bytes) -> dict[byte
     return dict(database.query(sql, (lowest, highest)))
 
 
-def segments_from(database: Database, partition: int, start: int, stop: int) -> list[bytes]:
-    """Those whose source begins in the offsets [start, stop)."""
-    sql = "SELECT id FROM segments WHERE partition = ? AND first_offset BETWEEN ? AND ?"
-    return [id_ for (id_,) in database.query(sql, (partition, start, stop - 1))]
-
-
-def erased_segments(database: Database) -> dict[int, set[bytes]]:
-    erased = defaultdict(set)
-    for partition, id_ in database.query("SELECT partition, id FROM erased"):
-        erased[partition].add(id_)
-    return erased
-
-
-def checkpoints_after(database: Database, partition: int, offset: int) -> Iterator[CheckpointRow]:
-    """Those that cover `offset` or later ones, in order."""
-    sql = f"SELECT {_CHECKPOINT} WHERE partition = ? AND end > ? ORDER BY start"
-    return map(CheckpointRow._make, database.query(sql, (partition, offset)))
-
-
-def last_checkpoint(database: Database, partition: int) -> CheckpointRow | None:
-    sql = f"SELECT {_CHECKPOINT} WHERE partition = ? ORDER BY start DESC LIMIT 1"
-    return next(map(CheckpointRow._make, database.query(sql, (partition,))), None)
-
-
 def sizes_by_track(database: Database, starts: list[int]) -> dict[str, Sizes]:
-    """Of the segments below each partition's offset in `starts`."""
+    """Of the segments below each partition's offset in `starts`: the totals, less any later."""
     rows = database.query(
-        "SELECT track, count(*), sum(observations), sum(anchors), sum(dense_bytes), sum(bytes) "
-        "FROM segments JOIN (SELECT id, sum(observations) AS observations FROM spans GROUP BY id) "
-        "USING (id) WHERE last_offset < json_extract(?, '$[' || partition || ']') GROUP BY track",
+        f"SELECT track, sum(segments), {', '.join(f'sum({c})' for c in SUMMED)} FROM (SELECT * "
+        f"FROM totals UNION ALL SELECT track, -1, {', '.join(f'-{c}' for c in SUMMED)} FROM "
+        "json_each(?) CROSS JOIN segments ON partition = key AND epoch >= value) GROUP BY track",
         (json.dumps(starts),),
     )
-    return {track: Sizes._make(sizes) for track, *sizes in rows}
+    return {track: Sizes._make(sizes) for track, *sizes in rows if sizes[0]}
 
 
-def store_totals(database: Database) -> tuple[int, int, int]:
-    """The counts of erased and of failed segments, and the bytes of all checkpoints."""
-    erased, failed, checkpoint_bytes = database.query(
-        "SELECT (SELECT count(*) FROM erased), (SELECT count(*) FROM missing), "
-        "(SELECT total(bytes) FROM checkpoints)"
+def store_totals(database: Database) -> Totals:
+    sql = "SELECT total(erased), total(lost), total(checkpoint_bytes) FROM partitions"
+    return Totals._make(map(int, database.query(sql)[0]))
+
+
+def bytes_since(database: Database, partition: int, start: int) -> tuple[int, int]:
+    """The compact and the dense bytes of the epochs from that offset on."""
+    sql = "SELECT total(bytes + segment_bytes), total(dense_bytes) FROM checkpoints "
+    compact, dense = database.query(
+        f"{sql} WHERE partition = ? AND start >= ?", (partition, start)
     )[0]
-    return erased, failed, int(checkpoint_bytes)
+    return int(compact), int(dense)
 
 
-def _tail_starts(reader: TrackReader) -> str:
+def last_checkpoint_by(database: Database, partition: int, appended_ms: int) -> int:
+    """The end of the last checkpoint that was written by then, or 0."""
+    sql = "SELECT end FROM checkpoints WHERE partition = ? AND appended_ms <= ? "
+    rows = database.query(f"{sql} ORDER BY start DESC LIMIT 1", (partition, appended_ms))
+    return int(rows[0][0]) if rows else 0
+
+
+def _tail_starts(reader: TrackReader) -> list[int]:
     """The reader has rows from these offsets on in its tails, even if checkpointed since."""
     tails = reader.tails
-    return json.dumps([tails[p].start if p in tails else 0 for p in range(reader.log.partitions)])
+    return [tails[p].start if p in tails else 0 for p in range(reader.log.partitions)]
+
+
+def first_appended_ms(database: Database, partition: int) -> int | None:
+    sql = "SELECT appended_ms FROM checkpoints WHERE partition = ? ORDER BY start LIMIT 1"
+    return next((ms for (ms,) in database.query(sql, (partition,))), None)
+
+
+def has_live_segments(database: Database) -> bool:
+    return bool(database.query("SELECT 1 FROM segments WHERE capture = x'' LIMIT 1"))
+
+
+def recent_large_segment(database: Database) -> bytes | None:
+    """The one with the most rows among the last few hundred."""
+    last = "SELECT id, rows FROM segments ORDER BY rowid DESC LIMIT 256"
+    return next(
+        (id_ for (id_,) in database.query(f"SELECT id FROM ({last}) ORDER BY rows DESC LIMIT 1")),
+        None,
+    )
+
+
+def compact_bytes(database: Database) -> int:
+    sql = "SELECT total(bytes) + (SELECT total(checkpoint_bytes) FROM partitions) FROM totals"
+    return int(database.query(sql)[0][0])

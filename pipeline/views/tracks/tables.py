@@ -1,40 +1,66 @@
-"""The track view's tables, and how checkpoints and erasures change them.
+"""The track view's tables, and how checkpoints, erasures and repairs change them.
 
 A change to the tables needs only a new VERSION: the view is then rebuilt.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from sqlite3 import Connection
 from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.events.envelope import Envelope
 from pipeline.events.errors import VerificationError
+from pipeline.log.interface import Record
 from pipeline.log.sqlite import insert
-from pipeline.tracks.checkpoints import Epoch, Erasure
+from pipeline.tracks.checkpoints import Epoch, Erasure, Kind, Repair
+from pipeline.tracks.damage import Fault, Suspect
 from pipeline.tracks.runs import Runs
 from pipeline.tracks.segment import Segment
 from pipeline.tracks.verify import listed_segment, why_missing
 from pipeline.views.signers import SIGNERS
-from pipeline.views.tracks import tiles
+from pipeline.views.tracks import damage, tiles
 
 VERSION = 2
+SUMMED = ("observations", "anchors", "dense_bytes", "bytes", "incompressible")
+# The place of a segment that is known only from its source.
+NOWHERE = -1
+_ROOT_BYTES = 8
 
 SCHEMA = (
     SIGNERS,
-    # `cursor` is the offset in `segments` after the checkpoint.
+    # `began` is the end of `segments` when the view was made, and `applied` the offset after the
+    # last erasure or repair. `traces_ms` is set while the file may hold parts of deleted rows.
+    """CREATE TABLE partitions (
+        partition INTEGER PRIMARY KEY, began INTEGER, applied INTEGER DEFAULT 0, traces_ms INTEGER,
+        erased INTEGER DEFAULT 0, lost INTEGER DEFAULT 0, checkpoint_bytes INTEGER DEFAULT 0)""",
+    # `cursor` is the offset in `segments` after the checkpoint. See `Epoch` for `strays`.
     """CREATE TABLE checkpoints (
         partition INTEGER, start INTEGER, end INTEGER, id BLOB, cursor INTEGER, barrier_ns INTEGER,
-        bytes INTEGER, PRIMARY KEY (partition, start))""",
+        bytes INTEGER, strays INTEGER, appended_ms INTEGER, segment_bytes INTEGER,
+        dense_bytes INTEGER, PRIMARY KEY (partition, start)) WITHOUT ROWID""",
+    "CREATE INDEX checkpoints_with_strays ON checkpoints (partition) WHERE strays",
     # `epoch` is the start of the checkpoint that lists the segment, and `offset` its own place.
+    # `origin` is where its rows were first stored, and `root` the start of its Merkle root.
     """CREATE TABLE segments (
-        id BLOB PRIMARY KEY, partition INTEGER, epoch INTEGER, offset INTEGER, first_offset INTEGER,
-        last_offset INTEGER, track TEXT, capture BLOB, rows INTEGER, anchors INTEGER,
-        from_ns INTEGER, to_ns INTEGER, dense_bytes INTEGER, bytes INTEGER,
-        incompressible INTEGER) WITHOUT ROWID""",
-    "CREATE INDEX segments_by_track ON segments (track, first_offset)",
+        id BLOB UNIQUE, partition INTEGER, epoch INTEGER, offset INTEGER, first_offset INTEGER,
+        last_offset INTEGER, origin INTEGER, root BLOB, track TEXT, capture BLOB, rows INTEGER,
+        observations INTEGER, anchors INTEGER, from_ns INTEGER, to_ns INTEGER, dense_bytes INTEGER,
+        bytes INTEGER, incompressible INTEGER)""",
+    "CREATE INDEX segments_by_track ON segments (track, to_ns)",
+    "CREATE INDEX segments_by_epoch ON segments (partition, epoch)",
     "CREATE INDEX segments_by_capture ON segments (capture)",
+    "CREATE INDEX segments_written_again ON segments (partition) WHERE origin < first_offset",
+    # Rows that an erasure kept, until their new segment comes.
+    "CREATE TABLE origins (root BLOB PRIMARY KEY, origin INTEGER) WITHOUT ROWID",
+    f"CREATE TABLE totals (track TEXT PRIMARY KEY, segments, {', '.join(SUMMED)}) WITHOUT ROWID",
+    f"""CREATE TRIGGER segment_added AFTER INSERT ON segments BEGIN
+        INSERT INTO totals VALUES (new.track, 1, {", ".join(f"new.{c}" for c in SUMMED)})
+        ON CONFLICT DO UPDATE SET segments = segments + 1,
+        {", ".join(f"{c} = {c} + new.{c}" for c in SUMMED)}; END""",
+    f"""CREATE TRIGGER segment_removed AFTER DELETE ON segments BEGIN
+        UPDATE totals SET segments = segments - 1,
+        {", ".join(f"{c} = {c} - old.{c}" for c in SUMMED)} WHERE track = old.track;
+        DELETE FROM totals WHERE track = old.track AND NOT segments; END""",
     # A segment's period in one frame; its `lost` markers are in the frame ''. Spans of one level
     # are about equally long, so those that cover a time start within a known distance of it.
     """CREATE TABLE spans (
@@ -46,8 +72,11 @@ SCHEMA = (
     "CREATE TABLE levels (level INTEGER PRIMARY KEY, width_ns INTEGER)",
     "INSERT INTO levels VALUES " + ", ".join(f"({n}, {min(16**n, 2**63) - 1})" for n in range(17)),
     "CREATE TABLE frames (track TEXT, frame TEXT, PRIMARY KEY (track, frame)) WITHOUT ROWID",
-    "CREATE TABLE missing (id BLOB PRIMARY KEY, partition INTEGER, reason TEXT) WITHOUT ROWID",
-    "CREATE TABLE erased (id BLOB PRIMARY KEY, partition INTEGER) WITHOUT ROWID",
+    # Also what was given up, with its `Kind`. `epoch` is set until its records have been removed.
+    """CREATE TABLE erased (
+        id BLOB PRIMARY KEY, partition INTEGER, epoch INTEGER, lost INTEGER) WITHOUT ROWID""",
+    "CREATE INDEX erased_to_remove ON erased (partition, epoch) WHERE epoch IS NOT NULL",
+    *damage.SCHEMA,
     *tiles.SCHEMA,
 )
 LOST_FRAME = ""
@@ -72,73 +101,137 @@ def spans_of(runs: Runs) -> Iterator[FrameSpan]:
             yield FrameSpan(frame, int(t_ns.min()), int(t_ns.max()), observations, len(t_ns))
 
 
-def add_epoch(db: Connection, epoch: Epoch, cursor: int) -> None:
+def add_epoch(db: Connection, epoch: Epoch, record: Record) -> None:
     checkpoint, id_ = epoch.checkpoint, epoch.envelope.id
-    partition = checkpoint.partition
+    partition, size = checkpoint.partition, len(record.value)
     row = {"partition": partition, "start": checkpoint.start, "end": checkpoint.end, "id": id_}
-    row |= {"cursor": cursor, "barrier_ns": checkpoint.barrier_ns}
-    if not insert(db, "checkpoints", "IGNORE", **row, bytes=len(epoch.envelope.encode())).rowcount:
+    row |= {"cursor": record.offset + 1, "barrier_ns": checkpoint.barrier_ns, "bytes": size}
+    row |= {"strays": epoch.strays, "appended_ms": record.appended_ms}
+    if not insert(db, "checkpoints", "IGNORE", **row).rowcount:
         return  # another process got here first
-    missing = {}
-    if not epoch.follows:
-        causes = [record.reason for record in epoch.refused[:1]]
-        missing[id_] = " ".join([f"No checkpoint ends at offset {checkpoint.start}.", *causes])
+    _count(db, partition, "checkpoint_bytes", size)
+    if epoch.gap:
+        causes = [refused.reason for refused in epoch.refused[:1]]
+        why = " ".join([f"No checkpoint ends at offset {checkpoint.start}.", *causes])
+        damage.add_fault(db, Fault(Kind.CHECKPOINT, id_, partition, why, epoch.gap), Suspect())
     for segment_id in checkpoint.segments:
+        sql = f"UPDATE erased SET epoch = ? WHERE id = ? AND lost IS NOT {Kind.SOURCE}"
+        if db.execute(sql, (checkpoint.start, segment_id)).rowcount:
+            continue  # its checkpoint was written again, after the erasure
         try:
             if (envelope := epoch.segments.get(segment_id)) is None:
                 raise VerificationError(why_missing(segment_id, epoch.refused))
-            _add_segment(db, listed_segment(envelope, checkpoint), envelope, epoch)
+            place = epoch.offsets[segment_id], len(envelope.encode())
+            add_segment(db, listed_segment(envelope, checkpoint), checkpoint.start, *place)
         except VerificationError as error:
-            missing[segment_id] = f"Segment {segment_id.hex()[:12]}: {error}"
-    rows = [(key, partition, reason) for key, reason in missing.items()]
-    db.executemany("INSERT OR IGNORE INTO missing VALUES (?, ?, ?)", rows)
+            why = f"Segment {segment_id.hex()[:12]}: {error}"
+            fault = Fault(Kind.SEGMENT, segment_id, partition, why, checkpoint.offsets)
+            db.execute("DELETE FROM damage WHERE key = ?", (segment_id,))
+            damage.add_fault(db, fault, Suspect())
+    db.execute(
+        "UPDATE checkpoints SET (segment_bytes, dense_bytes) = (SELECT total(bytes), "
+        "total(dense_bytes) FROM segments WHERE partition = ?1 AND epoch = ?2) "
+        "WHERE partition = ?1 AND start = ?2",
+        (partition, checkpoint.start),
+    )
 
 
-def _add_segment(db: Connection, segment: Segment, envelope: Envelope, epoch: Epoch) -> None:
-    source, track, id_ = segment.receipt, segment.track, envelope.id
+def add_segment(
+    db: Connection, segment: Segment, epoch: int, offset: int | None, size: int
+) -> None:
+    source, track, root = segment.receipt, segment.track, segment.receipt.root[:_ROOT_BYTES]
     from_ns, to_ns = segment.runs.period
+    kept = db.execute("DELETE FROM origins WHERE root = ? RETURNING origin", (root,)).fetchall()
     insert(
         db,
         "segments",
         "IGNORE",
-        id=id_,
+        id=segment.id,
         partition=source.partition,
-        epoch=epoch.checkpoint.start,
-        offset=epoch.offsets[id_],
+        epoch=epoch,
+        offset=offset,
         first_offset=source.first_offset,
         last_offset=source.last_offset,
+        origin=kept[0][0] if kept else source.first_offset,
+        root=root,
         track=track,
         capture=segment.capture,
         rows=source.count,
+        observations=segment.observations,
         anchors=len(segment.runs.anchors),
         from_ns=from_ns,
         to_ns=to_ns,
         dense_bytes=segment.dense_bytes,
-        bytes=len(envelope.encode()),
+        bytes=size,
         incompressible=segment.incompressible,
     )
     for span in spans_of(segment.runs):
         level = ((span.last_ns - span.first_ns).bit_length() + 3) // 4
-        key = {"track": track, "level": level, "last_offset": source.last_offset, "id": id_}
+        key = {"track": track, "level": level, "last_offset": source.last_offset, "id": segment.id}
         insert(db, "spans", "IGNORE", **key, **span._asdict())
         insert(db, "frames", "IGNORE", track=track, frame=span.frame)
     tiles.segment_added(db, track, segment.runs)
 
 
-def erase(db: Connection, erasure: Erasure) -> bool:
-    """Drop the erased segments and all that was derived from them. Return whether any was here."""
+class Dropped(NamedTuple):
+    """Whether any segment left the view, and whether the name of a track or frame did."""
+
+    segments: bool = False
+    names: bool = False
+
+
+def apply(db: Connection, item: Erasure | Repair, offset: int) -> Dropped:
+    """Drop what an erasure or a loss names, and all that was derived from it."""
+    sql = "UPDATE partitions SET applied = ?1 + 1 WHERE partition = ?2 AND applied <= ?1"
+    if not db.execute(sql, (offset, item.partition)).rowcount:
+        return Dropped()
+    if isinstance(item, Repair):
+        return _drop(db, item.partition, item.lost)
+    for root, origin, since in item.kept:
+        if not db.execute(
+            "UPDATE segments SET origin = ? WHERE partition = ? AND epoch >= ? AND root = ?",
+            (origin, item.partition, since, root[:_ROOT_BYTES]),
+        ).rowcount:
+            insert(db, "origins", "REPLACE", root=root[:_ROOT_BYTES], origin=origin)
+    return _drop(db, item.partition, ((None, id_) for id_ in item.segments))
+
+
+def _drop(db: Connection, partition: int, keys: Iterable[tuple[Kind | None, bytes]]) -> Dropped:
+    """A kind of None is an erased segment."""
     periods = []
-    for id_ in erasure.segments:
-        db.execute("INSERT OR IGNORE INTO erased VALUES (?, ?)", (id_, erasure.partition))
-        db.execute("DELETE FROM missing WHERE id = ?", (id_,))
-        sql = "DELETE FROM segments WHERE id = ? RETURNING track, from_ns, to_ns"
-        for track, from_ns, to_ns in db.execute(sql, (id_,)).fetchall():
-            periods.append((track, from_ns, to_ns))
-            db.execute("DELETE FROM spans WHERE track = ? AND id = ?", (track, id_))
+    for kind, key in keys:
+        epochs = db.execute("DELETE FROM damage WHERE key = ? RETURNING start", (key,)).fetchall()
+        if kind not in (None, Kind.SEGMENT):
+            insert(db, "erased", "IGNORE", id=key, partition=partition, lost=kind)
+            continue
+        sql = "DELETE FROM segments WHERE id = ? RETURNING epoch, track, from_ns, to_ns"
+        for epoch, *period in db.execute(sql, (key,)).fetchall():
+            epochs.append((epoch,))
+            periods.append(period)
+            db.execute(
+                "DELETE FROM spans INDEXED BY spans_by_first WHERE track = ?1 AND frame IN (SELECT "
+                "frame FROM frames WHERE track = ?1) AND first_ns BETWEEN ?2 AND ?3 AND id = ?4",
+                (*period, key),
+            )
+        if epochs:
+            insert(
+                db, "erased", "REPLACE", id=key, partition=partition, epoch=epochs[-1][0], lost=kind
+            )
+            _count(db, partition, "erased" if kind is None else "lost", 1)
+        else:
+            insert(db, "erased", "IGNORE", id=key, partition=partition, lost=kind)
+    names = 0
     for track in {track for track, _, _ in periods}:
-        db.execute("DELETE FROM frames WHERE track = ?", (track,))
-        sql = "INSERT INTO frames SELECT DISTINCT track, frame FROM spans WHERE track = ?"
-        db.execute(sql, (track,))
+        sql = "DELETE FROM frames WHERE track = ?1 AND NOT EXISTS "
+        sql += "(SELECT 1 FROM spans WHERE track = ?1 AND frame = frames.frame)"
+        gone = db.execute(f"{sql} RETURNING frame", (track,)).fetchall()
+        last = not db.execute("SELECT 1 FROM frames WHERE track = ?", (track,)).fetchone()
+        names += last or any(frame != LOST_FRAME for (frame,) in gone)
     for period in periods:
         tiles.period_erased(db, *period)
-    return bool(periods)
+    return Dropped(bool(periods), bool(names))
+
+
+def _count(db: Connection, partition: int, column: str, more: int) -> None:
+    sql = f"UPDATE partitions SET {column} = {column} + ? WHERE partition = ?"
+    db.execute(sql, (more, partition))

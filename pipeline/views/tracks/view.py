@@ -1,22 +1,35 @@
 """The track view: a SQLite projection of `segments`, kept up with the log on demand."""
 
+import re
 import threading
+import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.events.envelope import Trust
-from pipeline.events.errors import VerificationError
+from pipeline.events.errors import NotFoundError, VerificationError
 from pipeline.events.topics import Topic, partition_of
+from pipeline.events.wire import Damaged
 from pipeline.log.interface import Log
-from pipeline.tracks.checkpoints import Chain, Epoch, Head
+from pipeline.log.source import Source
+from pipeline.log.sqlite import Database, insert
+from pipeline.tracks.checkpoints import Chain, Epoch, Erasure, Head, Repair
+from pipeline.tracks.damage import Suspect, record_key, suspects
 from pipeline.views.files import delete_other_files, open_view
 from pipeline.views.search.annotations import annotations_read, follow_annotations
 from pipeline.views.search.captions import Ranking
 from pipeline.views.signers import Signers, holds_under
-from pipeline.views.tracks import tables, tiles
-from pipeline.views.tracks.reader import CheckedSegments, Tail, TrackReader
-from pipeline.views.tracks.summaries import last_checkpoint
+from pipeline.views.tracks import damage, tables, tiles
+from pipeline.views.tracks.damage import Hole
+from pipeline.views.tracks.epochs import last_checkpoint, segments_in
+from pipeline.views.tracks.reader import CheckedSegments, TrackReader
+from pipeline.views.tracks.tail import Tail
+
+# A view up to this size is written again after every erasure. A larger one waits for upkeep.
+_SMALL_BYTES = 4 * 2**20
+_NOT_A_ZONE = re.compile(b"caption|label|removal")
 
 
 @dataclass
@@ -29,7 +42,8 @@ class _Follower:
 class TrackView:
     """Its file is opened by the first `sync`, `sync_annotations` or `reader`.
 
-    It is rebuilt if the log was replaced, or the keys change what would have counted in it.
+    It is rebuilt if the log was replaced, if damage that it knows of was repaired, or if the keys
+    change what would have counted in it.
     """
 
     def __init__(self, log: Log, trust: Callable[[], Trust], stem: Path) -> None:
@@ -37,6 +51,7 @@ class TrackView:
         self._lock = threading.RLock()
         self._current_trust = trust
         self._stem = self._path = stem
+        self._prefix = f"{stem.stem}-v{tables.VERSION}-"
         self._number = 0
         self._trust: Trust | None = None
 
@@ -48,8 +63,21 @@ class TrackView:
             bounds = self.log.bounds(Topic.SEGMENTS)
             if not all(self._still_holds(p, bounds[p].end) for p in wanted):
                 self._open(self.segments.trust, anew=True)
-            for partition in wanted:
-                self._follow(partition, bounds[partition].end)
+            while not all(self._follow(p, bounds[p].end) for p in wanted):
+                self._open(self.segments.trust, anew=True)
+
+    def open(self) -> Database:
+        """The view's file as it is, without taking in anything."""
+        with self._lock:
+            self._open_if_needed()
+            return self.database
+
+    def rebuild(self) -> None:
+        """Start a new file, whatever state the present one is in."""
+        with self._lock:
+            self._number = self._newest()
+            self._open(self._current_trust(), anew=True)
+            self.sync()
 
     def sync_annotations(self) -> None:
         with self._lock:
@@ -57,8 +85,21 @@ class TrackView:
             end = self.log.bounds(Topic.ANNOTATIONS)[0].end
             if annotations_read(self.database) > end:
                 self._open(self.segments.trust, anew=True)
+            start = annotations_read(self.database)
+            for offset, _, value in self.log.scan(Topic.ANNOTATIONS, 0, start, end):
+                if isinstance(value, Damaged) and not _NOT_A_ZONE.search(value[:20]):
+                    why = f"Offset {offset} of annotations/0 is damaged."
+                    damage.note_unread(self.database, record_key(Topic.ANNOTATIONS, 0, offset), why)
             if follow_annotations(self.log, self.database, end):
                 self.drop_traces()
+
+    def require_zones(self) -> None:
+        """Raise if a damaged record, which has not been given up, may have changed a zone."""
+        if damage.why_zones_are_in_doubt(self.database):
+            self.sync([0])
+            self.sync_annotations()
+            if why := damage.why_zones_are_in_doubt(self.database):
+                raise VerificationError(f"Any zone may be out of date. {why} {damage.REMEDY}")
 
     def head(self, partition: int) -> Head:
         """The partition's last checkpoint, as of the last `sync`."""
@@ -74,34 +115,49 @@ class TrackView:
     def reader(self, tracks: Iterable[str] | None = None, *, strict: bool = True) -> TrackReader:
         """The log as it stands, for questions about `tracks`.
 
-        A damaged segment can't say whose it was, so when `strict` it stops its whole partition.
+        When `strict`, damage that could hide any rows of their partitions raises at once. Otherwise
+        the reader raises for each track and period that is in doubt.
         """
         count = self.log.partitions
         wanted = range(count) if tracks is None else {partition_of(t, count) for t in tracks}
-        with self._lock:
-            self.sync(wanted)
-            if strict and self._damage(wanted):
-                self.sync(wanted)  # an erasure may have landed just behind what we read
-                if damage := self._damage(wanted):
-                    raise VerificationError(damage)
-            bounds = self.log.bounds(Topic.OBSERVATIONS)
-            for partition in wanted:
-                start = self.head(partition).end
-                if partition not in self._tails or self._tails[partition].start != start:
-                    self._tails[partition] = Tail(self.log, partition, start)
-            tails = {partition: self._tails[partition] for partition in wanted}
-            reader = TrackReader(self.log, self.database, self.segments, tails)
-        for partition, tail in tails.items():
-            tail.advance(bounds[partition].end)
+        before = None
+        while True:
+            reader, ends = self._reader(wanted)
+            whole = [p for p, tail in reader.tails.items() if tail.advance(ends[p])]
+            state = [tail.start for tail in reader.tails.values()], list(reader.holes)
+            # Rows may have been packed, or an erasure may have landed, just behind what we read.
+            if (len(whole) == len(wanted) and not reader.holes) or state == before:
+                break
+            before = state
+        for partition, tail in reader.tails.items():
+            if partition not in whole:
+                why = f"Its raw records from offset {tail.start} on are missing."
+                reader.holes.append(Hole(partition, Suspect(), why))
+            for offset, value in tail.damaged:
+                why = f"Offset {offset} of observations fails its checksum."
+                reader.holes += [Hole(partition, s, why) for s in suspects(value, reader.has)]
+        for hole in reader.holes:
+            if strict and hole.is_everywhere:
+                raise VerificationError(hole.message)
         return reader
 
-    def drop_traces(self) -> None:
-        """Leave nothing of deleted rows in the view's files."""
-        with self.database.transaction() as db:
-            tiles.drop_traces(db)
-        self.database.vacuum()
-        delete_other_files(self._stem, self._path)
-        self._forget_caches(self.segments.trust)
+    def drop_traces(self, older_than_s: float | None = None) -> None:
+        """Leave nothing of deleted rows in the view's files.
+
+        With `older_than_s`, only if some were deleted that long ago, since this writes every page.
+        """
+        with self._lock:
+            if older_than_s is not None:
+                sql = "SELECT 1 FROM partitions WHERE traces_ms <= ?"
+                if not self.open().query(sql, ((time.time() - older_than_s) * 1000,)):
+                    return
+            with self.database.transaction() as db:
+                tiles.drop_traces(db)
+            self.database.vacuum()
+            with self.database.transaction() as db:
+                db.execute("UPDATE partitions SET traces_ms = NULL")
+            delete_other_files(self._stem, self._path)
+            self._forget_caches(self.segments.trust)
 
     def close(self) -> None:
         if self._trust is not None:
@@ -116,16 +172,18 @@ class TrackView:
 
     def _open(self, trust: Trust, *, anew: bool = False) -> None:
         """Open the newest file. A rebuild takes a new name, since others may hold the old one."""
-        start = f"{self._stem.stem}-v{tables.VERSION}-"
-        names = (path.stem.removeprefix(start) for path in self._stem.parent.glob(f"{start}*.db"))
-        newest = max((int(name) for name in names if name.isdecimal()), default=0)
-        number = max(newest, self._number + 1) if anew else newest
-        path = self._stem.with_stem(f"{start}{number}")
+        number = max(self._newest(), self._number + 1) if anew else self._newest()
+        path = self._stem.with_stem(f"{self._prefix}{number}")
         self.database = open_view(self._stem, path, tables.SCHEMA, tables.VERSION)
         self._path, self._number, self._trust = path, number, trust
         self._forget_caches(trust)
         self._followers: dict[int, _Follower] = {}
         self._tails: dict[int, Tail] = {}
+
+    def _newest(self) -> int:
+        paths = self._stem.parent.glob(f"{self._prefix}*.db")
+        names = (path.stem.removeprefix(self._prefix) for path in paths)
+        return max((int(name) for name in names if name.isdecimal()), default=0)
 
     def _forget_caches(self, trust: Trust) -> None:
         self.segments = CheckedSegments(self.log, self.database, trust)
@@ -144,39 +202,83 @@ class TrackView:
         try:
             return not cursor or bool(self.segments.signed_at(partition, cursor - 1, head.id))
         except VerificationError:
-            return False
+            found = self.log.read(Topic.SEGMENTS, partition, cursor - 1, cursor)
+            return any(isinstance(record.value, Damaged) for record in found)
 
-    def _follow(self, partition: int, end: int) -> None:
+    def _reader(self, wanted: Iterable[int]) -> tuple[TrackReader, list[int]]:
+        """A reader whose tails have yet to advance to the given ends."""
+        with self._lock:
+            self.sync(wanted)
+            holes = damage.holes(self.database, wanted)
+            holes += [Hole(p, Suspect(), doubt) for p in wanted if (doubt := self.doubt(p))]
+            ends = [bounds.end for bounds in self.log.bounds(Topic.OBSERVATIONS)]
+            for partition in wanted:
+                start = self.head(partition).end
+                if partition not in self._tails or self._tails[partition].start != start:
+                    self._tails[partition] = Tail(self.log, partition, start)
+            tails = {partition: self._tails[partition] for partition in wanted}
+            return TrackReader(self.log, self.database, self.segments, tails, holes), ends
+
+    def _follow(self, partition: int, end: int) -> bool:
+        """False if the view must be rebuilt."""
         # Taken out until the end, so that after an error the chain starts from what was stored.
         follower = self._followers.pop(partition, None)
-        if follower is None or follower.next_offset < end:
-            head, cursor = self._stored(partition)
-            if follower is None or follower.next_offset < cursor:
-                trust = self.segments.trust
-                chain = Chain(self.log.namespace, partition, trust, head)
-                follower = _Follower(chain, Signers(trust, Topic.SEGMENTS, partition), cursor)
-        erased = False
+        if follower is not None and follower.next_offset >= end:
+            self._followers[partition] = follower
+            return True
+        head, cursor = self._stored(partition)
+        if follower is None or follower.next_offset < cursor:
+            trust = self.segments.trust
+            chain = Chain(self.log.namespace, partition, trust, head)
+            follower = _Follower(chain, Signers(trust, Topic.SEGMENTS, partition), cursor)
+        dropped = urgent = False
         for record in self.log.scan(Topic.SEGMENTS, partition, follower.next_offset, end):
             follower.signers.note(record)
-            if (taken := follower.chain.take(record.value, record.offset)) is not None:
-                with self.database.transaction() as db:
-                    follower.signers.save(db)
-                    if isinstance(taken, Epoch):
-                        tables.add_epoch(db, taken, record.offset + 1)
-                    else:
-                        erased |= tables.erase(db, taken)
+            if (taken := follower.chain.take(record.value, record.offset)) is None:
+                continue
+            if isinstance(taken, Repair) and self._predates(partition, record.offset):
+                return False
+            with self.database.transaction() as db:
+                insert(db, "partitions", "IGNORE", partition=partition, began=end)
+                follower.signers.save(db)
+                if isinstance(taken, Epoch):
+                    tables.add_epoch(db, taken, record)
+                elif (gone := tables.apply(db, taken, record.offset)).segments:
+                    sql = "UPDATE partitions SET traces_ms = coalesce(traces_ms, ?) "
+                    db.execute(f"{sql} WHERE partition = ?", (time.time() * 1000, partition))
+                    asked = isinstance(taken, Erasure) and taken.reason != "retention"
+                    dropped, urgent = True, urgent or (gone.names and asked)
+        self._examine(partition)
         follower.next_offset = max(follower.next_offset, end)
         self._followers[partition] = follower
-        if erased:
+        if urgent or (dropped and self._path.stat().st_size <= _SMALL_BYTES):
             self.drop_traces()
+        elif dropped:
+            self.database.empty_wal()
+        return True
 
-    def _damage(self, partitions: Iterable[int]) -> str | None:
-        sql = "SELECT partition, min(reason) FROM missing GROUP BY partition"
-        missing = dict(self.database.query(sql))
-        for partition in partitions:
-            if reason := missing.get(partition) or self.doubt(partition):
-                return (
-                    f"Partition {partition} holds a record that fails, so its tracks give no "
-                    f"position. {reason} `trackseal verify` tells more."
-                )
-        return None
+    def _predates(self, partition: int, offset: int) -> bool:
+        """Whether the view holds damage that the repair at this offset may have mended."""
+        sql = "SELECT 1 FROM partitions JOIN damage USING (partition) "
+        sql += "WHERE partition = ? AND max(began, applied) <= ?"
+        return bool(self.database.query(sql, (partition, offset)))
+
+    def _examine(self, partition: int) -> None:
+        """Learn from the source whose rows the missing segments held, so that others can answer."""
+        for epoch, ids in damage.unexamined(self.database, partition).items():
+            whose = {id_: [Suspect()] for id_ in ids}
+            records = self.log.scan(Topic.OBSERVATIONS, partition, epoch.start, epoch.stop)
+            for offset, _, value in records:
+                if (key := record_key(Topic.OBSERVATIONS, partition, offset)) in whose:
+                    whose[key] = suspects(value, damage.is_known(self.database))
+            others = []
+            for row in segments_in(self.database, partition, epoch):
+                with suppress(VerificationError, NotFoundError):
+                    others.append(self.segments.load(row.id))
+            rebuilt = list(Source(self.log, partition).rebuild(epoch, ids, others))
+            with self.database.transaction() as db:
+                for segment in rebuilt:
+                    if damage.narrow(db, segment.id, [Suspect(segment.track)], stops=False):
+                        tables.add_segment(db, segment, epoch.start, tables.NOWHERE, 0)
+                for key, found in whose.items():
+                    damage.narrow(db, key, found, stops=True)

@@ -4,7 +4,6 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, BinaryIO, Literal
 
@@ -53,9 +52,7 @@ def verify(
 ) -> Report:
     """Check every segment that the token covers. A check that fails is a 200 with passed false."""
     with _long_read():
-        report = caller.verify(require, expect_head or ())
-    listed = tuple(each for each in report.verdicts if verdicts in ("all", each.verdict))
-    return replace(report, verdicts=listed)
+        return caller.verify(require, expect_head or (), verdicts == "all")
 
 
 @router.get("/digest")

@@ -116,6 +116,7 @@ class Scene:
     from_ns: int
     to_ns: int
     lines: list[Line]
+    left_out: dict[str, str]
 
 
 @positions.get("/tracks")
@@ -184,13 +185,15 @@ def get_scene(
 ) -> Response:
     """Many tracks' lines over a period as columns, for drawing. `where` gives the receipts."""
     lines, from_ns = [], to_ns(start)
-    for line in caller.scene(frame, start, end, track, source):
+    scene = caller.scene(frame, start, end, track, source)
+    for line in scene.lines:
         x, y, _ = line.rows.xyz.T.tolist()
         t_s = ((line.rows.t_ns - from_ns) / 1e9).tolist()
         lines.append(Line(line.track, line.error_m, t_s, x, y))
     head = to_json({"frame": frame, "from_ns": from_ns, "to_ns": end_ns(end)})
     # The columns skip to_json, which would visit every number.
-    return Response(orjson.dumps({**head, "lines": lines}), media_type="application/json")
+    body = orjson.dumps({**head, "lines": lines, "left_out": scene.left_out})
+    return Response(body, media_type="application/json")
 
 
 class NewZone(Body):

@@ -1,4 +1,4 @@
-"""Sealing, pruning and erasing, and how the server and its store are doing."""
+"""Sealing, packing, pruning, erasing and repairing, and how the server and its store are doing."""
 
 import time
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import Field, StrictBool
 
-from pipeline.api.results import Erased, LoggedReject, Pruned, Role, Status
+from pipeline.api.results import Erased, LoggedReject, Packed, Pruned, Repaired, Role, Status
 from pipeline.web.parameters import Anyone, Body, BodyTime, Operator, Reader
 from pipeline.web.routing import new_router
 
@@ -22,6 +22,10 @@ class Pruning(Body):
     dry_run: StrictBool = False
 
 
+class Repairing(Body):
+    accept_loss: StrictBool = Field(False, description="Give up what can't be rebuilt, for good.")
+
+
 class Forgetting(Body):
     track: str = Field(description="One name, never a pattern.")
     start: BodyTime | None = Field(None, alias="from")
@@ -33,6 +37,18 @@ class Forgetting(Body):
 def flush(caller: Operator) -> None:
     """Seal every open window. The reply comes once all is checkpointed."""
     caller.flush()
+
+
+@retention.post("/pack")
+def pack(caller: Operator) -> Packed:
+    """Pack the source of all that is checkpointed, and free its raw records."""
+    return caller.pack()
+
+
+@retention.post("/repair")
+def repair(caller: Operator, body: Repairing | None = None) -> Repaired:
+    """Rebuild damaged segments, checkpoints and views. `problems` lists what still fails."""
+    return caller.repair(bool(body and body.accept_loss))
 
 
 @retention.post("/prune")

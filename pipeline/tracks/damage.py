@@ -1,0 +1,61 @@
+"""What fails a check, and which answers may depend on it."""
+
+import hashlib
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.events import limits, wire
+from pipeline.events.errors import FormatError
+from pipeline.tracks.checkpoints import Kind
+
+_BARRIER_BYTES = 64  # any record with a row in it is longer
+
+
+class Fault(NamedTuple):
+    """`key` names it in a signed loss. `epoch` holds the source offsets that it concerns."""
+
+    kind: Kind
+    key: bytes
+    partition: int
+    reason: str
+    epoch: range = range(0)
+    track: str | None = None
+
+
+class Suspect(NamedTuple):
+    """Rows that may be missing: of `track`, or with None of any track of the partition."""
+
+    track: str | None = None
+    from_ns: int = -limits.TIME_NS
+    to_ns: int = limits.TIME_NS
+
+
+def record_key(topic: str, partition: int, offset: int) -> bytes:
+    """A checkpoint lists this, as it would a segment's id, for a damaged raw record.
+
+    No segment has that id, so the rows show as missing until they are given up.
+    """
+    return hashlib.sha256(f"damaged {topic}/{partition}/{offset}".encode()).digest()
+
+
+def lost_rows(value: bytes) -> bool:
+    """Whether a record of `observations` is damaged, and may have held rows."""
+    return isinstance(value, wire.Damaged) and not 0 < len(value) < _BARRIER_BYTES
+
+
+def suspects(value: bytes, is_known: Callable[[str], bool]) -> list[Suspect]:
+    """Whose rows a damaged raw record may have held, by what can still be read of it.
+
+    A name that no other record has may itself be the damage, and could then be any track's.
+    """
+    try:
+        fields = wire.unpack_value(bytes(value))
+        t_ns = np.frombuffer(fields["columns"]["t_ns"], "<i8")
+        period = np.clip([t_ns.min(), t_ns.max()], -limits.TIME_NS, limits.TIME_NS).tolist()
+        names = [name for name in fields["tracks"] if type(name) is str]
+        whole = len(names) == len(fields["counts"]) > 0 and all(map(is_known, names))
+    except (FormatError, KeyError, TypeError, ValueError):
+        return [Suspect()]
+    return [Suspect(name, *period) for name in (names if whole else [*names, None])]

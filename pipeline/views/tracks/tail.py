@@ -1,0 +1,90 @@
+"""A partition's provisional rows: those that no checkpoint covers yet."""
+
+import threading
+from collections import defaultdict
+
+from cachetools import FIFOCache
+
+from pipeline.events import limits
+from pipeline.events.errors import StoreError
+from pipeline.events.topics import Topic
+from pipeline.log.interface import Log
+from pipeline.tracks.damage import lost_rows
+from pipeline.tracks.runs import dense_runs
+from pipeline.tracks.source import slices_in
+from pipeline.tracks.timeline import Evidence
+from pipeline.tracks.windows import Window, Windows
+
+_MOST_ROWS = 4 * limits.EPOCH_ROWS
+_DENSE_WINDOWS = 256  # caching all would hold the tail twice
+
+
+class Tail:
+    """The rows from the offset `start` on. A checkpoint starts a new tail."""
+
+    def __init__(self, log: Log, partition: int, start: int) -> None:
+        self.start = start
+        self.damaged: list[tuple[int, bytes]] = []
+        self._log = log
+        self._partition = partition
+        self._next = start
+        self._rows = 0
+        self._lock = threading.Lock()
+        self._windows = Windows()
+        self._closed: dict[str, list[Window]] = defaultdict(list)
+        self._spans: dict[tuple[str, int], tuple[int, list[tuple[str, int, int, int]]]] = {}
+        self._evidence: FIFOCache[tuple[str, int], tuple[int, Evidence]] = FIFOCache(_DENSE_WINDOWS)
+
+    def advance(self, end: int) -> bool:
+        """Take in the records up to `end`. False if some of them are gone."""
+        log, partition = self._log, self._partition
+        with self._lock:
+            for stored in log.scan(Topic.OBSERVATIONS, partition, self._next, end):
+                if stored.offset != self._next:
+                    break
+                if self._rows > _MOST_ROWS:
+                    raise StoreError(
+                        f"Over {_MOST_ROWS:,} observations of partition {partition} wait to be "
+                        "compacted. Start `trackseal worker`, or run `trackseal flush`."
+                    )
+                if lost_rows(stored.value):
+                    self.damaged.append((stored.offset, stored.value))
+                for offset, record in slices_in([stored], partition, log.partitions):
+                    for window in self._windows.add(offset, record):
+                        self._closed[window.track].append(window)
+                    self._rows += len(record.rows)
+                self._next += 1
+            return self._next >= end
+
+    def spans(self, track: str) -> list[tuple[str, int, int, int]]:
+        """For each frame of each window: its name, first and last time, and observations."""
+        with self._lock:
+            return [span for window in self._of(track) for span in self._spans_of(window)]
+
+    def tracks(self) -> set[str]:
+        with self._lock:
+            return {*self._closed, *self._windows.open}
+
+    def windows(self, track: str) -> list[tuple[Window, Evidence]]:
+        with self._lock:
+            return [(window, self._dense(window)) for window in self._of(track)]
+
+    def evidence(self, track: str) -> list[Evidence]:
+        return [evidence for _, evidence in self.windows(track)]
+
+    def _of(self, track: str) -> list[Window]:
+        last = self._windows.open.get(track)
+        return [*self._closed.get(track, ()), *([last] if last else [])]
+
+    def _spans_of(self, window: Window) -> list[tuple[str, int, int, int]]:
+        key = window.track, window.first_offset
+        if key not in self._spans or self._spans[key][0] != window.count:
+            self._spans[key] = window.count, window.spans()
+        return self._spans[key][1]
+
+    def _dense(self, window: Window) -> Evidence:
+        key = window.track, window.first_offset
+        if key not in self._evidence or self._evidence[key][0] != window.count:
+            runs = dense_runs(window.rows(), window.policy)
+            self._evidence[key] = window.count, Evidence(runs, window.policy)
+        return self._evidence[key][1]

@@ -1,0 +1,285 @@
+"""Damage stops only what depends on it, shows until it is mended, and `repair` mends it."""
+
+import random
+import shutil
+import struct
+
+import pytest
+
+from pipeline import InputError, NotFoundError, Store, TracksealError, VerificationError
+from pipeline.api.admin import open_admin
+from pipeline.api.settings import load_settings
+from pipeline.events.topics import Topic
+from tests.support import fleet as places
+from tests.support.cli import run
+from tests.support.fleet import at, damage, fill, held, verdicts
+from tests.support.kafka import eventually
+from tests.support.memory import CELL, note
+from tests.support.tracks import T0, S, files_hold, flip_bit, walk
+from tests.support.web import session
+
+
+def reopened(store, open_store, *, views):
+    store.close()
+    if not views:
+        shutil.rmtree(store._wiring.folder / "views")
+    return open_store()
+
+
+def refuses(ask, *arguments, **options):
+    with pytest.raises(VerificationError, match="trackseal repair"):
+        ask(*arguments, **options)
+
+
+@pytest.mark.parametrize("views", [True, False])
+@pytest.mark.parametrize("tier", ["raw", "packed"])
+def test_a_damaged_segment_stops_only_its_own_answers_and_is_rebuilt_to_the_same_id(
+    fleet, open_store, tier, views
+):
+    before = fleet.digest(), fleet.verify(), fleet.where("a", at(1)), fleet.where("a", at(2))
+    if tier == "packed":
+        fleet.pack()
+    damage(fleet, *places.segment(1, "a"))
+    store = reopened(fleet, open_store, views=views)
+    refuses(store.where, "a", at(1))
+    assert store.where("a", at(2)) == before[3] and store.where("b", at(1)).x is not None
+    a, b = store.snapshot(at(1))
+    assert (a.status, a.x, b.damage) == ("unknown", None, None) and "fails" in a.damage
+    assert verdicts(store).count("f") == 1
+    assert [bool(track.damage) for track in store.tracks()] == [True, False]
+    status = store.status()
+    assert status.coverage == 5 / 6 and "records of a" in status.problems[0]
+    scene = session(store).reading().scene("map", at(1), at(1, 9), None, False)
+    assert ({line.track for line in scene.lines}, list(scene.left_out)) == ({"b"}, ["a"])
+
+    done = store.repair()
+    assert (done.repaired, done.lost, done.problems) == (1, 0, ())
+    assert (store.digest(), store.verify(), store.where("a", at(1))) == before[:3]
+    assert (store.status().problems, store.status().coverage) == ((), 1)
+
+
+@pytest.mark.parametrize("epoch", [0, 2])
+@pytest.mark.parametrize("tier", ["raw", "packed", "pruned"])
+def test_a_damaged_checkpoint_is_rebuilt_to_the_same_id(fleet, open_store, tier, epoch):
+    before = fleet.digest(), fleet.verify().heads
+    {"raw": fleet.flush, "packed": fleet.pack}.get(tier, lambda: fleet.prune(older_than_days=0))()
+    damage(fleet, *places.checkpoint(epoch))
+    store = reopened(fleet, open_store, views=True)
+    assert store.where("a", at(epoch)).x is not None
+    assert not store.verify().passed and store.status().problems
+    done = store.repair()
+    assert (done.repaired, done.lost, done.problems) == (1, 0, ())
+    assert store.digest() == before[0] and store.verify(expect_heads=before[1]).passed
+    assert fill(store, [3]).pack().left_out == [] and not store.status().problems
+
+
+def test_another_machines_view_is_rebuilt_when_it_sees_the_repair(fleet, open_store):
+    other = open_store()
+    other._wiring.tracks._stem = other._wiring.folder / "elsewhere/tracks.db"
+    damage(fleet, *places.checkpoint(0))
+    refuses(other.where, "a", at(0))
+    fleet.repair()
+    assert other.where("a", at(0)) == fleet.where("a", at(0))
+
+
+def test_a_damaged_pack_is_listed_again_and_nothing_is_removed_meanwhile(fleet, open_store):
+    fleet.pack()
+    damage(fleet, Topic.PACKS, 2)
+    store = fill(reopened(fleet, open_store, views=True), [3])
+    assert "last pack is damaged" in store.pack().left_out[0]
+    assert store.repair().problems == () and store.pack().segments == 2
+    assert verdicts(store) == "v" * 8
+
+
+@pytest.mark.parametrize("place", [places.raw(1), places.packed(1, "a")])
+def test_source_that_cannot_be_rebuilt_is_given_up_only_on_request(fleet, place):
+    answer, count = fleet.where("a", at(1)), 2 if place[0] is Topic.OBSERVATIONS else 1
+    if place[0] is Topic.PACKED:
+        fleet.pack()
+    damage(fleet, *place)
+    refuses(fleet.observations, "a")
+    assert fleet.where("a", at(1)) == answer
+    assert (len((done := fleet.repair()).problems), done.lost) == (count, 0)
+    assert fleet.status().problems
+    assert (fleet.repair(accept_loss=True).lost, fleet.status().problems) == (count, ())
+    assert fleet.pack().left_out == []
+    report = fleet.verify()
+    assert (report.passed, report.signed, len(report.losses)) == (True, count, 1)
+    with pytest.raises(NotFoundError, match="given up"):
+        fleet.observations("a")
+
+
+def test_a_segment_with_no_source_is_given_up_by_a_record_that_verify_reports_for_ever(
+    fleet, open_store
+):
+    fleet.prune(older_than_days=0)
+    damage(fleet, *places.segment(1, "a"))
+    store = reopened(fleet, open_store, views=False)
+    refuses(store.where, "b", at(0))  # nothing can say whose it was
+    assert [answer.track for answer in store.snapshot(at(0)) if answer.damage] == ["a", "b", "*"]
+    assert store.repair().problems and store.repair(accept_loss=True).lost == 1
+    store = reopened(fill(store, [3]), open_store, views=False)
+    store.prune(older_than_days=0)
+    report = store.verify()
+    assert (report.passed, report.lost, report.coverage) == (True, 1, 7 / 8)
+    assert "gave up segments" in report.losses[0]
+    assert store.where("a", at(1)).status == "last_seen"
+    assert (store.status().lost, store.status().coverage) == (1, 7 / 8)
+
+
+@pytest.mark.parametrize("tier", ["raw", "packed"])
+def test_prune_goes_on_and_keeps_only_what_repair_needs(fleet, tier):
+    if tier == "packed":
+        fleet.pack()
+    damage(fleet, *places.segment(1, "a"))
+    done = fleet.prune(older_than_days=0)
+    assert done.segments == 5 and "1 damaged" in done.left_out[0]
+    assert held(fleet, Topic.OBSERVATIONS) + held(fleet, Topic.PACKED) == (
+        [3] if tier == "packed" else [3, 4, 5]
+    )
+    assert fleet.repair().problems == ()
+    assert fleet.prune(older_than_days=0).left_out == ()
+    assert held(fleet, Topic.OBSERVATIONS) + held(fleet, Topic.PACKED) == []
+    assert verdicts(fleet) == "ssssss"
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRACKSEAL_PARTITIONS", "1")
+    return tmp_path / "store"
+
+
+def test_a_flipped_bit_in_a_raw_record_is_never_signed(folder):
+    with Store(folder) as store:
+        fill(store, [0])
+        store.write(walk(10, at(1)).assign(x=24.5), track="a")
+        store.write(walk(10, at(1)), track="b")
+    data = (folder / "log.db").read_bytes()
+    (folder / "log.db").write_bytes(data.replace(*(struct.pack("<d", x) for x in (24.5, 12.25)), 1))
+    with Store(folder) as store:
+        for _ in ("provisional", "sealed"):
+            refuses(store.where, "a", at(1))
+            refuses(store.last_seen, "a")
+            refuses(store.visits, near=(24.5, 0, 1))
+            assert store.where("a", at(0)).x is not None and store.where("b", at(1)).x is not None
+            assert store.visits(near=(0, 0, 1), end=at(0, 9))
+            assert store.status().problems and not store.verify().passed
+            assert "records of a" in run("flush", "--store", folder).out
+        assert store.pack().left_out and run("repair", "--store", folder).code == 1
+        assert run("repair", "--accept-loss", "--store", folder, "--json").lines[0]["lost"] == 1
+        assert store.last_seen("a").t_ns < at(1) and store.verify().lost == 1
+        assert store.pack().left_out == [] and store.status().raw_bytes == 0
+
+
+@pytest.mark.parametrize("views", [True, False])
+@pytest.mark.parametrize("what", ["segment", "packed", "raw", "pruned", "pack"])
+def test_forget_of_a_damaged_track_leaves_no_trace(folder, what, views):
+    with Store(folder) as store:
+        fill(store, tracks=["a", "zelda"])
+        {"raw": store.flush, "pruned": lambda: store.prune(older_than_days=0)}.get(
+            what, store.pack
+        )()
+    place = {"packed": places.packed(1, "b"), "raw": places.raw(1), "pack": (Topic.PACKS, 1)}
+    flip_bit(folder, *place.get(what, places.segment(1, "b")))
+    if not views:
+        shutil.rmtree(folder / "views")
+    with Store(folder) as store:
+        done = store.forget("zelda")
+        assert not files_hold(folder, b"zelda")
+        assert ("damage remains" in done.note) == (what == "pruned" and not views)
+        assert store.verify().passed == (what != "raw" and "damage remains" not in done.note)
+
+
+def test_part_of_a_damaged_segment_is_forgotten_from_its_source_or_refused(fleet, open_store):
+    damage(fleet, *places.segment(1, "a"))
+    damage(fleet, *places.raw(2))
+    store = reopened(fleet, open_store, views=True)
+    assert store.forget("a", start=at(1, 5), end=at(1, 6)).observations == 11
+    assert len(store.observations("a", start=at(1, 0), end=at(1, 99))) == 189
+    with pytest.raises(InputError, match=r"is damaged.*--whole-segments"):
+        store.forget("a", start=at(2, 15), end=at(2, 16))
+
+
+@pytest.mark.parametrize("name", ["tracks", "memory"])
+def test_a_damaged_view_is_rebuilt(folder, name):
+    with Store(folder) as store:
+        before = fill(store).where("a", at(1)), store.memory("arm").notes()
+    (path,) = (folder / "views").glob(f"{name}*.db")
+    path.write_bytes(path.read_bytes()[:100] + b"\xff" * 20_000)
+    assert run("verify", "--store", folder).code == 0
+    asked = run(*(["tracks"] if name == "tracks" else ["inbox", "list"]), "--store", folder)
+    assert asked.code == 2 and "trackseal repair" in asked.err
+    assert run("repair", "--store", folder, "--json").lines[0]["repaired"] == 1
+    with Store(folder) as store:
+        assert (store.where("a", at(1)), store.memory("arm").notes()) == before
+
+
+def test_a_server_finds_damage_by_itself_and_tells_only_the_tokens_that_it_touches(folder):
+    failures = []
+    with open_admin(load_settings(store=folder)) as store:
+        fill(store).pack()
+        flip_bit(folder, *places.packed(1, "a"))
+        assert store.status().problems == ()
+        with store.running_upkeep(lambda job, _: failures.append(job)):
+            eventually(lambda: failures)
+        assert failures == ["Checking"] and store.status().coverage < 1
+        mine, theirs = (session(store, tracks=[name]).reading().status() for name in "ab")
+        assert mine.coverage == 2 / 3 and "records of a" in mine.problems[0]
+        assert (theirs.coverage, theirs.problems, theirs.disk_bytes) == (1, (), None)
+
+
+def test_a_bit_flipped_in_each_kind_of_record_is_found_gives_no_wrong_answer_and_can_be_got_past(
+    folder, tmp_path
+):
+    with Store(folder) as store:
+        fill(store, [0]).prune(older_than_days=0)
+        fill(store, [1, 2]).forget("b", start=at(1, 0), end=at(1, 50))
+        store.pack()
+        fill(store, [3]).write(walk(5, at(4)).assign(confidence=[0.5] * 4 + [7]), track="a")
+        store.zones.add("dock", box=(0, -1, 1, 1))
+        store.zones.add("dock", box=(1, -1, 2, 1))
+        store.annotate("a", "squeaks", start=T0, end=T0 + S)
+        arm = store.memory("arm")
+        arm.approve(arm.exploration(CELL).submit(note()).id)
+        stored = [(topic, offset) for topic in Topic for offset in held(store, topic)]
+        assert len({topic for topic, _ in stored}) == 10
+        right = _answers(store)
+    chance = random.Random(12)
+    for topic, offset in stored:
+        copy = shutil.copytree(folder, tmp_path / f"{topic}-{offset}")
+        if chance.random() < 0.5:
+            shutil.rmtree(copy / "views")
+        with Store(copy) as store:
+            value = store._wiring.log.read(topic, 0, offset, offset + 1)[0].value
+        if not value or b"barrier" in value[:20]:
+            continue  # once its epoch is checkpointed, nothing depends on either
+        flip_bit(copy, topic, offset, bit=chance.getrandbits(32))
+        with Store(copy) as store:
+            for found, wanted in zip(_answers(store), right, strict=True):
+                assert found in (wanted, "refused"), (topic, offset)
+            assert not store.verify().passed and store.status().problems, (topic, offset)
+            if not store.repair().problems:
+                assert _answers(store) == right, (topic, offset)
+            assert store.repair(accept_loss=True).problems == (), (topic, offset)
+            assert fill(store, [5]).pack().left_out == [], (topic, offset)
+            assert store.verify().passed and not store.status().problems, (topic, offset)
+            assert "refused" not in _answers(store, TracksealError)[-2:], (topic, offset)
+
+
+def _answers(store, unknown=()):
+    def place(track, epoch):
+        found = store.where(track, at(epoch), exact=epoch > 0)
+        return found.status, found.x, found.y
+
+    asks = [lambda t=t, e=e: place(t, e) for t in "ab" for e in range(5)]
+    asks += [lambda: [(v.track, v.enter_ns) for v in store.visits("dock")]]
+    asks += [lambda: [each.path for each in store.memory("arm").notes()]]
+    found = []
+    for ask in asks:
+        try:
+            found.append(ask())
+        except VerificationError:
+            found.append("refused")
+        except unknown:
+            found.append("unknown")
+    return found
