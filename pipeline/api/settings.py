@@ -22,6 +22,7 @@ from pipeline.ingest.privacy import Privacy
 from pipeline.keys.keyring import Keyring
 from pipeline.log.connection import BrokerSecurity, addresses
 from pipeline.memory.profiles import Profile
+from pipeline.tracks.frames import FrameRules
 
 FILE_NAME = "trackseal.toml"
 DEFAULT_STORE = Path(".trackseal")
@@ -51,6 +52,7 @@ class Settings(BaseSettings):
     embedding_model: str = "Xenova/all-MiniLM-L6-v2"
     policy: Policy = Field(default_factory=Policy)
     tracks: dict[str, Policy] = Field(default_factory=dict)
+    frames: FrameRules = Field(default_factory=FrameRules)
     kafka: BrokerSecurity = Field(default_factory=BrokerSecurity)
     privacy: Privacy = Field(default_factory=Privacy)
     robots: dict[str, Profile] = Field(default_factory=dict)

@@ -40,6 +40,7 @@ class Wiring(Backend):
             track_retention_days=settings.track_retention_days,
             raw_retention_s=settings.raw_retention_s,
             robots=settings.robots,
+            frames=settings.frames,
             log=_open_log(settings, create),
             keys=keys,
             agents=Agents() if settings.broker else LocalAgents(all_agents, self.environment, lock),

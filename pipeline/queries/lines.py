@@ -108,6 +108,7 @@ def run_lines(
     *,
     source: bool = False,
     around: bool = False,
+    as_signed: bool = False,
 ) -> Iterator[Line]:
     """A line for each run. `around` adds the anchors that carry a line out of the period."""
     numbers = numbers or itertools.count(1)
@@ -118,7 +119,7 @@ def run_lines(
     # A stray waits for the end of its stretch, so that it doesn't break the line that it left.
     strays: list[Line] = []
     for low, high in zip([from_ns, *cuts], [*(cut - 1 for cut in cuts), to_ns], strict=True):
-        line = reader.timeline(track, frame, low, high)
+        line = reader.timeline(track, frame, low, high, as_signed=as_signed)
         bridged, runs = _runs_of(line, from_ns, to_ns, around)
         runs = [run for run in runs if low == from_ns or line.first_ns[run] >= low]
         runs = [run for run in runs if high == to_ns or line.first_ns[run] <= high]
@@ -143,7 +144,7 @@ def rows_around(view: TrackView, track: str, period: Period) -> Rows:
     """A track's anchors and markers in the period and on either side of it, in all its frames."""
     reader, parts = view.reader([track]), []
     for frame in reader.frames(track):
-        line = reader.timeline(track, frame, *period)
+        line = reader.timeline(track, frame, *period, as_signed=True)
         low = line.t_ns[line.t_ns < period[0]].max(initial=ALL_TIME[0])
         high = line.t_ns[line.t_ns > period[1]].min(initial=ALL_TIME[1])
         near = (line.t_ns >= low) & (line.t_ns <= high)

@@ -10,15 +10,15 @@ import numpy as np
 from pipeline.events import annotations
 from pipeline.events.annotations import Caption, Label, unit_vector
 from pipeline.events.errors import InputError, LimitError, validated
-from pipeline.kernels.regions import Region
 from pipeline.queries.embedding import sentence_model
 from pipeline.queries.positions import with_degrees
 from pipeline.queries.scope import ALL_TIME, Period, Scope, Tracks
 from pipeline.queries.visits import find_visits
-from pipeline.queries.zones import append_annotations, find_zones
+from pipeline.queries.zones import append_annotations, find_zones, zone_regions
 from pipeline.tracks.answers import Answer, answers, preference
 from pipeline.tracks.phases import Phase
 from pipeline.tracks.timeline import Receipt
+from pipeline.tracks.visits import Visit
 from pipeline.views.search.annotations import has_room_for_caption
 from pipeline.views.search.periods import Captioned, Filters, by_caption, by_embedding, whole_phase
 from pipeline.views.search.phases import find_phases, refresh_phases, require_phases
@@ -95,8 +95,11 @@ def search(
     scope.view.sync_annotations()
     reader, names = scope.many(tracks)
     zones = [] if zone is None else find_zones(scope.view, zone)
-    regions, filters = {z.frame: Region.of(z.rings) for z in zones}, Filters(*period, zone)
-    visits = cache(lambda track: find_visits(reader, [track], regions, period))
+    filters = Filters(*period, zone)
+
+    @cache
+    def visits(track: str) -> list[Visit]:
+        return find_visits(reader, [track], zone_regions(zones, reader.frames(track)), period)
 
     def in_zone(found: Captioned) -> bool:
         return zone is None or any(

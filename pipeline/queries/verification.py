@@ -128,7 +128,7 @@ def digest(scope: Scope) -> Digest:
     for track in tracks:
         for frame in reader.frames(track):
             anchors = hashlib.sha256()
-            for line in run_lines(reader, track, frame, ALL_TIME):
+            for line in run_lines(reader, track, frame, ALL_TIME, as_signed=True):
                 table = np.column_stack([line.rows.t_ns, line.rows.xyz.view(np.int64)])
                 anchors.update(np.ascontiguousarray(table, "<i8").data)
             geometry.update(pack_text(track) + pack_text(frame) + anchors.digest())

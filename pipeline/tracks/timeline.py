@@ -1,7 +1,8 @@
 """One track in one frame, as the runs of its segments and provisional rows make it up.
 
 Runs may overlap, since data can come late. Where no run covers a time there is a hole. A hole is
-bridged when it is within both runs' gap limits and holds no `lost` marker; otherwise it is a gap.
+bridged when it is within both runs' gap limits and holds no `lost` marker or departure for another
+frame; otherwise it is a gap.
 """
 
 from collections.abc import Iterable, Sequence
@@ -147,6 +148,13 @@ class Timeline:
         self.first_ns, self.last_ns = self.t_ns[self.first_anchor], self.t_ns[self.last_anchor]
         markers = [item.runs.lost_ns for item in evidence if item.has_markers]
         self.lost_ns = np.sort(np.concatenate(markers)) if markers else _NO_TRACE.t_ns
+        self._breaks_ns = self.lost_ns
+
+    def with_breaks(self, evidence: Sequence[Evidence], left_ns: Ints) -> "Timeline":
+        """The line of `evidence`, with this one's markers, and no bridge across `left_ns`."""
+        line = Timeline(evidence, self.frame)
+        line.lost_ns, line._breaks_ns = self.lost_ns, np.union1d(self.lost_ns, left_ns)
+        return line
 
     def __bool__(self) -> bool:
         return bool(self.evidence)
@@ -175,7 +183,7 @@ class Timeline:
         before, after = before[apart], after[apart]
         from_ns, to_ns = self.last_ns[before], self.first_ns[after]
         near = to_ns - from_ns <= np.minimum(self.max_gap_ns[before], self.max_gap_ns[after])
-        unbroken = np.searchsorted(self.lost_ns, from_ns) == np.searchsorted(self.lost_ns, to_ns)
+        unbroken = self._breaks_ns.searchsorted(from_ns) == self._breaks_ns.searchsorted(to_ns)
         return Holes(before, after, near & unbroken)
 
     @cached_property

@@ -17,6 +17,7 @@ from pipeline.events.topics import Topic
 from pipeline.keys.keyring import Keyring
 from pipeline.log.interface import Entry, Log
 from pipeline.memory.profiles import Profile
+from pipeline.tracks.frames import FrameRules
 from pipeline.views.tracks.view import TrackView
 
 # Held by whoever packs, prunes, erases or repairs, since each acts on what it has just read.
@@ -37,12 +38,13 @@ class Backend:
     track_retention_days: float | None
     raw_retention_s: float
     robots: Mapping[str, Profile]
+    frames: FrameRules
     log: Log
     keys: Keyring
     agents: Agents
 
     def __post_init__(self) -> None:
-        self.tracks = TrackView(self.log, self.keys.trust, self.view_path("tracks"))
+        self.tracks = TrackView(self.log, self.keys.trust, self.view_path("tracks"), self.frames)
         self._lock = threading.RLock()
         self._parts: dict[object, Any] = {}
 

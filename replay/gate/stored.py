@@ -17,6 +17,7 @@ from pipeline.events.topics import Topic
 from pipeline.keys.pem import private_pem, write_key_file
 from pipeline.queries.embedding import sentence_model
 from pipeline.tracks.answers import Answer
+from pipeline.tracks.frames import FrameRules
 from pipeline.tracks.timeline import Receipt
 from pipeline.tracks.visits import Visit
 from pipeline.views.tracks.summaries import sizes_by_track
@@ -40,6 +41,7 @@ def fresh_settings(workload: Workload, folder: Path, model: str | None) -> Setti
         key=folder / "key.pem",
         semantic=model is not None,
         embedding_model=model or "none",
+        frames=FrameRules(parallel=("*",)),  # The truth is a line for each frame by itself.
         policy=workload.rules.default,
         tracks=dict(workload.rules.patterns),
     )

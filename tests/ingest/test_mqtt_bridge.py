@@ -218,3 +218,20 @@ def test_unusable_flags_are_refused_before_connecting(arguments, folder, monkeyp
 def test_an_unusable_certificate_file_is_named_by_its_flag(file, tmp_path):
     with pytest.raises(InputError, match=f"--{file.replace('_', '-')}.*absent.pem"):
         endpoint("127.0.0.1", PORTS, Credentials(**{file: tmp_path / "absent.pem"}))
+
+
+def test_a_lift_a_late_state_and_cloud_topics_are_read_rightly_live(mosquitto, folder, store):
+    floors = ["f1", "f1", "f2", "f2", "f1", "f1"]
+    lift = [vda_position(10 * n, n, "lift", mapId=floor) for n, floor in enumerate(floors)]
+    late = vda_position(1, 1.0), vda_position(0.9, 0.9)
+    sent = [m._replace(topic="devices/d/messages/events/state") for m in (*lift, *late)]
+    with Ingest(folder, "mqtt", mosquitto.url, "--topic", "#") as ingest:
+        ingest.connected()
+        mosquitto.publish(*sent, will=vda_connection("CONNECTIONBROKEN"))
+        ingest.until(lambda: count(store) == 9)
+        mosquitto.publish(vda_position(41, 30.0))
+        ingest.until(lambda: count(store) == 10)
+        ingest.stop()
+    assert [track.track for track in store.tracks()] == ["acme/lift", "acme/r1"]
+    assert store.where("acme/lift", at_ns(25)).frame == "f2"
+    assert store.where("acme/r1", at_ns(20)).status == "last_seen"

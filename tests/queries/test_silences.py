@@ -90,11 +90,14 @@ def test_captures_on_both_sides_of_a_utm_border_share_a_zone(tmp_path):
         assert [visit.inside_s for visit in visits] == pytest.approx([15, 15], abs=0.01)
         assert store.unobserved("depot", start=at(0), end=at(30)) == []
         assert store.last_seen("east", zone="depot").lon == pytest.approx(11.9985, abs=1e-6)
+        assert {hit.track for hit in store.search("depot", zone="depot")} == {"west", "east"}
         middle = store.where("west", at(15))
         near = {"near": (middle.x, middle.y, 5), "frame": middle.frame}
         assert len(store.visits(**near)) == 2 and len(store.visits(**near, track="east")) == 1
         replay.replay(store, table.assign(lon=table.lon + 90, lat=1.0), track="far")
         assert len(store.visits("depot")) == 2
+        store.zones.remove("depot")
+        assert not any(phase.zones for phase in store.phases("east"))
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,9 @@ def answers(store, start, end):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_any_period_is_answered_as_from_whole_indexes(tmp_path, seed):
+def test_any_period_is_answered_as_from_whole_indexes(tmp_path, seed, monkeypatch):
+    # Left to decide, a departure would depend on steps that are hours beyond a tile's margin.
+    monkeypatch.setenv("TRACKSEAL_FRAMES__IN_TURN", '["r"]')
     rng = np.random.default_rng(seed)
     data, policy = wandering(rng), Policy(max_gap_s=[60, 4000, 1e5][seed % 3], max_error_s=1e5)
     blocks = [data[a:b] for a, b in pairwise(range(0, 151, 30))]

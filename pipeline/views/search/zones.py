@@ -10,6 +10,7 @@ import numpy as np
 from pipeline.events import annotations
 from pipeline.events.annotations import Zone
 from pipeline.events.rows import Floats, Mask
+from pipeline.kernels.degrees import convert_ring, convert_sides, is_geographic
 from pipeline.kernels.regions import Region
 from pipeline.log.sqlite import Database, insert
 from pipeline.views.tiling import BUILT, OUTDATED
@@ -18,6 +19,8 @@ _POINTS_IN_A_BOX = 8
 _PAIRS_AT_ONCE = 2**20
 # For the rounding of positions between two points.
 _ROOM_M = 1e-4
+# For the bend of a side in another projection.
+_BEND_M = 1.0
 _TOUCHES = "frame = ? AND x1 >= ? AND y1 >= ? AND x0 <= ? AND y0 <= ?"
 
 
@@ -54,6 +57,23 @@ def edit_zones(db: Connection, zones: Sequence[Zone]) -> None:
     for frame, boxes in edited.items():
         if boxes:
             _outdate_near(db, frame, np.array(boxes))
+            for other in _other_projections(db, "frames", frame):
+                if converted := [b for box in boxes if (b := _converted_box(box, frame, other))]:
+                    _outdate_near(db, other, np.array(converted))
+
+
+def _other_projections(db: Connection, table: str, frame: str) -> list[str]:
+    """The frames of a table that convert to and from this one."""
+    if not is_geographic(frame):
+        return []
+    rows = db.execute(f"SELECT DISTINCT frame FROM {table} WHERE frame != ? ORDER BY 1", (frame,))
+    return [other for (other,) in rows if is_geographic(other)]
+
+
+def _converted_box(box: Sequence[float], frame: str, into: str) -> list[float] | None:
+    x0, y0, x1, y1 = box
+    ring = convert_ring(np.array([(x0, y0), (x1, y0), (x1, y1), (x0, y1)]), frame, into)
+    return None if ring is None else _round_all(np.hstack([ring - _BEND_M, ring + _BEND_M]))
 
 
 def _outdate_near(db: Connection, frame: str, boxes: Floats) -> None:
@@ -80,6 +100,15 @@ class NearbyZones:
         low = np.minimum.reduceat(np.minimum(xy, following), starts) - _ROOM_M
         high = np.maximum.reduceat(np.maximum(xy, following), starts) + _ROOM_M
         boxes = np.hstack([low, high])
+        found = self._near(db, frame, boxes)
+        for other in _other_projections(db, "zones", frame):
+            if box := _converted_box(_round_all(boxes), frame, other):
+                for name, region in self._near(db, other, np.array([box])).items():
+                    if sides := convert_sides(region.a, region.b, other, frame):
+                        found.setdefault(name, Region(*sides))
+        return found
+
+    def _near(self, db: Connection, frame: str, boxes: Floats) -> dict[str, Region]:
         sql = f"SELECT rowid, x0, y0, x1, y1 FROM zones WHERE {_TOUCHES}"
         zones = np.array(db.execute(sql, (frame, *_round_all(boxes))).fetchall()).reshape(-1, 5)
         near = zones[_touching(zones[:, 1:], boxes), 0].astype(np.int64)

@@ -7,6 +7,7 @@ touch gives what a rebuild from the start would.
 
 import json
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import groupby
 from sqlite3 import Connection
 from typing import Literal, NamedTuple
@@ -85,7 +86,9 @@ def _rebuild(
             return  # another caller has built them
         whole = reader.whole()  # no one can add a segment while we hold the write lock
         period = from_ns - MARGIN_NS, to_ns + MARGIN_NS
-        lines = {frame: whole.timeline(track, frame, *period) for frame in whole.frames(track)}
+        # Places may hold more than the line, and so needn't follow its changes of frame.
+        timeline = partial(whole.timeline, track, as_signed=index == "places")
+        lines = {frame: timeline(frame, *period) for frame in whole.frames(track)}
         build(db, track, list(filter(None, lines.values())), from_ns, to_ns)
         sql = f"SELECT frame, tile_ns FROM tiles WHERE {tiles} AND unsure"
         for frame, tile_ns in db.execute(sql, (track, from_ns, to_ns)).fetchall():

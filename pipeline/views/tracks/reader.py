@@ -16,12 +16,14 @@ from pipeline.events.topics import Topic, partition_of
 from pipeline.log.interface import Log
 from pipeline.log.source import Source
 from pipeline.log.sqlite import Database
+from pipeline.tracks.frames import FrameRules
 from pipeline.tracks.segment import Segment, decode_segment
 from pipeline.tracks.timeline import Evidence, Timeline
 from pipeline.views.tracks.damage import REMEDY, Hole
 from pipeline.views.tracks.epochs import has_source
 from pipeline.views.tracks.tables import LOST_FRAME
 from pipeline.views.tracks.tail import Tail
+from pipeline.views.tracks.turns import Turns
 
 # About 100 bytes an anchor once decoded, and as much as 40 anchors for a segment's own arrays.
 _CACHED_ANCHORS = 2_500_000
@@ -53,10 +55,11 @@ class Span(NamedTuple):
 class CheckedSegments:
     """Segments from the log, where the view says that they lie, each with its signature checked."""
 
-    def __init__(self, log: Log, database: Database, trust: Trust) -> None:
+    def __init__(self, log: Log, database: Database, trust: Trust, frames: FrameRules) -> None:
         self._log = log
         self._database = database
         self.trust = trust
+        self.turns = Turns(frames)
         self._lock = threading.Lock()
         self._cache: LRUCache[bytes, Evidence] = LRUCache(_CACHED_ANCHORS, _weight)
 
@@ -176,11 +179,13 @@ class TrackReader:
         to_ns: int,
         *,
         exact: bool = False,
+        as_signed: bool = False,
         needs: Callable[[list[Span]], list[Span]] | None = None,
     ) -> Timeline:
         """A timeline that is right for the period, and holds the observation on either side of it.
 
         `needs` narrows the segments for a caller that will look at only parts of the period.
+        `as_signed` leaves the line whole where the track left for another frame.
         """
         spans = self._select(_AROUND, track, frame, from_ns, to_ns)
         found = self._evidence((needs or list)(spans), from_ns, to_ns)
@@ -201,7 +206,7 @@ class TrackReader:
             low = line.t_ns[line.t_ns <= from_ns].max(initial=-_INT64)
             high = line.t_ns[line.t_ns >= to_ns].min(initial=min(to_ns + reach_ns, _INT64))
             self.require_whole(track, int(low), int(high))
-        return line
+        return line if as_signed else self.segments.turns.apply(self, track, line, from_ns, to_ns)
 
     def source(self, segments: Sequence[Segment]) -> Iterator[tuple[Segment, Rows]]:
         """Each segment's exact rows, proven against its receipt. All must be of one partition."""

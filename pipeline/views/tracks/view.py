@@ -17,6 +17,7 @@ from pipeline.log.source import Source
 from pipeline.log.sqlite import Database, insert
 from pipeline.tracks.checkpoints import Chain, Epoch, Erasure, Head, Repair
 from pipeline.tracks.damage import Suspect, record_key, suspects
+from pipeline.tracks.frames import FrameRules
 from pipeline.views.files import delete_other_files, open_view
 from pipeline.views.search.annotations import annotations_read, follow_annotations
 from pipeline.views.search.captions import Ranking
@@ -43,15 +44,18 @@ class TrackView:
     """Its file is opened by the first `sync`, `sync_annotations` or `reader`.
 
     It is rebuilt if the log was replaced, if damage that it knows of was repaired, or if the keys
-    change what would have counted in it.
+    change what would have counted in it. Its phases depend on the frame rules, so its name does too.
     """
 
-    def __init__(self, log: Log, trust: Callable[[], Trust], stem: Path) -> None:
+    def __init__(
+        self, log: Log, trust: Callable[[], Trust], stem: Path, frames: FrameRules
+    ) -> None:
         self.log = log
+        self._frames = frames
         self._lock = threading.RLock()
         self._current_trust = trust
         self._stem = self._path = stem
-        self._prefix = f"{stem.stem}-v{tables.VERSION}-"
+        self._prefix = f"{stem.stem}-v{tables.VERSION}{frames.tag}-"
         self._number = 0
         self._trust: Trust | None = None
 
@@ -186,7 +190,7 @@ class TrackView:
         return max((int(name) for name in names if name.isdecimal()), default=0)
 
     def _forget_caches(self, trust: Trust) -> None:
-        self.segments = CheckedSegments(self.log, self.database, trust)
+        self.segments = CheckedSegments(self.log, self.database, trust, self._frames)
         self.ranking = Ranking(self.database)
 
     def _stored(self, partition: int) -> tuple[Head, int]:
