@@ -125,3 +125,15 @@ def test_a_zone_holds_in_the_next_utm_zone(tmp_path):
     with Store(tmp_path) as store:
         replay.replay(store, table, track="r")
         assert store.observations().frame.tolist() == ["EPSG:32633"] * 2
+
+
+def test_two_writers_on_kafka(folder, broker, namespace):
+    where = {"broker": broker, "namespace": namespace}
+    with Store(folder, **where) as store, Store(folder, **where) as other, store.writer() as writer:
+        for second, x in (0, 3), (2, 2), (3, 1):
+            writer.write(row(second, x))
+            writer.flush()
+            if not second:
+                other.write(row(1, 7))
+        ends = [(stretch.points[0].x, stretch.points[-1].x) for stretch in store.path("r")]
+        assert ends == [(3, 3), (7, 7), (2, 1)]
