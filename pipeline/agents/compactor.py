@@ -122,7 +122,11 @@ class Compactor(Agent):
         return entries + self._sealed()
 
     def due(self, now_ns: int) -> list[Entry]:
-        if self._barrier_due_ns is None or now_ns < self._barrier_due_ns:
+        if self._barrier_due_ns is None:
+            return []
+        if now_ns < self._barrier_due_ns:
+            # Never more than an epoch away, even if the clock has stepped back.
+            self._barrier_due_ns = min(self._barrier_due_ns, now_ns + self._epoch_ns)
             return []
         self._barrier_due_ns = now_ns + self._epoch_ns
         return [Entry(Topic.OBSERVATIONS, self._partition, encode_record(Barrier(now_ns)))]

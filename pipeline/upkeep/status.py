@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -120,7 +121,7 @@ def status(backend: Backend, scope: Scope) -> Status:
         last_checkpoint_ns=max(sealed_at, default=None),
         rejects=_rejects_by_reason(backend, scope),
         partitions=partitions,
-        problems=(*problems, *(_problems(backend, lag_s or 0) if whole else ())),
+        problems=(*problems, *(_problems(backend, partitions) if whole else ())),
         lost=lost,
         **(disk_use(backend)._asdict() if whole else {}),
     )
@@ -204,8 +205,21 @@ def _appended_ns(log: Log, topic: Topic, partition: int, start: int, stop: int) 
     return records[0].appended_ms * 1_000_000 if records else None
 
 
-def _problems(backend: Backend, lag_s: float) -> list[str]:
+def _clock_behind_s(log: Log, partitions: Sequence[PartitionStatus]) -> float:
+    """How far this machine's clock is behind the records that wait for a checkpoint."""
+    waiting = ((p.partition, p.end_offset - p.lag, p.end_offset) for p in partitions)
+    appended = [_appended_ns(log, Topic.OBSERVATIONS, *offsets) for offsets in waiting]
+    return (max(filter(None, appended), default=0) - time.time_ns()) / 1e9
+
+
+def _problems(backend: Backend, partitions: Sequence[PartitionStatus]) -> list[str]:
     problems = backend.log.problems()
+    lag_s = max(partition.lag_s for partition in partitions)
+    if (behind_s := _clock_behind_s(backend.log, partitions)) > _OVERDUE_S:
+        problems.append(
+            f"This machine's clock is {behind_s / 60:,.0f} min behind the log's records, so it may "
+            "have stepped back, and live rows may be refused as `future`. Check the clock."
+        )
     if isinstance(error := backend.agents.failure(), StoreError):
         problems.append(f"The agents are stuck. {error}")
     elif error:

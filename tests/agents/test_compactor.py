@@ -107,6 +107,13 @@ def test_the_timer_asks_for_one_barrier_when_an_epoch_is_old():
     assert agent.due(T0 + 901 * S) == []
 
 
+def test_a_clock_that_steps_back_does_not_stop_the_timer():
+    agent = compactor()
+    fold([slices(walk(3))], agent=agent, clock=T0 // 10**6)
+    assert agent.due(T0 - 3600 * S) == agent.due(T0 - 2701 * S) == []
+    assert len(agent.due(T0 - 2700 * S)) == 1
+
+
 def altered(**fields):
     return msgpack.packb(msgpack.unpackb(slices(walk(3))) | fields)
 

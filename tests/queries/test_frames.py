@@ -75,6 +75,7 @@ def test_the_observations_at_the_lifts_door_count_though_they_are_no_anchors(sto
     rows = straight(lambda second: "f2" if 20 < second < 40 else "f1")
     store.write(rows, track="r", policy=SLOW)
     store.flush()
+    store.pack()
     assert store.tracks()[0].anchors == 4
     assert spans(store, "f1") == [(0, 20), (40, 60)]
     assert spans(store, "f1", start=at(5), end=at(6)) == [(5, 6)]

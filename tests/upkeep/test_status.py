@@ -117,3 +117,13 @@ def test_a_scope_sees_only_its_own_tracks_rejects(store):
     scoped = session(store, tracks=["mi*"]).reading()
     assert [each.line for each in scoped.rejects(None, None, 10)] == [1]
     assert scoped.status().rejects == {"time": 1}
+
+
+def test_a_clock_that_stepped_back_is_a_problem_while_records_wait(store, monkeypatch):
+    store.write(walk("a", range(10)))
+    real_ns = time.time_ns
+    monkeypatch.setattr(time, "time_ns", lambda: real_ns() - 3600 * 10**9)
+    (problem,) = store.status().problems
+    assert "clock is 60 min behind" in problem
+    store.flush()
+    assert store.status().problems == ()

@@ -44,7 +44,7 @@ class TrackView:
     """Its file is opened by the first `sync`, `sync_annotations` or `reader`.
 
     It is rebuilt if the log was replaced, if damage that it knows of was repaired, or if the keys
-    change what would have counted in it. Its phases depend on the frame rules, so its name does too.
+    change what would have counted in it. Its phases, and so its name, follow the frame rules.
     """
 
     def __init__(
