@@ -153,10 +153,15 @@ def _peer_bytes(store: Admin) -> dict[str, int]:
     data = store.observations()[["track", "t_ns", "x", "y", "z", "confidence", "yaw"]]
     table = pa.Table.from_pandas(data, preserve_index=False)
     sizes = []
-    # A dictionary helps rounded values, and only adds to noisy ones.
-    for dictionary in (True, ["track"]):
+    split = dict.fromkeys(data.columns[2:], "BYTE_STREAM_SPLIT")
+    # Dictionaries suit rounded values, and split bytes suit noisy ones. The smaller file counts.
+    for floats in ({}, split):
+        encodings = {"t_ns": "DELTA_BINARY_PACKED", **floats}
+        others = [name for name in data if name not in encodings]
         file = io.BytesIO()
-        parquet.write_table(table, file, compression="zstd", use_dictionary=dictionary)
+        parquet.write_table(
+            table, file, compression="zstd", use_dictionary=others, column_encoding=encodings
+        )
         sizes.append(file.tell())
     data["track"] = data["track"].factorize()[0]
     columns = (data[name].to_numpy() for name in data)
