@@ -1,92 +1,136 @@
-"""What must be true of the log after any run of faults."""
+"""What must be true of the log and its views after any run of faults."""
 
-from collections import defaultdict
+import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
+from infra.crashes.users import FORGOTTEN, ROBOT, ROWS, Users, stamp_ns
 from pipeline.agents.compactor import Compactor
 from pipeline.agents.hosting.agent import Environment
 from pipeline.agents.hosting.runner import Runner
-from pipeline.events.envelope import Signer, Trust
-from pipeline.events.records import Slices, decode_record
+from pipeline.api.memory import MemoryAdmin
+from pipeline.api.store import Store
+from pipeline.events.envelope import Domain, Envelope, Signer, Trust
+from pipeline.events.errors import StoreError
 from pipeline.events.rows import Rows
 from pipeline.events.topics import Topic
 from pipeline.log.embedded import EmbeddedLog
 from pipeline.log.interface import Entry, Log
-from pipeline.tracks.checkpoints import Chain, Epoch, Head
-from pipeline.tracks.segment import decode_segment, source_root
 
 
-def audit(
-    log: Log, signer: Signer, acknowledged: Mapping[str, Sequence[Rows]], scratch: Path
-) -> list[str]:
-    """Every breach that is found. `scratch` names a file for the offline fold."""
-    trust = Trust.of(signer.public_key)
-    sealed: dict[str, list[Rows]] = defaultdict(list)
-    breaches: list[str] = []
-    with closing(EmbeddedLog(scratch, log.namespace, log.partitions)) as offline:
-        _fold(log, offline, signer, trust)
-        for partition in range(log.partitions):
-            breaches += _compare_bytes(log, offline, partition)
-            breaches += _gather_sealed(log, partition, trust, sealed)
+class OfflineFold:
+    """Copies `observations` as it grows, since packing frees it, to fold it with no faults.
+
+    `whole` holds the partitions of which it has missed nothing.
+    """
+
+    def __init__(self, log: Log, path: Path) -> None:
+        self.whole = set(range(log.partitions))
+        self._log, self._copy = log, EmbeddedLog(path, log.namespace, log.partitions)
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._follow, daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._stop()
+        self._copy.close()
+
+    def differences(self, signer: Signer) -> Iterator[str]:
+        """Apart from repeats, the workers must have written what the fold does, in order."""
+        self._stop()
+        self._catch_up()
+        runner = Runner(Environment(self._copy, signer, Trust.of(signer.public_key)), [Compactor])
+        while runner.step():
+            pass
+        if runner.failures:
+            raise next(iter(runner.failures.values()))
+        for partition in sorted(self.whole):
+            written = list(dict.fromkeys(compacted(self._log, partition)))
+            # A timer's barrier may have landed as the workers stopped.
+            if written != compacted(self._copy, partition)[: len(written)]:
+                yield f"Partition {partition}: the segments differ from an offline fold."
+
+    def _stop(self) -> None:
+        self._stopping.set()
+        self._thread.join()
+
+    def _follow(self) -> None:
+        while not self._stopping.wait(0.2):
+            with suppress(StoreError):
+                self._catch_up()
+
+    def _catch_up(self) -> None:
+        topic = Topic.OBSERVATIONS
+        ends = zip(self._copy.bounds(topic), self._log.bounds(topic), strict=True)
+        for partition, ((_, start), (_, stop)) in enumerate(ends):
+            if partition in self.whole:
+                records = list(self._log.scan(topic, partition, start, stop))
+                if len(records) == stop - start:
+                    self._copy.append([Entry(topic, partition, r.value) for r in records])
+                elif self._log.bounds(topic)[partition].start > start:
+                    self.whole.remove(partition)
+
+
+def compacted(log: Log, partition: int) -> list[bytes]:
+    """The compactor's output, without the erasures and repairs among it."""
+    values = (record.value for record in log.scan(Topic.SEGMENTS, partition))
+    domains = Domain.SEGMENT, Domain.CHECKPOINT
+    return [value for value in values if any(map(Envelope.decode(value).is_in, domains))]
+
+
+def lost_or_doubled(store: Store, acknowledged: Mapping[str, Sequence[Rows]]) -> Iterator[str]:
+    """`observations` gives only rows that a segment's receipt proves."""
     for track, parts in acknowledged.items():
-        breaches += _count_once(track, Rows.concat(parts), Rows.concat(sealed[track]))
-    return breaches
+        sent, found = Rows.concat(parts), store.observations(track)
+        stamps, first, counts = np.unique(found["t_ns"], return_index=True, return_counts=True)
+        xyz = found[["x", "y", "z"]].to_numpy()
+        if repeated := int((counts > 1).sum()):
+            yield f"{track}: {repeated} observations are stored more than once."
+        if lost := int((~np.isin(sent.t_ns, stamps)).sum()):
+            yield f"{track}: {lost} acknowledged observations are lost."
+        elif (xyz[first[stamps.searchsorted(sent.t_ns)]] != sent.xyz).any():
+            yield f"{track}: a sealed position differs from the one that was written."
 
 
-def _fold(log: Log, offline: Log, signer: Signer, trust: Trust) -> None:
-    for partition in range(log.partitions):
-        source = log.scan(Topic.OBSERVATIONS, partition)
-        offline.append([Entry(Topic.OBSERVATIONS, partition, record.value) for record in source])
-    runner = Runner(Environment(offline, signer, trust), [Compactor])
-    while runner.step():
-        pass
-    if runner.failures:
-        raise next(iter(runner.failures.values()))
+def wrongly_forgotten(store: Store, tracks: Sequence[str]) -> Iterator[str]:
+    kept = [stamp_ns(row) for row in ROWS if row not in FORGOTTEN]
+    for track in tracks:
+        if (found := sorted(store.observations(track).dropna(subset="x")["t_ns"])) != kept:
+            yield f"{track}: {len(found)} rows are left after `forget`, and not the {len(kept)}."
 
 
-def _compare_bytes(log: Log, offline: Log, partition: int) -> Iterator[str]:
-    """Apart from repeats, the workers wrote what one process with no faults writes, in order."""
-    written = list(dict.fromkeys(record.value for record in log.scan(Topic.SEGMENTS, partition)))
-    folded = [record.value for record in offline.scan(Topic.SEGMENTS, partition)]
-    # A timer's barrier may have landed as the workers stopped. The count below covers the rest.
-    if written != folded[: len(written)]:
-        yield f"Partition {partition}: the segments and checkpoints differ from an offline fold."
+def lost_or_doubled_by_users(store: Store, users: Users) -> Iterator[str]:
+    memory = store.memory(ROBOT)
+    revisions = {note.path: note.revision for note in memory.notes()}
+    lost = set(users.zones) - {zone.name for zone in store.zones}
+    lost |= set(users.drafts) - {draft.id for draft in memory.drafts(limit=10**6)}
+    if lost := lost | set(users.notes) - revisions.keys():
+        yield f"These were acknowledged, and are lost: {sorted(lost)}."
+    refusals = {decision.refusal for decision in memory.decisions(limit=10**6)} - {None}
+    if refusals or set(revisions.values()) - {1}:
+        yield f"A decision was stored twice, or refused: {refusals}."
+    if not MemoryAdmin(store).rebuild().same:
+        yield "Memory differs from a fold of the decisions."
 
 
-def _gather_sealed(
-    log: Log, partition: int, trust: Trust, sealed: dict[str, list[Rows]]
-) -> Iterator[str]:
-    """Add to `sealed` the source rows that each checkpointed segment's receipt proves it holds."""
-    slices: dict[str, list[tuple[int, Rows]]] = defaultdict(list)
-    for offset, _, value in log.scan(Topic.OBSERVATIONS, partition):
-        if isinstance(record := decode_record(value, partition, log.partitions), Slices):
-            for track, rows in record.batch().by_track():
-                slices[track].append((offset, rows))
-    chain = Chain(log.namespace, partition, trust, Head())
-    for offset, _, value in log.scan(Topic.SEGMENTS, partition):
-        if not isinstance(epoch := chain.take(value, offset), Epoch):
-            continue
-        if epoch.gap or tuple(epoch.segments) != epoch.checkpoint.segments:
-            yield f"Partition {partition}: something is missing before the checkpoint at {offset}."
-        for segment in map(decode_segment, epoch.segments.values()):
-            receipt = segment.receipt
-            span = range(receipt.first_offset, receipt.last_offset + 1)
-            rows = Rows.concat([rows for at, rows in slices[segment.track] if at in span])
-            if (len(rows), source_root(segment.track, rows)) == (receipt.count, receipt.root):
-                sealed[segment.track].append(rows)
-            else:
-                yield f"{segment.track}: a receipt doesn't match the offsets {span}."
+def differing_views(fresh: Store, used: Mapping[str, Store]) -> Iterator[str]:
+    wanted = _answers(fresh)
+    for whose, store in used.items():
+        if differing := [name for name, got in _answers(store).items() if got != wanted[name]]:
+            yield f"The {whose}'s view differs from a fresh one in: {', '.join(differing)}."
 
 
-def _count_once(track: str, acknowledged: Rows, sealed: Rows) -> Iterator[str]:
-    stamps, first, counts = np.unique(sealed.t_ns, return_index=True, return_counts=True)
-    if repeated := int((counts > 1).sum()):
-        yield f"{track}: {repeated} observations are in more than one segment."
-    if lost := int((~np.isin(acknowledged.t_ns, stamps)).sum()):
-        yield f"{track}: {lost} acknowledged observations are in no checkpointed segment."
-    elif (sealed.xyz[first[stamps.searchsorted(acknowledged.t_ns)]] != acknowledged.xyz).any():
-        yield f"{track}: a sealed position differs from the one that was written."
+def _answers(store: Store) -> dict[str, object]:
+    memory = store.memory(ROBOT)
+    return {
+        "tracks": store.tracks(),
+        "digest": store.digest(),
+        "zones": list(store.zones),
+        "visits": store.visits(box=(2, 2, 30, 6), frame="map"),
+        "notes": memory.notes(text=True),
+        "drafts": memory.drafts(limit=10**6),
+        "decisions": memory.decisions(limit=10**6),
+    }

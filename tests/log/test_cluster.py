@@ -23,30 +23,33 @@ def log(cluster):
         yield log
 
 
-def values(log, start, stop):
+def values(log, *place):
     """Asks until it gets an answer. An error is allowed, and a short answer is not."""
 
     def attempt():
         with suppress(StoreError):
-            return [[record.value for record in log.scan(TOPIC, 0, start, stop)]]
+            return [[record.value for record in log.scan(*place)]]
 
     return eventually(attempt)[0]
 
 
-def test_a_new_leader_that_lags_makes_no_reader_skip_a_record(cluster, log):
+def test_a_new_leader_that_lags_makes_no_reader_skip_a_record(cluster):
     cluster.await_whole()
-    leader = cluster.leader(f"fleet.{TOPIC}")
-    [replicas] = [t[3][0][3] for t in log._cluster.brokers.reply.topics if t[1].endswith(TOPIC)]
-    last = [node for node in replicas if node != leader][-1]
-    with closing(KafkaLog(cluster.address, "fleet")) as reader, ThreadPoolExecutor(1) as thread:
-        [offset] = log.append([Entry(TOPIC, 0, b"zone")])
-        end = reader.bounds(TOPIC)[0].end
+    with closing(KafkaLog(cluster.address, "lagging", 6)) as log, ThreadPoolExecutor(1) as thread:
+        # The controller must be the broker that is spared, or it would elect nobody.
+        reply, topic = log._cluster.brokers.reply, Topic.SEGMENTS
+        [found] = [each[3] for each in reply.topics if each[1] == f"lagging.{topic}"]
+        _, partition, _, (leader, _, last), *_ = max(
+            found, key=lambda each: each[3][1] == reply.controller_id
+        )
+        log.append([Entry(topic, partition, b"checkpoint")])
+        end = log.bounds(topic)[partition].end
         cluster.brokers[leader].kill()  # before its followers hear that the record is committed
         try:
-            reading = thread.submit(values, reader, offset, end)
+            reading = thread.submit(values, log, topic, partition, 0, end)
             time.sleep(2)
             cluster.brokers[last].freeze()  # the new leader must wait for it to be dropped
-            assert reading.result() == [b"zone"]
+            assert reading.result() == [b"checkpoint"]
         finally:
             cluster.brokers[last].thaw()
             cluster.brokers[leader].start()
@@ -60,7 +63,7 @@ def test_reads_and_writes_go_on_beside_a_frozen_leader_and_status_names_it(clust
         cluster.brokers[node].freeze()
         try:
             writing = thread.submit(log.append, [Entry(TOPIC, 0, b"during")])
-            assert values(log, offset, offset + 1) == [b"before"]
+            assert values(log, TOPIC, 0, offset, offset + 1) == [b"before"]
             assert writing.result() == [offset + 1]
             cluster.await_dropped(node)
             assert [record.value for record in idle.scan(TOPIC, 0, offset)] == [
