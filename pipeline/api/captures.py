@@ -1,9 +1,11 @@
 """The store as `replay` sees it: what it holds of each capture, and a way to write the rest."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+import fcntl
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from pipeline.api.store import Store
+from pipeline.events.errors import StoreError
 from pipeline.events.policy import Policy
 from pipeline.events.topics import Topic
 from pipeline.ingest.writer import BatchWriter
@@ -35,10 +37,20 @@ class CaptureStore:
         return self._wiring.log.bounds(Topic.REJECTS)[0].start > 0
 
     @contextmanager
-    def claiming(self, captures: Collection[bytes]) -> Iterator[None]:
-        """Run the agents, and have anyone else who replays these captures wait meanwhile."""
-        with ExitStack() as stack:
-            for capture in sorted(captures):
+    def claiming(self, names: Mapping[bytes, str]) -> Iterator[None]:
+        """Run the agents, and keep others from replaying these captures meanwhile.
+
+        Another process on this folder is refused at once. Threads and other machines wait.
+        """
+        self._wiring.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with (self._wiring.folder / "replay.lock").open("ab") as file, ExitStack() as stack:
+            for capture, name in sorted(names.items()):
+                try:
+                    fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, int.from_bytes(capture[:7]))
+                except (BlockingIOError, PermissionError):
+                    raise StoreError(
+                        f"{name}: another process is replaying this capture. Wait for it to end."
+                    ) from None
                 stack.enter_context(self._wiring.log.lock(f"capture {capture.hex()}"))
             stack.enter_context(self._wiring.working())
             yield

@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import groupby, islice
 
+from pipeline.events.envelope import Domain
 from pipeline.events.errors import FormatError, VerificationError
 from pipeline.events.records import Slices
 from pipeline.events.rows import Batch, Rows
@@ -84,11 +85,21 @@ class Source:
                 if (segment := with_id(seal(*source))).id in left:
                     yield segment
 
+    def packed_until(self) -> int:
+        """The offset of `observations` after the last epoch that has a pack."""
+        return last.checkpoint.end if (last := self.last_pack()) else 0
+
     def latest_packed(self, most_rows: int) -> Iterator[Batch]:
         """About that many of the last live rows that were packed, shared among their tracks."""
+        stop, erasures = self._log.bounds(Topic.SEGMENTS)[self._partition].end, b""
         for pack in islice(self._packs_backwards(), 64):
-            share = most_rows // max(len(pack.by_id), 1) + 1
-            for _, header, rows in self.unpacked(pack.by_id.values()):
+            # Kafka hands out an erased segment's record until it has compacted the topic.
+            start = max(0, stop - 2 * len(pack.offsets) - 16)
+            records = self._scan(Topic.SEGMENTS, start, stop)
+            erasures += b"".join(r.value for r in records if Domain.ERASURE.tags(r.value))
+            offsets, stop = [at for id_, at in pack.by_id.items() if id_ not in erasures], start
+            share = most_rows // max(len(offsets), 1) + 1
+            for _, header, rows in self.unpacked(offsets):
                 if not header.capture:
                     most_rows -= min(share, len(rows))
                     yield Batch.of_track(header.track, rows.take(slice(-share, None)))

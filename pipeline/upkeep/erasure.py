@@ -33,6 +33,7 @@ from pipeline.tracks.checkpoints import Kept
 from pipeline.tracks.damage import suspects
 from pipeline.tracks.segment import Segment, source_root
 from pipeline.upkeep.backend import UPKEEP_LOCK, Backend
+from pipeline.upkeep.packing import pack
 from pipeline.upkeep.rebuilding import from_source
 from pipeline.upkeep.removal import erasure_entries, is_corrupt, remove_annotations, remove_erased
 from pipeline.views.tracks import damage, epochs
@@ -87,6 +88,9 @@ def forget(
         keys = damage.only_of(reader.database, name, *period)
         backend.log.append(list(erasure_entries(backend, partition, "forget", keys)))
         erased = _erase(backend, "forget", selected, survivors, annotation, reject)
+    if backend.broker and erased.segments:
+        # Its raw records stay, and writers look for repeats among those that are not packed.
+        pack(backend, [partition], backend.raw_retention_s)
     if not (erased.segments or erased.annotations or erased.rejects or keys):
         scope.one(track)  # raises if there is no such track
     try:

@@ -136,7 +136,7 @@ def deliver(
     on_written: Callable[[int], None],
 ) -> list[Delivery]:
     """Write the captures one by one, or with `speed` side by side. Returns once checkpointed."""
-    with store.claiming({capture.id for capture in captures}):
+    with store.claiming({capture.id: capture.source.name for capture in captures}):
         # Every capture is checked against the store before any is written.
         deliveries = [Delivery(store, capture, rules) for capture in captures]
         if speed:

@@ -100,7 +100,7 @@ def test_a_late_repeat_does_not_look_like_a_step_across_a_privacy_zone(log):
 
 
 def test_what_is_remembered_is_bounded(log, monkeypatch):
-    monkeypatch.setattr(intake_module, "REMEMBERED_ROWS", 10)
+    monkeypatch.setattr("pipeline.ingest.repeats.REMEMBERED_ROWS", 10)
     intake = new_intake(log)
     for start in range(0, 50, 5):
         submit(intake, walk("a", [0] * 5, start)).result()

@@ -3,8 +3,10 @@
 import io
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import msgpack
+import numpy as np
 import pytest
 from hypothesis import given
 
@@ -167,8 +169,6 @@ def test_a_worker_packs_by_itself_and_keeps_raw_records_a_day_by_default(
 
 
 def test_status_gives_what_du_shows_by_tier_and_advises_rounding(tmp_path):
-    import numpy as np
-
     noisy = walk(60_000).assign(z=np.random.default_rng(0).normal(0, 0.02, 60_000))
     noisy[["x", "y"]] += noisy[["z"]].to_numpy() / 3
     with Store(tmp_path) as store:
@@ -184,3 +184,28 @@ def test_status_gives_what_du_shows_by_tier_and_advises_rounding(tmp_path):
     assert du - 16_384 <= after.disk_bytes <= du and after.segment_bytes == after.compact_bytes
     assert after.growth_bytes_per_day > 20 * after.packed_bytes  # a day at an hour's rate
     assert "resolution_m = 0.001" in after.advice[0]
+
+
+@pytest.mark.parametrize("packs", [False, True])
+def test_rows_sent_again_after_forget_are_stored_again_and_the_rest_stay_repeats(open_store, packs):
+    rows = [Observation(track=t, t_ns=T0 + n * S, x=n, y=0) for n in range(20) for t in "ab"]
+    with (store := open_store()).writer() as running:
+        for restarted in (False, True):
+            running.write(rows)
+            running.flush()
+            store.flush()
+            if packs:
+                store.pack()
+            store.forget("a")
+            with open_store().writer() if restarted else nullcontext(running) as writer:
+                writer.write(rows)
+                assert writer.flush().repeats == 20
+            assert [track.observations for track in store.tracks()] == [20, 20]
+
+
+def test_two_threads_that_replay_one_file_store_it_once(open_store, tmp_path):
+    walk(5000).to_csv(capture := tmp_path / "r.csv", index=False)
+    store = open_store()
+    with ThreadPoolExecutor(2) as threads:
+        added = threads.map(lambda each: replay.replay(each, capture).added, [store, open_store()])
+    assert sorted(added) == [0, 5000] and store.status().observations == 5000

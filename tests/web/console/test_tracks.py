@@ -6,7 +6,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from playwright.sync_api import expect
 
+from pipeline import Store
+from pipeline.events.topics import Topic, partition_of
 from pipeline.keys.tokens import Role
+from tests.support.tracks import flip_bit
 from tests.support.web import START_S, walk
 
 # START_S is 2023-11-14 22:13:20 UTC. This view puts (30, 0) in the map's centre.
@@ -250,3 +253,18 @@ def test_a_server_that_stops_answering_is_reported_and_then_picked_up_again(open
     expect(page.get_by_role("alert")).to_contain_text("trackseal serve")
     page.unroute("**/v1/**")
     expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_the_map_goes_on_without_a_damaged_track_and_health_says_so(site, open_console):
+    with Store(site.store._wiring.folder) as other:
+        other.write(walk("cart", range(61)) + walk("tug", range(101), y=20))
+        other.flush()
+        flip_bit(other._wiring.folder, Topic.SEGMENTS, 0, partition_of("cart", 8))
+        site.store._wiring.tracks.drop_traces()  # which also empties its cache of segments
+        assert not other.verify().passed
+    page = open_console(VIEW)
+    expect(page.get_by_role("alert").filter(has_text="damaged: cart")).to_be_visible()
+    assert paint_at(page, 30, 20) == "colour"
+    page.get_by_role("link", name="Health").click()
+    expect(page.get_by_text("Needs attention")).to_be_visible()
+    expect(page.get_by_label("On disk")).to_contain_text("packed")

@@ -8,6 +8,14 @@ import { badge, failure, loading, reporting, slot, table, toast } from "../widge
 import { rateChart } from "./rate.js";
 import { rejectsCard } from "./rejects.js";
 
+const TIERS = {
+  raw: "raw_bytes",
+  packed: "packed_bytes",
+  segments: "segment_bytes",
+  views: "view_bytes",
+  other: "other_bytes",
+};
+
 export function healthPage(element, { session, query, signal }) {
   const [summary, problems, tiles, partitions] = [
     h("div.row.grow"),
@@ -115,10 +123,24 @@ function tilesOf(status, perSecond) {
         sealed ? `${dateTime(sealed)} UTC` : "One follows the first data",
       ),
     tile("Bytes saved", bytes(status.saved_bytes), ratio),
+    status.disk_bytes !== null &&
+      tile(
+        "On disk",
+        bytes(status.disk_bytes),
+        Object.entries(TIERS)
+          .map(([name, field]) => `${bytes(status[field])} ${name}`)
+          .join(", "),
+      ),
+    status.growth_bytes_per_day !== null &&
+      tile(
+        "Growth",
+        `${bytes(status.growth_bytes_per_day)} a day`,
+        status.advice[0] ?? "At the rate of the last day",
+      ),
     tile(
       "Receipt coverage",
       percent(status.coverage),
-      `${count(status.segments, "signed segment")}${status.erased ? `, ${number(status.erased)} erased` : ""}`,
+      `${count(status.segments, "signed segment")}${status.erased ? `, ${number(status.erased)} erased` : ""}${status.lost ? `, ${number(status.lost)} lost` : ""}`,
     ),
   ];
 }
@@ -136,10 +158,11 @@ function partitionTable(partitions) {
 
 async function verify() {
   const report = await get("verify");
-  const counts = ["verified", "signed", "erased", "failed"]
+  const counts = ["verified", "signed", "erased", "lost", "failed"]
     .map((verdict) => `${number(report[verdict])} ${verdict}`)
     .join(", ");
   const faults = [
+    ...report.losses,
     ...report.problems,
     ...report.verdicts.slice(0, 20).map(({ id, reason }) => `${id.slice(0, 12)}: ${reason}`),
   ];

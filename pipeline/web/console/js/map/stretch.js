@@ -22,6 +22,7 @@ export async function fetchScene(frame, from, to, filter = {}) {
     stretches,
     points,
     tracks: Map.groupBy(stretches, ({ track }) => track),
+    leftOut: Object.keys(reply.left_out),
     fetched: Date.now(),
   };
 }

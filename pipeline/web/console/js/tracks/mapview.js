@@ -98,7 +98,7 @@ export function mapView(state, scenes, signal) {
     toolbar(state, signal),
     tools,
     legend(),
-    notice(state),
+    notice(state, scenes),
   );
 }
 
@@ -176,10 +176,11 @@ function legend() {
   );
 }
 
-function notice(state) {
+function notice(state, scenes) {
   const element = h("div.notice");
   const waiting = loading("Loading this time…");
   const nothing = h("div.state.slim");
+  const damaged = h("div.state.slim", { role: "alert" });
   const start = empty(
     "No tracks yet",
     "Replay a capture with ",
@@ -198,8 +199,12 @@ function notice(state) {
         ? "Waiting for live positions."
         : "No track had been seen by this time. Move the timeline to the right.",
     );
+    const leftOut = scenes.at(state.time)?.leftOut ?? [];
+    const names = leftOut.slice(0, 5).join(", ") + (leftOut.length > 5 ? " and more" : "");
+    setText(damaged, `Left out here, since their records are damaged: ${names}. See Health.`);
     const next =
       error?.message ??
+      (leftOut.length ? damaged : null) ??
       (!tracks.length ? start : !picture ? waiting : !picture.positions.length && nothing);
     if (next !== shown) fill(element, error ? failure(error) : next);
     shown = next;
