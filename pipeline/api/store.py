@@ -270,7 +270,7 @@ class Store(Queries):
 
     Arguments left out come from the TRACKSEAL_ variables and trackseal.toml. A time is an int of
     nanoseconds, a float or decimal text of epoch seconds, RFC 3339 text or a datetime. Periods
-    include both `start` and `end`, and all of a bare date's day. Where `track` is optional it may
+    include both `start` and `end`. Where `track` is optional it may
     be a name, a pattern such as `robot-*`, or several. A store is safe to share between threads.
     """
 

@@ -55,9 +55,9 @@ def is_bare_date(value: Time) -> bool:
     return found is not None and len(found[1]) == len("2025-01-31")
 
 
-def end_ns(value: Time) -> int:
-    """`to_ns` for the end of a period, which includes the whole day of a bare date."""
-    return min(to_ns(value) + (_DAY_NS - 1) * is_bare_date(value), limits.TIME_NS)
+def day_after_ns(t_ns: int) -> int:
+    """The last nanosecond of the day that starts then."""
+    return min(t_ns + _DAY_NS - 1, limits.TIME_NS)
 
 
 def format_time(t_ns: int) -> str:

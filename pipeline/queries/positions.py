@@ -1,13 +1,14 @@
 """Where tracks were: `where`, `snapshot` and `last-seen`."""
 
 import time
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from pipeline.events import limits
-from pipeline.events.errors import InputError, NotFoundError, VerificationError
+from pipeline.events.errors import InputError, VerificationError
 from pipeline.events.rows import Ints
 from pipeline.events.times import SECOND_NS, Time, to_ns
 from pipeline.kernels.degrees import is_geographic, to_degrees
@@ -67,9 +68,10 @@ def last_seen(
     else:
         found = [Answer(name, "unknown", until_ns, until_ns)]
         if placed_frames({area.frame for area in zones}, frames).isdisjoint(frames):
-            raise NotFoundError(
+            warnings.warn(
                 f"The zone {zone!r} is in the frame {zones[0].frame!r}, and the track {track!r} in "
-                f"{', '.join(map(repr, frames[:10])) or 'none'}. Add the zone there with --frame."
+                f"{', '.join(map(repr, frames[:10])) or 'none'}. Add the zone there with --frame.",
+                stacklevel=3,
             )
         for place, region in zone_regions(zones, frames).items():
             if place in frames and (

@@ -1,6 +1,7 @@
 """Which tracks a caller may see. A hidden track looks exactly like one that doesn't exist."""
 
 import difflib
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -10,7 +11,7 @@ import numpy as np
 from pipeline.events import limits
 from pipeline.events.errors import InputError, NotFoundError
 from pipeline.events.names import matches, name_fault
-from pipeline.events.times import SECOND_NS, Time, end_ns, format_time, is_bare_date, to_ns
+from pipeline.events.times import SECOND_NS, Time, day_after_ns, format_time, is_bare_date, to_ns
 from pipeline.ingest.privacy import Privacy
 from pipeline.views.tracks.reader import TrackReader
 from pipeline.views.tracks.view import TrackView
@@ -117,9 +118,20 @@ class Scope:
 
 
 def period_of(start: Time | None, end: Time | None) -> Period:
-    """Both ends are included. One that is left out reaches as far as a time can."""
+    """Both ends are included, and one that is left out reaches as far as a time can.
+
+    From a bare date to the same one is that whole day.
+    """
     from_ns = ALL_TIME[0] if start is None else to_ns(start)
-    until_ns = ALL_TIME[1] if end is None else end_ns(end)
+    until_ns = ALL_TIME[1] if end is None else to_ns(end)
+    if end is not None and is_bare_date(end):
+        if start is not None and is_bare_date(start) and from_ns == until_ns:
+            return from_ns, day_after_ns(from_ns)
+        warnings.warn(
+            "A period that ends with a bare date ends as that day begins. To include the day, add "
+            "T23:59:59.999999999Z.",
+            stacklevel=3,
+        )
     if from_ns > until_ns:
         raise InputError(
             f"The period starts at {format_time(from_ns)}, "
@@ -129,13 +141,14 @@ def period_of(start: Time | None, end: Time | None) -> Period:
 
 
 def period_to_erase(start: Time | None, end: Time | None) -> Period:
-    """An erasure can't be undone, so it doesn't guess which end of a day is meant."""
-    if end is not None and is_bare_date(end):
+    """An erasure can't be undone, so it is never widened to a whole day."""
+    period = period_of(start, end)
+    if end is not None and period[1] != to_ns(end):
         raise InputError(
             f"The period's end {end!r} could be the start or the end of that day. "
             "Add a time, such as T23:59:59.999999999Z."
         )
-    return period_of(start, end)
+    return period
 
 
 def frames_of(reader: TrackReader, track: str, frame: str | None) -> list[str]:

@@ -29,7 +29,7 @@ def scene(store, from_s, to_s, tracks=None, source=False):
             x=line.rows.xyz[:, 0],
             y=line.rows.xyz[:, 1],
         )
-        for line in session(store).reading().scene("map", *period, tracks, source)
+        for line in session(store).reading().scene("map", *period, tracks, source).lines
     ]
 
 

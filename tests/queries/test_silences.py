@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import replay
-from pipeline import InputError, NotFoundError, Observation, Store
+from pipeline import InputError, Observation, Store
 from pipeline.queries.gaps import Gap
 from tests.support.cli import run
 from tests.support.tracks import T0, S, legs
@@ -71,8 +71,8 @@ def test_visits_names_the_tracks_of_other_frames(store, tmp_path):
     doubts = store.unobserved("door", start=at(10), end=at(20))
     assert doubts == [Gap("guest", "map", None, None, ("odom",))]
     assert "guest" in run("visits", "--zone", "door", "--store", tmp_path).err
-    with pytest.raises(NotFoundError, match="'odom'"):
-        store.last_seen("guest", zone="door")
+    with pytest.warns(UserWarning, match="'odom'"):
+        assert store.last_seen("guest", zone="door").status == "unknown"
 
 
 def test_captures_on_both_sides_of_a_utm_border_share_a_zone(tmp_path):
@@ -124,10 +124,12 @@ def test_a_repeated_parameter_is_not_dropped(store, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:A time with no zone")
 @pytest.mark.parametrize("day", ["2023-11-14", "2023-11-14Z", "2023-11-15+02:00"])
-def test_a_bare_date_ends_a_period_with_its_whole_day(store, day):
+def test_a_bare_date_is_its_whole_day_if_it_is_both_ends_and_else_warns(store, day):
     assert store.path("parked", start=day, end=day) == store.path("parked")
     with pytest.raises(InputError, match="Add a time"):
-        store.forget("parked", end=day)
+        store.forget("parked", start=day, end=day)
+    with pytest.warns(UserWarning, match="ends as that day begins"):
+        assert store.path("parked", end=day) == []
 
 
 @pytest.mark.parametrize("unit", [10**9, 10**6, 10**3])

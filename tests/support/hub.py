@@ -7,6 +7,9 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
+# It reads HF_ENDPOINT once, which must not be while a test points that at the stand-in.
+import huggingface_hub.constants  # noqa: F401
+
 
 class Hub(ThreadingHTTPServer):
     def __init__(self, repo):

@@ -19,6 +19,7 @@ ROLES = {
     "POST search, GET receipts/{id}, GET verify, GET digest, GET export, GET plot, GET status, "
     "GET rejects",
     Role.OPERATE: "POST zones, POST zones/import, DELETE zones, POST flush, POST prune, "
+    "POST pack, POST repair, "
     "POST forget",
 }
 

@@ -199,7 +199,7 @@ def test_flush_prune_and_forget_move_a_receipt_through_its_verdicts(empty_site):
 def test_the_server_seals_and_prunes_on_its_own(tmp_path, monkeypatch):
     monkeypatch.setenv("TRACKSEAL_EPOCH_S", "0.1")
     monkeypatch.setenv("TRACKSEAL_RETENTION_DAYS", "0")
-    monkeypatch.setattr("pipeline.web.server.RETENTION_EVERY_S", 0.05)
+    monkeypatch.setattr("pipeline.upkeep.background.RETENTION_S", 0.05)
     with Site(tmp_path) as site:
         client = site.client()
         client.post("/v1/observations", json=ROWS)

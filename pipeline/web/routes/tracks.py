@@ -26,7 +26,7 @@ from pipeline.events.errors import InputError
 from pipeline.events.json_output import to_json
 from pipeline.events.observation import Observation
 from pipeline.events.rows import DEFAULT_FRAME
-from pipeline.events.times import end_ns, to_ns
+from pipeline.events.times import to_ns
 from pipeline.web.parameters import (
     At,
     Body,
@@ -190,7 +190,7 @@ def get_scene(
         x, y, _ = line.rows.xyz.T.tolist()
         t_s = ((line.rows.t_ns - from_ns) / 1e9).tolist()
         lines.append(Line(line.track, line.error_m, t_s, x, y))
-    head = to_json({"frame": frame, "from_ns": from_ns, "to_ns": end_ns(end)})
+    head = to_json({"frame": frame, "from_ns": from_ns, "to_ns": to_ns(end)})
     # The columns skip to_json, which would visit every number.
     body = orjson.dumps({**head, "lines": lines, "left_out": scene.left_out})
     return Response(body, media_type="application/json")

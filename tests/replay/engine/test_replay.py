@@ -192,13 +192,14 @@ def test_windows_are_whole_and_bytes_do_not_depend_on_blocks_or_memory(tmp_path,
     with Store(tmp_path / "one") as store:
         assert replay.replay(store, path).segments == 3 * 3
         key = next((tmp_path / "one").rglob("*.pem"))
-        first = [log_bytes(store, topic) for topic in Topic]
+        topics = [topic for topic in Topic if topic is not Topic.PACKS]  # which hold times
+        first = [log_bytes(store, topic) for topic in topics]
     monkeypatch.setattr(delimited, "BLOCK_BYTES", 50_000)
     monkeypatch.setattr(spool, "MEMORY_BYTES", 0)
     monkeypatch.setattr(spool, "SORT_ROWS", 5000)
     with Store(tmp_path / "two", key=key) as store:
         replay.replay(store, path)
-        assert [log_bytes(store, topic) for topic in Topic] == first
+        assert [log_bytes(store, topic) for topic in topics] == first
 
 
 def test_a_killed_replay_resumes_to_the_same_anchors(store, tmp_path):

@@ -60,7 +60,7 @@ def test_a_sound_pipeline_passes_and_leaves_a_report_but_no_store(monkeypatch, t
     assert (dense["ratio"], dense["fidelity"]["max_error_m"]) == (1, 0)
     assert 0.95 < score["stored_bytes"] / geometric["stored_bytes"] <= 1
     assert 0.09 < geometric["fidelity"]["max_error_m"] <= 0.1 < score["fidelity"]["max_error_m"]
-    assert geometric["source_bytes"] >= dense["stored_bytes"]
+    assert geometric["stored_bytes"] < geometric["source_bytes"] < dense["stored_bytes"]
     assert hybrid["peak_memory_bytes"] > dense["peak_memory_bytes"]
     assert hybrid["success"]["named"] > 0 == hybrid["success"]["paraphrase"]
     assert "words alone" in found["notes"][-1]
