@@ -182,11 +182,17 @@ def migrate(
 def sync(
     robot: RobotOption = None,
     repo: Annotated[
-        str | None, typer.Option(help="The data set. Default: RLinf/RPent-memory.")
+        str | None,
+        typer.Option(help="The data set. Default: $RPENT_MEMORY_HF_REPO, or RLinf/RPent-memory."),
     ] = None,
     revision: Annotated[str, typer.Option(help="A branch, tag or commit.")] = "main",
     model_version: Annotated[
-        str | None, typer.Option(help="For a robot whose memory is per model, as LIBERO's is.")
+        str | None,
+        typer.Option(
+            "--model-version",
+            "--memory-version",
+            help="For a robot whose memory is per model, as LIBERO's is.",
+        ),
     ] = None,
     offline: Annotated[bool, typer.Option("--offline", help="Use the cache alone.")] = False,
     actor: ActorOption = None,

@@ -1,7 +1,7 @@
 """The signed records of the `decisions` and `memory` topics."""
 
 from functools import partial
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator
 
@@ -18,6 +18,7 @@ Action = Literal["approve", "edit", "reject", "agrees", "replaces", "contradicts
 Effect = Literal[
     "published", "credited", "unchanged", "replaced", "contradicted", "rejected", "held"
 ]
+PathRules = Literal[1, 2]
 Refusal = Literal["untrusted", "malformed", "repeated", "stale", "invalid"]
 
 
@@ -69,18 +70,23 @@ class _WithVerdicts(Message):
         return {1: partial(cls.model_validate, context=_VERSION_1), 2: cls.model_validate}
 
     def encode(self) -> bytes:
-        fields, decoders = self.model_dump(), self.decoders()
-        if all(verdict["draft"] is None for verdict in fields["verdicts"]):
-            decoders = {1: decoders[1]}
-            for verdict in fields["verdicts"]:
-                del verdict["draft"]
-        return wire.pack(self.kind, fields, {self.kind: decoders})
+        version, fields = self._lowest_version()
+        return wire.pack(self.kind, fields, {self.kind: {version: self.decoders()[version]}})
+
+    def _lowest_version(self) -> tuple[int, dict[str, Any]]:
+        fields = self.model_dump()
+        if any(verdict["draft"] is not None for verdict in fields["verdicts"]):
+            return 2, fields
+        for verdict in fields["verdicts"]:
+            del verdict["draft"]
+        return 1, fields
 
 
 class Decision(_WithVerdicts):
     """Applied whole or not at all: writes, then verdicts, then items, each in order.
 
     `seen` holds the revision of every file, and of every `verdict/<cell>`, that it rests on.
+    Version 3 adds `path_rules`, which says by which rules its paths and ids are judged.
     """
 
     kind: ClassVar[str] = "decision"
@@ -96,6 +102,28 @@ class Decision(_WithVerdicts):
     writes: tuple[Write, ...] = Field(default=(), max_length=DECISION_ITEMS)
     verdicts: tuple[Verdict, ...] = Field(default=(), max_length=DECISION_ITEMS)
     items: tuple[Item, ...] = Field(default=(), max_length=DECISION_ITEMS)
+    path_rules: PathRules = 1
+
+    @classmethod
+    def decoders(cls) -> wire.Decoders[Self]:
+        return {
+            version: partial(cls.model_validate, context={"version": version})
+            for version in (1, 2, 3)
+        }
+
+    @field_validator("path_rules")
+    @classmethod
+    def _since_version_3(cls, rules: PathRules, info: ValidationInfo) -> PathRules:
+        if info.context and info.context["version"] < 3:
+            raise ValueError("versions 1 and 2 have no such field")
+        return rules
+
+    def _lowest_version(self) -> tuple[int, dict[str, Any]]:
+        if self.path_rules > 1:
+            return 3, self.model_dump()
+        version, fields = super()._lowest_version()
+        del fields["path_rules"]
+        return version, fields
 
 
 class Result(Part):

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from pipeline.events.decisions import Decision, Item, PathRules
 from pipeline.events.drafts import CITATIONS, FILE_BYTES, NOTE_BYTES, Citation, Draft, Layer
 from pipeline.events.errors import InputError, LimitError, TracksealError
 from pipeline.events.names import encodable
@@ -74,7 +75,7 @@ def check_size(content: str | bytes | None, limit: int, what: str) -> None:
 
 
 @refusing_failures()
-def check(draft: Draft, edited: str | None = None) -> Checked:
+def check(draft: Draft, edited: str | None = None, rules: PathRules = paths.RULES) -> Checked:
     """Raises InputError with the reason, worded to follow the draft's name."""
     check_size(draft.note, NOTE_BYTES, "the note")
     check_size(draft.audit, FILE_BYTES, "the audit")
@@ -85,7 +86,7 @@ def check(draft: Draft, edited: str | None = None) -> Checked:
             raise InputError("an audit and its recipe are a record of a run, and can't be edited")
         checked = _pair(draft)
     elif draft.audit is None and draft.recipe is None:
-        checked = _note(draft, draft.note if edited is None else edited)
+        checked = _note(draft, draft.note if edited is None else edited, rules)
     else:
         raise InputError("send a note apart from an audit and its recipe")
     if len(checked.citations) > CITATIONS:
@@ -95,12 +96,30 @@ def check(draft: Draft, edited: str | None = None) -> Checked:
     return checked
 
 
-def _note(draft: Draft, text: str) -> Checked:
+def rules_needed(decision: Decision) -> PathRules:
+    """The earliest path rules under which the decision does what it does under today's."""
+    same = all(
+        paths.is_published(write.path, 1) == paths.is_published(write.path)
+        for write in decision.writes
+    ) and all(_path(item, 1) == _path(item, paths.RULES) for item in decision.items)
+    return 1 if same else paths.RULES
+
+
+def _path(item: Item, rules: PathRules) -> str | None:
+    if not item.draft.name.startswith(notes.KINDS):
+        return None  # The rules agree on any other name, and parsing is slow.
+    try:
+        return check(item.draft, item.text, rules).path
+    except InputError:
+        return None
+
+
+def _note(draft: Draft, text: str, rules: PathRules) -> Checked:
     page = parse(to_text(text))
     fields = page.fields
     if fault := notes.schema_fault(fields) or notes.type_fault(fields):
         raise InputError(fault)
-    path = paths.note_path(fields["scope"], notes.note_id(fields, draft.name))
+    path = paths.note_path(fields["scope"], notes.note_id(fields, draft.name, rules))
     title = notes.words(fields.get("title")) or notes.words(fields.get("task_language"))
     cited = tuple(dict.fromkeys([*notes.citations(fields), *draft.tracks]))
     return Checked(draft, fields["scope"], path, title[:300], page, cited)

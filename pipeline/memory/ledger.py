@@ -199,7 +199,7 @@ class _Attempt:
 
     def _write(self, write: Write) -> None:
         path, content = write.path, write.content
-        if not paths.is_published(path):
+        if not paths.is_published(path, self._decision.path_rules):
             raise InputError(f"{path[:100]!r} is not a path in a robot's memory.")
         self._must_have_seen(path)
         check_size(content, FILE_BYTES, path)
@@ -215,7 +215,7 @@ class _Attempt:
         if (fate := self._ledger.decided.get(draft_id)) and not item.again:
             raise StaleError(f"Draft {draft_id[:12]} was already {fate}. Nothing was decided.")
         with naming(f"Draft {draft_id[:12]} ({draft.name})"):
-            checked = check(draft, item.text)
+            checked = check(draft, item.text, self._decision.path_rules)
             if item.action != "reject":
                 for path in paths.together(checked.path):
                     self._must_have_seen(path)

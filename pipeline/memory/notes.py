@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from pipeline.events.decisions import PathRules
 from pipeline.events.drafts import CITATIONS, Citation
 from pipeline.events.errors import InputError
 from pipeline.events.times import to_ns
@@ -19,6 +20,7 @@ REQUIRED = {
     "task-family": ("suite", "regime", "task_id", "task_language"),
 }
 EVIDENCE_LISTS = ("cells", "solved_seeds", "failed_seeds", "contradicted_by")
+_PREFIXES = ("new_global_", "new_task-family_", "new_", "task-family_")
 _ATTEMPTS = 10**9
 
 
@@ -82,13 +84,14 @@ def citations(fields: Fields) -> list[Citation]:
     return [_citation(each, number) for number, each in enumerate(cited, 1)]
 
 
-def note_id(fields: Fields, file_name: str) -> str:
+def note_id(fields: Fields, file_name: str, rules: PathRules) -> str:
     if fields["scope"] == "task-family":
         return f"task-family_{family_of(fields)}"
     if given := words(fields.get("id")):
         return given
     stem = file_name.removesuffix(".md").removesuffix("_draft")
-    for prefix in ("new_global_", "new_task-family_", "new_", "task-family_", f"{fields['kind']}_"):
+    kinds = [fields["kind"]] if rules == 1 else KINDS
+    for prefix in (*_PREFIXES, *(f"{kind}_" for kind in kinds)):
         if stem.startswith(prefix):
             return stem.removeprefix(prefix)
     return stem

@@ -1,12 +1,21 @@
-"""The names of a robot's memory: which paths belong to it, and which task they are about."""
+"""The names of a robot's memory: which paths belong to it, and which task they are about.
+
+A stored decision is folded by the path rules that it names. Rules 2 add the Flash planner's
+folders, and take any kind's prefix off a draft's name.
+"""
 
 import re
 import unicodedata
 
+from pipeline.events.decisions import PathRules
 from pipeline.events.errors import InputError
 
 LAYERS = ("global", "task-family", "task-specific")
 NOTE_LAYERS = LAYERS[:2]
+# What RPent's Flash planner reads. The files are kept as they are, and no draft goes there.
+FLASH_FOLDERS = ("task_card", "flash")
+FOLDERS = (*LAYERS, *FLASH_FOLDERS)
+RULES: PathRules = 2
 INDEX = "MEMORY.md"
 DEPTH = 6
 NOT_MEMORY = "it is not in a layer, nor Markdown at the root"
@@ -21,12 +30,13 @@ def is_file_name(name: str) -> bool:
     return bool(name) and name[0] != "." and not _UNSAFE.search(name) and len(name.encode()) < 256
 
 
-def is_published(path: str) -> bool:
-    """Whether `path` lies in one of the three layers, or is Markdown at the root."""
+def is_published(path: str, rules: PathRules = RULES) -> bool:
+    """Whether `path` lies in one of memory's folders, or is Markdown at the root."""
     parts = path.split("/")
     if len(parts) > DEPTH or not all(map(is_file_name, parts)):
         return False
-    return path.endswith(".md") if len(parts) == 1 else parts[0] in LAYERS
+    folders = LAYERS if rules == 1 else FOLDERS
+    return path.endswith(".md") if len(parts) == 1 else parts[0] in folders
 
 
 def is_leaf(path: str) -> bool:

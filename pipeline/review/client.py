@@ -28,6 +28,7 @@ from pipeline.events.errors import (
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Entry
 from pipeline.log.sqlite import Database
+from pipeline.memory.checks import rules_needed
 from pipeline.memory.ledger import Ledger, next_in_chain
 from pipeline.memory.profiles import Profile, profile_of
 from pipeline.upkeep.backend import Backend
@@ -95,7 +96,8 @@ class MemoryClient:
         backend = self.backend
         who = {"robot": robot, "actor": _login() if actor is None else actor}
         when = {"namespace": backend.log.namespace, "t_ns": time.time_ns()}
-        payload = validated(Decision, "The decision", **who, **when, **fields).encode()
+        decision = validated(Decision, "The decision", **who, **when, **fields)
+        payload = decision.model_copy(update={"path_rules": rules_needed(decision)}).encode()
         if len(payload) > DECISION_BYTES:
             raise LimitError(
                 f"One decision holds at most {DECISION_BYTES // 2**20} MiB. Decide fewer drafts."

@@ -65,6 +65,7 @@ def robots(client: MemoryClient) -> list[RobotSummary]:
     found = []
     for robot, counts in robot_counts(client.settled()).items():
         layers = {layer: counts.get(layer, 0) for layer in (*paths.LAYERS, "root")}
+        layers |= {folder: counts[folder] for folder in paths.FLASH_FOLDERS if counts.get(folder)}
         profile, pending = client.profile(robot), counts.get("pending", 0)
         found.append(RobotSummary(robot, layers, pending, profile.auto_merge, profile.verdict))
     return found

@@ -100,8 +100,8 @@ def candidates(note: str) -> list[str]:
 
 
 def _checked_layer(layer: str | None) -> str | None:
-    if layer not in (None, "root", *paths.LAYERS):
-        raise InputError(f"The layer must be one of {', '.join(paths.LAYERS)} and root.")
+    if layer not in (None, "root", *paths.FOLDERS):
+        raise InputError(f"The layer must be one of {', '.join(paths.FOLDERS)} and root.")
     return layer
 
 

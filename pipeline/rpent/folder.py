@@ -130,12 +130,12 @@ class Folder:
             )
 
     def scan(self) -> Listing:
-        """The three layers and the root's Markdown."""
+        """The layers, the Flash planner's folders and the root's Markdown."""
         listing = Listing()
         with explained(self.given):
             for file in sorted(self.root.glob("[!.]*.md")):
                 listing.read(file, file.name)
-            for layer in paths.LAYERS:
+            for layer in paths.FOLDERS:
                 if self._inside(layer).is_dir():
                     walk(self.root, layer, listing)
         return listing
@@ -144,7 +144,7 @@ class Folder:
         """Names at the root that are neither memory nor RPent's `_internal`."""
         with explained(self.given):
             names = sorted(file.name for file in self.root.glob("[!.]*"))
-        known = *paths.LAYERS, "_internal"
+        known = *paths.FOLDERS, "_internal"
         return [name for name in names if name not in known and not name.endswith(".md")]
 
     def holds(self, path: str) -> bool:

@@ -34,7 +34,11 @@ _TIMEOUT_S = 20
 
 class Wanted(BaseModel):
     folder: Tag
-    repo: str = Field(default=DEFAULT_REPO, pattern=r"^\w[\w.-]*/\w[\w.-]*$")
+    repo: str = Field(
+        default_factory=lambda: os.environ.get("RPENT_MEMORY_HF_REPO", "").strip() or DEFAULT_REPO,
+        validate_default=True,
+        pattern=r"^\w[\w.-]*/\w[\w.-]*$",
+    )
     revision: str = Field(default="main", pattern=r"^\w[\w./-]{0,200}$")
     model_version: Tag | None = None
     offline: bool = False

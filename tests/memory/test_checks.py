@@ -79,7 +79,7 @@ def test_an_id_cannot_leave_its_folder(id):
         ("new_lift_draft.md", "lift"),
         ("task-family_lift.md", "lift"),
         ("strategy_lift_draft.md", "lift"),
-        ("failure_lift.md", "failure_lift"),
+        ("failure_lift.md", "lift"),
         ("抓取.md", "抓取"),
     ],
 )

@@ -110,3 +110,18 @@ def test_a_note_that_changed_here_survives_a_later_sync(hub, tmp_path):
 def test_an_unusable_data_set_is_an_error_and_never_an_empty_memory(hub, path, told):
     hub.commit({path: "x"})
     assert told in sync(robot="arm").lines[0]["message"]
+
+
+def test_the_flash_planners_folders_survive_with_rpents_flag_and_variable(
+    hub, tmp_path, monkeypatch
+):
+    files = V1 | {"task_card/t2/card.json": '{"a": 1}\r\n', "flash/plan.md": "# Plan"}
+    hub.commit(libero(v1=files))
+    assert run("memory", "--memory-dir", "libero", "sync", "--memory-version", "v1").code == 0
+    assert run("memory", "--memory-dir", "copy", "--robot", "libero", "export").code == 0
+    for folder in ("libero", "copy"):
+        assert read_files(tmp_path / folder) == {p: text.encode() for p, text in files.items()}
+    assert run("memory", "verify").code == 0
+    monkeypatch.setenv("RPENT_MEMORY_HF_REPO", "other/memory")
+    assert "other/memory" in sync("--memory-version", "v1").lines[0]["message"]
+    assert sync("--memory-version", "v1", "--repo", "RLinf/RPent-memory").code == 0
