@@ -199,7 +199,7 @@ class OperateAccess(_Access):
         self._require_all_tracks()
         return Zones(self._scope)
 
-    def import_zones(self, document: object, frame: str | None) -> list[Zone]:
+    def import_zones(self, document: object, frame: str | None) -> tuple[list[Zone], list[str]]:
         self._require_all_tracks()
         return import_zones(self._scope, document, Path("body"), frame)
 

@@ -11,6 +11,9 @@ from pipeline.kernels.interpolate import Floats
 if TYPE_CHECKING:
     from pyproj import Transformer
 
+WGS84 = "EPSG:4326"
+LOCAL = "local"
+_NAME_CHARS = 4096
 # A side this long bends by under a millimetre between neighbouring UTM zones.
 _STRAIGHT_M = 500.0
 _MOST_PARTS = 64
@@ -45,11 +48,37 @@ def _inverse(frame: str) -> "Transformer | None":
 
 
 @cache
-def projection(frame: str) -> "Transformer":
-    """From WGS 84 longitude and latitude to the metres of an EPSG frame."""
+def projection(frame: str, crs: str = WGS84) -> "Transformer":
+    """From the east and north of `crs` to those of an EPSG frame."""
     import pyproj
 
-    return pyproj.Transformer.from_crs("EPSG:4326", frame, always_xy=True)
+    return pyproj.Transformer.from_crs(crs, frame, always_xy=True)
+
+
+@lru_cache(maxsize=256)
+def crs_named(name: str) -> str | None:
+    """`EPSG:CODE` for the system that a file names, LOCAL for one with no place on Earth."""
+    import pyproj
+
+    # A PROJ string could name files to open.
+    if len(name) > _NAME_CHARS or "=" in name:
+        return None
+    try:
+        crs = pyproj.CRS(name).to_2d()
+    except (pyproj.exceptions.ProjError, ValueError):
+        return None
+    if crs.is_engineering:
+        return LOCAL
+    if crs.equals(WGS84, ignore_axis_order=True):
+        return WGS84
+    code = crs.to_authority() if crs.is_projected or crs.is_geographic else None
+    return ":".join(code) if code else None
+
+
+def counts_degrees(crs: str) -> bool:
+    import pyproj
+
+    return pyproj.CRS(crs).is_geographic
 
 
 def convert_sides(a: Floats, b: Floats, frame: str, into: str) -> tuple[Floats, Floats] | None:

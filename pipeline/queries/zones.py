@@ -1,5 +1,6 @@
 """Named zones, and the area that a question is about: a zone, a box or a circle."""
 
+import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -137,8 +138,14 @@ class Zones:
         return _store(self._scope, [zone])[0]
 
     def import_file(self, path: File, *, frame: str | None = None) -> list[Zone]:
-        """Add the polygons of a GeoJSON file, or the rooms of a RuView WorldGraph: all or none."""
-        return import_zones(self._scope, read_document(Path(path)), Path(path), frame)
+        """Add the polygons of a GeoJSON file, or the rooms of a RuView WorldGraph: all or none.
+
+        A warning names whatever has no area, and so is left out.
+        """
+        zones, notes = import_zones(self._scope, read_document(Path(path)), Path(path), frame)
+        for note in notes:
+            warnings.warn(note, stacklevel=2)
+        return zones
 
     def remove(self, name: str, *, frame: str | None = None) -> list[Zone]:
         """Remove the name from `frame`, or from every frame. Return what was removed."""
@@ -164,9 +171,13 @@ def _check_shape(zone: Zone) -> None:
         )
 
 
-def import_zones(scope: Scope, document: object, path: Path, frame: str | None) -> list[Zone]:
-    """Add the zones of a parsed document. `path` names it in errors."""
-    return _store(scope, zones_in(document, path, frame or _default_frame(scope)))
+def import_zones(
+    scope: Scope, document: object, path: Path, frame: str | None
+) -> tuple[list[Zone], list[str]]:
+    """Add the zones of a parsed document, and return them with any warnings. `path` names it."""
+    into = frame or _default_frame(scope)
+    zones, notes = zones_in(document, path, into, frame_is_given=bool(frame))
+    return _store(scope, zones), notes
 
 
 def _default_frame(scope: Scope) -> str:

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 
 from pipeline.events.policy import PolicyRules
 from pipeline.events.rows import Rows
@@ -10,6 +11,8 @@ from replay.engine.driver import inspection_of
 from replay.engine.results import Inspection
 from replay.engine.spool import Scratch
 from replay.readers.formats import read_options
+
+CASES = Path(__file__).parents[1] / "replay" / "cases"
 
 
 @dataclass

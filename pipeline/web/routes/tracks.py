@@ -251,9 +251,14 @@ def add_zone(caller: Operator, body: NewZone) -> Zone:
 
 
 @places.post("/zones/import")
-def import_zones(caller: Operator, body: dict[str, Any], frame: Frame = None) -> list[Zone]:
+def import_zones(
+    caller: Operator, body: dict[str, Any], response: Response, frame: Frame = None
+) -> list[Zone]:
     """Add the polygons of a GeoJSON document, or the rooms of a RuView WorldGraph: all or none."""
-    return caller.import_zones(body, frame)
+    zones, notes = caller.import_zones(body, frame)
+    if notes:
+        response.headers["Trackseal-Warning"] = " ".join(notes).encode("unicode_escape").decode()
+    return zones
 
 
 @places.delete("/zones")
