@@ -85,7 +85,7 @@ class LiveFleet:
         return Batch(rows, codes, tuple(track.name for track in tracks))
 
 
-FLEETS = LiveFleet(50, 10, 30), LiveFleet(200, 1, 60)
+FLEETS = LiveFleet(50, 10, 30), LiveFleet(50, 10, 120), LiveFleet(200, 1, 60)
 # Each request is synced to disk, so this fleet is small.
 ROW_BY_ROW = LiveFleet(10, 1, 30)
 

@@ -39,6 +39,6 @@ def test_todays_encoders_write_its_packed_records_and_packs():
         log = store._wiring.log
         values = [record.value for record in log.scan(Topic.PACKED, 0) if record.value]
         packs = [record.value for record in log.scan(Topic.PACKS, 0)]
-    assert len(values) == 5 and len(packs) == 6
+    assert len(values) == 5 and len(packs) == 7
     assert [packed.encode_packed(*packed.decode_packed(value)) for value in values] == values
     assert [packed.encode_pack(packed.decode_pack(value)) for value in packs] == packs
