@@ -1,15 +1,44 @@
-// Numbers and times for people. Times are UTC, as everywhere else in Trackseal.
+// Numbers and times for people. Times are in UTC, or in the browser's zone if the operator asks.
 
 export const SECOND = 1000;
 export const MINUTE = 60 * SECOND;
 export const HOUR = 60 * MINUTE;
 export const DAY = 24 * HOUR;
 
+const ZONE_KEY = "trackseal.zone";
+let local = localStorage.getItem(ZONE_KEY) === "local";
+
+export function toggleZone() {
+  local = !local;
+  localStorage.setItem(ZONE_KEY, local ? "local" : "utc");
+}
+
+/** How far the shown zone's clocks are ahead of UTC at that time. */
+export const zoneOffset = (ms) => (local ? -Math.round(new Date(ms).getTimezoneOffset()) * MINUTE : 0);
+
+/** "UTC", or such as "UTC+02:00". Daylight saving makes it depend on the time. */
+export function zoneName(ms = Date.now()) {
+  const offset = zoneOffset(ms);
+  return offset ? `UTC${offset < 0 ? "-" : "+"}${iso(Math.abs(offset)).slice(11, 16)}` : "UTC";
+}
+
+/** For requests and links, and so always UTC. */
 export const iso = (ms) => new Date(ms).toISOString();
-export const dateTime = (ms) => iso(ms).slice(0, 19).replace("T", " ");
+
+/** "2025-01-31 14:03:00.000" in the shown zone. */
+export const wallClock = (ms) => iso(ms + zoneOffset(ms)).slice(0, 23).replace("T", " ");
+
+/** To the second. It names its zone unless that is UTC. */
+export const dateTime = (ms) => (zoneOffset(ms) ? zonedTime(ms) : wallClock(ms).slice(0, 19));
+
+/** To the second, and always with its zone. */
+export const zonedTime = (ms) => `${wallClock(ms).slice(0, 19)} ${zoneName(ms)}`;
 
 /** An RFC 3339 twin with all the digits that it needs. */
-export const exactTime = (twin) => `${twin.replace("T", " ").replace(/\.?0*Z$/, "")} UTC`;
+export function exactTime(twin) {
+  const [ms, fraction] = [Date.parse(twin), twin.slice(19).replace(/\.?0*Z$/, "")];
+  return `${wallClock(ms).slice(0, 19)}${fraction} ${zoneName(ms)}`;
+}
 
 /** The twin's time rounded up to a millisecond, so that a cursor there is not before it. */
 export const atOrAfter = (twin) => Date.parse(twin) + (/\.\d{3}0*Z$/.test(twin) ? 0 : 1);

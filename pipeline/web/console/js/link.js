@@ -1,15 +1,16 @@
 // The view's link: #/page?name=value. A fragment never reaches the server or its proxies' logs.
 
-import { queryString } from "./api.js";
+import { queryString } from "./http.js";
 
+/** @type {(page: string, query?: import("./http.js").Query) => string} */
 export const href = (page, query) => `#/${page}?${queryString(query)}`.replace(/\?$/, "");
 
 export function readLink() {
-  const [, page, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/s);
+  const [, page, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/s) ?? [];
   return { page, query: new URLSearchParams(query) };
 }
 
-let shown = null;
+let shown = "";
 
 /** The link to show now. From here on `writeLink` may change it. */
 export function followLink() {
@@ -24,9 +25,17 @@ export function writeLink(page, query) {
   shown = location.hash;
 }
 
-/** The token of a sign-in link, which leaves the address bar and the history entry. */
+const INTERRUPTED = "trackseal.view";
+
+/** Keeps the view for the next sign-in link, which may well be opened in a new tab. */
+export const keepView = () => localStorage.setItem(INTERRUPTED, shown);
+export const dropView = () => localStorage.removeItem(INTERRUPTED);
+
+/** The token of a sign-in link. The last view takes its place in the address bar and history. */
 export function takeToken() {
   const secret = new URLSearchParams(location.hash.slice(1)).get("token");
-  if (secret) history.replaceState(null, "", location.pathname);
+  if (!secret) return null;
+  const view = shown || localStorage.getItem(INTERRUPTED) || "";
+  history.replaceState(null, "", location.pathname + view);
   return secret;
 }

@@ -1,75 +1,79 @@
-// Signs in, draws the bar, and shows the page that the link names.
+// Draws the bar, and shows the page that the link names to whoever is signed in.
 
-import { dropToken, get, hasToken, openSession } from "./api.js";
+import { client, get, isOutage, subscribe } from "./data.js";
 import { fill, h } from "./dom.js";
-import { followLink, href, readLink, takeToken } from "./link.js";
-import { signIn } from "./signin.js";
+import { toggleZone, zoneName } from "./format.js";
+import { healthPage } from "./health/page.js";
+import { inboxPage } from "./inbox/page.js";
+import { followLink, href, readLink } from "./link.js";
+import { memoryPage } from "./memory/page.js";
+import { signOut, startSigningIn } from "./signin.js";
 import { applyTheme, toggleTheme } from "./theme.js";
-import { poll } from "./timing.js";
 import { tracksPage } from "./tracks/page.js";
 import { failure, iconButton } from "./widgets.js";
 
-// A page is a function of (element, {session, query, signal, showPending}). Leaving aborts the signal.
+/**
+ * What a page is given. Leaving it, or a change of identity, aborts the signal.
+ * @typedef {object} Visit
+ * @property {import("./data.js").Session} session
+ * @property {URLSearchParams} query
+ * @property {AbortSignal} signal
+ * @property {(count: number) => void} showPending
+ */
+
+/** @type {Record<string, [string, (element: HTMLElement, visit: Visit) => unknown]>} */
 const PAGES = {
-  tracks: ["Tracks", async () => tracksPage],
-  inbox: ["Inbox", async () => (await import("./inbox/page.js")).inboxPage],
-  memory: ["Memory", async () => (await import("./memory/page.js")).memoryPage],
-  health: ["Health", async () => (await import("./health/page.js")).healthPage],
+  tracks: ["Tracks", tracksPage],
+  inbox: ["Inbox", inboxPage],
+  memory: ["Memory", memoryPage],
+  health: ["Health", healthPage],
 };
+const RETRY_MS = 3000;
 
 const bar = h("header.bar");
-const brand = h(
-  "span.brand",
-  h("img", { src: "console/icon.svg", alt: "", width: 24, height: 24 }),
-  "Trackseal",
+const outage = h(
+  "p.outage",
+  { role: "alert" },
+  "The server doesn't answer, so what is shown may be out of date. ",
+  "Check that “trackseal serve” is running. This page keeps trying.",
 );
 const main = h("main");
+const toasts = h("div.toasts", { role: "status" });
 const pending = h("span.badge.accent", { hidden: true });
-const lastLinks = {};
-let session = null;
+const lastLinks = new Map();
 let leaving = new AbortController();
 
-async function start(reason) {
-  const secret = takeToken();
-  const before = session;
-  session = null;
-  if (!secret && hasToken())
-    session = await openSession().catch((error) => void (reason ??= error.message));
-  session ??= await signIn(secret, reason);
-  if (secret || String(before?.roles) !== String(session.roles)) await show();
-  else drawBar();
-}
-
 async function show() {
+  const { session } = client;
+  leaving.abort();
+  // A question that the last page asked must not be answered on this one.
+  for (const dialog of document.querySelectorAll("dialog:not(.signin)")) dialog.remove();
+  if (!session) return;
   if (!Object.hasOwn(PAGES, readLink().page)) history.replaceState(null, "", href("tracks"));
   const { page, query } = followLink();
-  const [title, load] = PAGES[page];
-  leaving.abort();
-  const { signal } = (leaving = new AbortController());
+  const [title, draw] = PAGES[page];
+  leaving = new AbortController();
+  const { signal } = leaving;
   const element = h(`div.page.${page}`);
   document.title = `${title} · Trackseal`;
-  drawBar();
+  drawBar(session, page);
   fill(main, element);
-  if (session.can("operate") && page !== "inbox")
-    setTimeout(() => poll(15_000, signal, countPending), 1000);
+  if (session.can("operate") && page !== "inbox") countPending(signal);
   try {
-    const draw = await load();
-    if (!signal.aborted) await draw(element, { session, query, signal, showPending });
+    await draw(element, { session, query, signal, showPending });
   } catch (error) {
-    fill(
-      element,
-      failure(error, () => location.reload()),
-    );
+    fill(element, failure(error, show));
+    if (isOutage(error)) setTimeout(() => signal.aborted || show(), RETRY_MS);
   }
 }
 
-function drawBar() {
-  const current = readLink().page;
+/** @param {import("./data.js").Session} session */
+function drawBar(session, current) {
   const usable = Object.entries(PAGES).filter(
     ([page]) => page !== "inbox" || session.can("operate"),
   );
   const tabs = usable.map(([page, [title]]) => {
-    const link = page === current ? href(page) : (lastLinks[page] ?? href(page));
+    const link = page === current ? href(page) : (lastLinks.get(page) ?? href(page));
     return h(
       "a",
       { href: link, "aria-current": page === current && "page" },
@@ -77,43 +81,59 @@ function drawBar() {
       page === "inbox" && pending,
     );
   });
+  const switchZone = () => {
+    toggleZone();
+    show();
+  };
   fill(
     bar,
-    brand,
+    h(
+      "span.brand",
+      h("img", { src: "console/icon.svg", alt: "", width: 24, height: 24 }),
+      h("span", "Trackseal"),
+    ),
     h("nav", { "aria-label": "Pages" }, tabs),
+    session.store && h("span.store", { title: `Serving ${session.store}` }, h("bdi", session.store)),
     h("span.who", session.name, !session.can("operate") && " · read-only"),
+    h(
+      "button.quiet",
+      { onclick: switchZone, title: "Switch times between UTC and this browser's zone" },
+      zoneName(),
+    ),
     iconButton("theme", "Switch between light and dark", toggleTheme),
     h("button.quiet", { onclick: signOut }, "Sign out"),
   );
 }
 
-async function countPending() {
-  const robots = await get("robots").catch(() => []);
-  showPending(robots.reduce((sum, robot) => sum + robot.pending, 0));
+function countPending(signal) {
+  subscribe(signal, {
+    load: () => get("robots"),
+    show: (robots) => showPending(robots.reduce((sum, robot) => sum + robot.pending, 0)),
+    fail: () => showPending(0),
+    everyMs: 15_000,
+  });
 }
 
 function showPending(count) {
   Object.assign(pending, { hidden: !count, textContent: count });
 }
 
-function signOut() {
-  dropToken();
-  sessionStorage.clear();
-  location.reload();
-}
-
 addEventListener("hashchange", ({ oldURL }) => {
+  if (location.hash.startsWith("#token=")) return;
   const { hash } = new URL(oldURL);
-  lastLinks[hash.match(/^#\/(\w+)/)?.[1]] = hash;
-  if (!location.hash.startsWith("#token=")) return session && show();
-  document.querySelector("dialog.signin")?.remove();
-  return start();
+  lastLinks.set(hash.match(/^#\/(\w+)/)?.[1], hash);
+  show();
 });
-addEventListener(
-  "signedout",
-  () => session && start("Your token has expired or was revoked. Sign in again."),
-);
 
 applyTheme();
-fill(document.body, bar, main, h("div.toasts", { role: "status" }));
-start();
+const top = h("div", bar);
+fill(document.body, top, main, toasts);
+client.watch("online", () => (client.online ? outage.remove() : top.append(outage)));
+client.watch("session", () => {
+  // Nothing that one token was shown is left for the next.
+  for (const element of [bar, main, toasts]) fill(element);
+  lastLinks.clear();
+  showPending(0);
+  show();
+});
+startSigningIn();

@@ -1,5 +1,8 @@
 // Repeating and thinning out work.
 
+/** @type {(ms: number) => Promise<void>} */
+export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
 /** Runs `work` now and then every `ms`, while the tab shows. Slow work is asked for less often. */
 export function poll(ms, signal, work) {
   let timer;
@@ -31,7 +34,7 @@ export function throttled(ms, signal, work) {
     busy = true;
     try {
       while (wanted) {
-        await new Promise((resolve) => setTimeout(resolve, ms));
+        await sleep(ms);
         wanted = false;
         if (!signal.aborted) await work();
       }

@@ -1,5 +1,6 @@
 // The small parts that every page shares.
 
+import { client, isOutage, subscribe } from "./data.js";
 import { fill, h, onShortcuts } from "./dom.js";
 import { icon } from "./icons.js";
 
@@ -69,8 +70,41 @@ export const empty = (title, ...hint) => h("div.state", h("strong", title), h("p
 export const loading = (text) => h("div.state.busy", { role: "status" }, h("p", text));
 
 export function failure(error, retry) {
+  if (isOutage(error)) return loading(`${error.message} Trying again…`);
   const again = retry && h("button", { type: "button", onclick: retry }, "Try again");
   return h("div.state.failed", { role: "alert" }, h("p", error.message), again);
+}
+
+/**
+ * Keeps `element` filled with `draw(await load())`; see data.js. Call the result when the question
+ * changes, with a text if that should replace the old answer at once.
+ * @template T
+ * @param {HTMLElement} element
+ * @param {AbortSignal} signal
+ * @param {{load: () => T | Promise<T>, draw: (value: T) => unknown, everyMs?: number}} parts
+ * @returns {(waiting?: string) => Promise<void>}
+ */
+export function panel(element, signal, { load, draw, everyMs }) {
+  let [asked, answered] = [0, -1];
+  const refresh = subscribe(signal, {
+    load: async () => ({ question: asked, value: await load() }),
+    show({ question, value }) {
+      answered = question;
+      fill(element, draw(value));
+    },
+    fail(error) {
+      // The bar says that the server is away, and the operator may be reading this.
+      const away = error.code === "unreachable" || !client.online;
+      if (away && answered === asked) return;
+      fill(element, failure(error, refresh));
+    },
+    everyMs,
+  });
+  return (waiting) => {
+    asked++;
+    if (waiting) fill(element, loading(waiting));
+    return refresh();
+  };
 }
 
 /** Gives `show(load, text)`, which fills `element` with what the latest `load()` resolves to. */

@@ -1,6 +1,6 @@
 // The Health page: rate, lag, size, coverage, checkpoints and rejects, refreshed as it is watched.
 
-import { get, now, post } from "../api.js";
+import { LONG_LIMIT_MS, get, now, post } from "../data.js";
 import { fill, h } from "../dom.js";
 import { SECOND, ago, bytes, count, dateTime, duration, number, percent } from "../format.js";
 import { poll } from "../timing.js";
@@ -45,7 +45,7 @@ export function healthPage(element, { session, query, signal }) {
     }
   });
   async function flush() {
-    await post("flush");
+    await post("flush", undefined, { timeoutMs: LONG_LIMIT_MS });
     toast("Everything so far is checkpointed.");
     refresh();
   }
@@ -157,7 +157,7 @@ function partitionTable(partitions) {
 }
 
 async function verify() {
-  const report = await get("verify");
+  const report = await get("verify", {}, { timeoutMs: LONG_LIMIT_MS });
   const counts = ["verified", "signed", "erased", "lost", "failed"]
     .map((verdict) => `${number(report[verdict])} ${verdict}`)
     .join(", ");

@@ -1,6 +1,6 @@
 // Rejects by reason, and the latest of them.
 
-import { get } from "../api.js";
+import { get } from "../data.js";
 import { fill, h } from "../dom.js";
 import { dateTime, number } from "../format.js";
 import { writeLink } from "../link.js";

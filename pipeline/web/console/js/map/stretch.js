@@ -1,7 +1,7 @@
 // A stretch is one track's unbroken line: {track, t, x, y, errorM}, with t in milliseconds.
 // Nothing is ever interpolated from one stretch to the next.
 
-import { get } from "../api.js";
+import { get } from "../data.js";
 import { iso } from "../format.js";
 
 /** GET /v1/scene for whole milliseconds [from, to], with its stretches listed by track. */

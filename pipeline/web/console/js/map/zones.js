@@ -1,6 +1,6 @@
 // Zones as the map draws them.
 
-import { get } from "../api.js";
+import { get } from "../data.js";
 
 export async function fetchZones() {
   const ring = (points) => ({ x: points.map(([x]) => x), y: points.map(([, y]) => y) });

@@ -1,6 +1,6 @@
 // What the list of tracks says about frames, times and density.
 
-import { get, now } from "../api.js";
+import { get, now } from "../data.js";
 import { DAY, MINUTE, SECOND, atOrAfter } from "../format.js";
 
 export async function fetchTracks() {

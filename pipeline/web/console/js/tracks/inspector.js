@@ -1,6 +1,6 @@
 // The picked track at the picked time, or else at the cursor: the store's own answer and its proof.
 
-import { download, get } from "../api.js";
+import { LONG_LIMIT_MS, get } from "../data.js";
 import { fill, h } from "../dom.js";
 import { bound, duration, exactTime, iso, metres, number } from "../format.js";
 import { receiptCard } from "../receipts.js";
@@ -127,9 +127,9 @@ async function saveProof({ track, t, receipts }) {
   const query = { format: "bundle", track, from: t, to: t };
   const name = `${receipts[0].id.slice(0, 12)}.bundle`;
   const checked = await Promise.all(receipts.map(({ id }) => get(`receipts/${id}`)));
-  await download(
-    "export",
-    { ...query, source: checked.every(({ verdict }) => verdict === "verified") },
-    name,
-  );
+  const source = checked.every(({ verdict }) => verdict === "verified");
+  const file = await get("export", { ...query, source }, { file: true, timeoutMs: LONG_LIMIT_MS });
+  const link = h("a", { href: URL.createObjectURL(file), download: name });
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }

@@ -1,6 +1,6 @@
 // The list of tracks, filtered as the operator types, with how long ago each was seen.
 
-import { now } from "../api.js";
+import { now } from "../data.js";
 import { fill, h, setText } from "../dom.js";
 import { SECOND, ago, count, dateTime, number } from "../format.js";
 import { hue } from "../map/marks.js";

@@ -1,5 +1,6 @@
 // The map of one frame: its two layers, its tools, and what gestures on it do.
 
+import { isOutage } from "../data.js";
 import { fill, h, onShortcuts, setText } from "../dom.js";
 import { layer } from "../map/canvas.js";
 import { listenForGestures } from "../map/gestures.js";
@@ -192,7 +193,7 @@ function notice(state, scenes) {
   let shown;
   state.watch("tracks picture sceneError listError", () => {
     const { tracks, picture, live } = state;
-    const error = state.listError ?? state.sceneError;
+    const error = [state.listError, state.sceneError].find((error) => error && !isOutage(error));
     setText(
       nothing,
       live

@@ -1,6 +1,6 @@
 // Moves the cursor: play at a speed, or follow the clock. Also the controls for both.
 
-import { now } from "../api.js";
+import { now } from "../data.js";
 import { fill, h, onShortcuts } from "../dom.js";
 import { MINUTE, SECOND, dateTime, duration, iso, parseTime } from "../format.js";
 import { icon } from "../icons.js";

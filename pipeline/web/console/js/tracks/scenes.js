@@ -4,7 +4,7 @@
 // fetched first, and then its neighbours outwards, until the timeline's range or the budget is
 // full. Live, there is only the tail: the last moments, fetched again every second.
 
-import { now } from "../api.js";
+import { now } from "../data.js";
 import { SECOND } from "../format.js";
 import { fetchScene } from "../map/stretch.js";
 import { poll } from "../timing.js";

@@ -1,6 +1,6 @@
 // Searches captions for what the operator typed, and jumps to a hit.
 
-import { get } from "../api.js";
+import { get } from "../data.js";
 import { h } from "../dom.js";
 import { atOrAfter, dateTime, duration } from "../format.js";
 import { throttled } from "../timing.js";

@@ -1,6 +1,6 @@
 // Who was in a box or a zone during the timeline's range, and saving a box as a zone.
 
-import { get, post, remove } from "../api.js";
+import { get, post, remove } from "../data.js";
 import { fill, h } from "../dom.js";
 import { atOrAfter, count, dateTime, duration, iso } from "../format.js";
 import { fetchZones } from "../map/zones.js";
