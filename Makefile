@@ -2,8 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint infra/constraints.txt --editable
+# Node is needed only to check the console's JavaScript, so its tools live in the venv.
+JS_TOOLS := typescript@7.1.2 @biomejs/biome@2.6.12
+JS_BIN := $(VENV)/js/node_modules/.bin
 
-.PHONY: demo test lint install bench constraints
+.PHONY: demo test lint lint-js format install bench constraints
 
 demo: $(VENV)/.base
 	@$(BIN)/trackseal demo
@@ -16,11 +19,19 @@ install: $(VENV)/.base
 test: $(VENV)/.dev
 	$(BIN)/python -m infra.broker --optional -- $(BIN)/python -m pytest --numprocesses 2 $(ARGS)
 
-lint: $(VENV)/.dev
+lint: $(VENV)/.dev lint-js
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+lint-js: $(VENV)/js/.installed
+	$(JS_BIN)/biome ci --error-on-warnings
+	$(JS_BIN)/tsc
+
+format: $(VENV)/.dev $(VENV)/js/.installed
+	$(BIN)/ruff format .
+	$(JS_BIN)/biome check --write
 
 # Installs the peers that the benchmarks in docs/benchmarks.md run beside.
 bench: $(VENV)/.dev
@@ -41,3 +52,8 @@ $(VENV)/.base: pyproject.toml infra/constraints.txt | $(BIN)/python
 $(VENV)/.dev: pyproject.toml infra/constraints.txt | $(BIN)/python
 	$(INSTALL) '.[dev]'
 	@touch $@ $(VENV)/.base
+
+$(VENV)/js/.installed: Makefile
+	@command -v npm >/dev/null || { echo "Checking the console needs Node 18 or later, with npm."; exit 1; }
+	npm install --prefix $(@D) --no-save --no-package-lock --ignore-scripts --no-audit --no-fund $(JS_TOOLS)
+	@touch $@

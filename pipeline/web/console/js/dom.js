@@ -1,6 +1,18 @@
 // Builds elements. Every string becomes a text node, so nobody's text can turn into markup.
 
-/** h("button.primary", {onclick, "aria-label": "Save"}, "Save"). The attributes are optional. */
+/**
+ * @template {string} S
+ * @typedef {S extends `${infer Tag}.${string}` ? ElementOf<Tag>
+ *   : S extends keyof HTMLElementTagNameMap ? HTMLElementTagNameMap[S] : HTMLElement} ElementOf
+ */
+
+/**
+ * h("button.primary", {onclick, "aria-label": "Save"}, "Save"). The attributes are optional.
+ * @template {string} S
+ * @param {S} selector
+ * @param {...any} children
+ * @returns {ElementOf<S>}
+ */
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag);
@@ -13,10 +25,15 @@ export function h(selector, ...children) {
     else if (value !== false && value != null)
       element.setAttribute(name, value === true ? "" : value);
   }
-  return fill(element, children);
+  return /** @type {ElementOf<S>} */ (fill(element, children));
 }
 
-/** Replaces the children. Lists are flattened; false, null and "" are left out. */
+/**
+ * Replaces the children. Lists are flattened; false, null and "" are left out.
+ * @template {Element} E
+ * @param {E} element
+ * @param {...any} children
+ */
 export function fill(element, ...children) {
   const content = document.createDocumentFragment();
   for (const child of children.flat(Infinity)) {
@@ -28,6 +45,7 @@ export function fill(element, ...children) {
 
 // A reviewer must see all that a planner will read, in the order that it is stored.
 const HIDDEN =
+  // biome-ignore lint/suspicious/noControlCharactersInRegex: these are what it looks for
   /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069\u{e0000}-\u{e007f}]/gu;
 const visible = (text) =>
   text.replace(HIDDEN, (char) => `\\u{${char.codePointAt(0).toString(16)}}`);

@@ -14,7 +14,8 @@ export function toggleZone() {
 }
 
 /** How far the shown zone's clocks are ahead of UTC at that time. */
-export const zoneOffset = (ms) => (local ? -Math.round(new Date(ms).getTimezoneOffset()) * MINUTE : 0);
+export const zoneOffset = (ms) =>
+  local ? -Math.round(new Date(ms).getTimezoneOffset()) * MINUTE : 0;
 
 /** "UTC", or such as "UTC+02:00". Daylight saving makes it depend on the time. */
 export function zoneName(ms = Date.now()) {
@@ -26,7 +27,10 @@ export function zoneName(ms = Date.now()) {
 export const iso = (ms) => new Date(ms).toISOString();
 
 /** "2025-01-31 14:03:00.000" in the shown zone. */
-export const wallClock = (ms) => iso(ms + zoneOffset(ms)).slice(0, 23).replace("T", " ");
+export const wallClock = (ms) =>
+  iso(ms + zoneOffset(ms))
+    .slice(0, 23)
+    .replace("T", " ");
 
 /** To the second. It names its zone unless that is UTC. */
 export const dateTime = (ms) => (zoneOffset(ms) ? zonedTime(ms) : wallClock(ms).slice(0, 19));
@@ -56,6 +60,7 @@ export function parseTime(text, day) {
 }
 
 export function duration(ms) {
+  /** @type {[number, string][]} */
   const units = [
     [365 * DAY, "y"],
     [DAY, "d"],

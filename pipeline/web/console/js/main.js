@@ -93,7 +93,8 @@ function drawBar(session, current) {
       h("span", "Trackseal"),
     ),
     h("nav", { "aria-label": "Pages" }, tabs),
-    session.store && h("span.store", { title: `Serving ${session.store}` }, h("bdi", session.store)),
+    session.store &&
+      h("span.store", { title: `Serving ${session.store}` }, h("bdi", session.store)),
     h("span.who", session.name, !session.can("operate") && " · read-only"),
     h(
       "button.quiet",

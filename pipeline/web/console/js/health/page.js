@@ -1,8 +1,8 @@
 // The Health page: rate, lag, size, coverage, checkpoints and rejects, refreshed as it is watched.
 
-import { LONG_LIMIT_MS, get, now, post } from "../data.js";
+import { get, LONG_LIMIT_MS, now, post } from "../data.js";
 import { fill, h } from "../dom.js";
-import { SECOND, ago, bytes, count, dateTime, duration, number, percent } from "../format.js";
+import { ago, bytes, count, dateTime, duration, number, percent, SECOND } from "../format.js";
 import { poll } from "../timing.js";
 import { badge, failure, loading, reporting, slot, table, toast } from "../widgets.js";
 import { rateChart } from "./rate.js";

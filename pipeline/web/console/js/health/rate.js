@@ -1,7 +1,7 @@
 // Observations a second, from the growth of the store's count while the page is open.
 
 import { h } from "../dom.js";
-import { MINUTE, SECOND, number } from "../format.js";
+import { MINUTE, number, SECOND } from "../format.js";
 import { layer } from "../map/canvas.js";
 import { roundStep } from "../map/projection.js";
 import { colour } from "../theme.js";

@@ -30,13 +30,15 @@ export function rejectsCard(query) {
 
   function choose(reason) {
     chosen = reason === chosen ? null : reason;
-    for (const button of reasons.children) button.ariaPressed = button.value === chosen;
+    for (const button of reasons.querySelectorAll("button"))
+      button.ariaPressed = String(button.value === chosen);
     writeLink("health", { reason: chosen });
     show(list);
   }
 
   function update(counts) {
-    if (counted === (counted = JSON.stringify(counts))) return;
+    if (counted === JSON.stringify(counts)) return;
+    counted = JSON.stringify(counts);
     const chip = ([reason, total]) =>
       h(
         "button",

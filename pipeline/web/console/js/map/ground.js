@@ -53,7 +53,7 @@ export function paintScale(pen, map, inset = 14) {
 function zoneOutline(map, { rings }) {
   const outline = new Path2D();
   for (const { x, y } of rings) {
-    x.forEach((_, i) => outline[i ? "lineTo" : "moveTo"](map.px(x[i]), map.py(y[i])));
+    for (const i of x.keys()) outline[i ? "lineTo" : "moveTo"](map.px(x[i]), map.py(y[i]));
     outline.closePath();
   }
   return outline;

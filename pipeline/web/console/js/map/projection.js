@@ -1,8 +1,18 @@
 // Metres to pixels. A view is {x, y, span}: its centre, and the metres across its shorter side.
 
+/** @typedef {{x: number, y: number, span: number}} View */
+
 export class Projection {
+  /**
+   * @param {View} view
+   * @param {number} width
+   * @param {number} height
+   */
   constructor(view, width, height) {
-    Object.assign(this, { view, width, height, scale: Math.min(width, height) / view.span });
+    this.view = view;
+    this.width = width;
+    this.height = height;
+    this.scale = Math.min(width, height) / view.span;
   }
 
   px(x) {

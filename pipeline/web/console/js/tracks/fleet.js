@@ -1,7 +1,7 @@
 // What the list of tracks says about frames, times and density.
 
 import { get, now } from "../data.js";
-import { DAY, MINUTE, SECOND, atOrAfter } from "../format.js";
+import { atOrAfter, DAY, MINUTE, SECOND } from "../format.js";
 
 export async function fetchTracks() {
   const tracks = await get("tracks");
@@ -62,8 +62,10 @@ export function peakDensity(tracks) {
     ];
   });
   let [density, peak] = [0, 0];
-  for (const [, change] of steps.sort((a, b) => a[0] - b[0]))
-    peak = Math.max(peak, (density += change));
+  for (const [, change] of steps.sort((a, b) => a[0] - b[0])) {
+    density += change;
+    peak = Math.max(peak, density);
+  }
   return peak;
 }
 

@@ -1,6 +1,6 @@
 // The picked track at the picked time, or else at the cursor: the store's own answer and its proof.
 
-import { LONG_LIMIT_MS, get } from "../data.js";
+import { get, LONG_LIMIT_MS } from "../data.js";
 import { fill, h } from "../dom.js";
 import { bound, duration, exactTime, iso, metres, number } from "../format.js";
 import { receiptCard } from "../receipts.js";

@@ -1,6 +1,6 @@
 // The part of the Tracks page's state that the link restores.
 
-import { MINUTE, iso } from "../format.js";
+import { iso, MINUTE } from "../format.js";
 
 export const LINKED =
   "frame time live range view trail selected pick pickTime source box zone words";

@@ -2,7 +2,7 @@
 
 import { now } from "../data.js";
 import { fill, h, setText } from "../dom.js";
-import { SECOND, ago, count, dateTime, number } from "../format.js";
+import { ago, count, dateTime, number, SECOND } from "../format.js";
 import { hue } from "../map/marks.js";
 import { throttled } from "../timing.js";
 import { choose } from "./moves.js";

@@ -4,7 +4,7 @@ import { isOutage } from "../data.js";
 import { fill, h, onShortcuts, setText } from "../dom.js";
 import { layer } from "../map/canvas.js";
 import { listenForGestures } from "../map/gestures.js";
-import { Projection, fitted, roundStep } from "../map/projection.js";
+import { fitted, Projection, roundStep } from "../map/projection.js";
 import { lines } from "../map/stretch.js";
 import { choice, empty, failure, field, iconButton, loading } from "../widgets.js";
 import { framesOf, inFrame, opening } from "./fleet.js";
@@ -37,7 +37,7 @@ export function mapView(state, scenes, signal) {
     if (fresh && !state.view) fit();
     if (fresh && state.reveal) reveal(state, projection(), fresh);
     state.set({ picture: fresh });
-    surface.ariaBusy = !fresh && state.tracks.length > 0;
+    surface.ariaBusy = String(!fresh && state.tracks.length > 0);
     picture = fresh ?? picture;
     if (picture) paintPicture(pen, projection(), state, picture, hovered);
   }, signal);
@@ -125,7 +125,9 @@ function toolbar(state, signal) {
   let listed;
   state.watch("tracks frame", () => {
     const names = framesOf(state.tracks);
-    if (listed === (listed = JSON.stringify([names, state.frame]))) return;
+    const before = listed;
+    listed = JSON.stringify([names, state.frame]);
+    if (listed === before) return;
     const change = (frame) =>
       state.set({
         frame,

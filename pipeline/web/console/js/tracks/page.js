@@ -9,7 +9,7 @@ import { poll, throttled } from "../timing.js";
 import { loading, searchInput } from "../widgets.js";
 import { fetchTracks, framesOf, inFrame, opening } from "./fleet.js";
 import { inspector } from "./inspector.js";
-import { LINKED, fromLink, toLink } from "./linked.js";
+import { fromLink, LINKED, toLink } from "./linked.js";
 import { trackList } from "./list.js";
 import { mapView } from "./mapview.js";
 import { keepPaths } from "./paths.js";
@@ -97,7 +97,7 @@ async function refresh(state) {
 }
 
 function back(state) {
-  if (document.activeElement.matches("input")) document.activeElement.blur();
+  if (document.activeElement instanceof HTMLInputElement) document.activeElement.blur();
   else if (state.pick) state.set({ pick: null, pickTime: null });
   else if (state.box || state.zone || state.boxing)
     state.set({ box: null, zone: null, boxing: false });

@@ -2,7 +2,7 @@
 
 import { now } from "../data.js";
 import { fill, h, onShortcuts } from "../dom.js";
-import { MINUTE, SECOND, dateTime, duration, iso, parseTime } from "../format.js";
+import { dateTime, duration, iso, MINUTE, parseTime, SECOND } from "../format.js";
 import { icon } from "../icons.js";
 import { choice, field, iconButton, toast } from "../widgets.js";
 import { extent, inFrame } from "./fleet.js";
@@ -99,7 +99,8 @@ function run(state, scenes, signal) {
   let running = false;
   let before;
   function tick(stamp) {
-    if (signal.aborted || !(running = state.live || state.playing)) return;
+    running = state.live || state.playing;
+    if (signal.aborted || !running) return;
     const elapsed = Math.min(stamp - (before ?? stamp), 250);
     before = stamp;
     const [from, to] = state.range;

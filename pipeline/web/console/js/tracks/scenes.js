@@ -24,7 +24,8 @@ export class Scenes {
   #failedAt = -Infinity;
 
   constructor(state, signal) {
-    Object.assign(this, { state, signal });
+    this.state = state;
+    this.signal = signal;
     state.watch("frame", () => this.#reset(null));
     state.watch("tracks", () => this.#expire());
     state.watch("frame tracks time range trail live", () => this.#fetchNext());
@@ -131,7 +132,10 @@ export class Scenes {
 
   async #fetchTail() {
     const { live, frame, trail } = this.state;
-    if (!live || !frame) return void (this.#tail = null);
+    if (!live || !frame) {
+      this.#tail = null;
+      return;
+    }
     const end = Math.round(now());
     try {
       const scene = await fetchScene(frame, end - trail - 5 * SECOND, end + 5 * SECOND);

@@ -1,7 +1,7 @@
 // The timeline: how many tracks were in view, the selected ones' gaps, visits, and the cursor.
 
 import { h } from "../dom.js";
-import { DAY, HOUR, MINUTE, SECOND, dateTime, iso } from "../format.js";
+import { DAY, dateTime, HOUR, iso, MINUTE, SECOND } from "../format.js";
 import { layer } from "../map/canvas.js";
 import { wheelFactor } from "../map/gestures.js";
 import { hue } from "../map/marks.js";
@@ -35,8 +35,8 @@ export function timeline(state, scenes, signal) {
   const slider = h("input", { type: "range", min: 0, step: 1, "aria-label": "Timeline" });
   slider.addEventListener("input", () => seek(state, state.range[0] + slider.valueAsNumber));
   state.watch("time range", () => {
-    slider.max = state.range[1] - state.range[0];
-    slider.value = Math.round(state.time - state.range[0]);
+    slider.max = String(state.range[1] - state.range[0]);
+    slider.valueAsNumber = Math.round(state.time - state.range[0]);
     slider.ariaValueText = `${dateTime(state.time)} UTC`;
   });
   const onwheel = (event) => {
@@ -64,10 +64,8 @@ function paintPresence(pen, px, width, height, scenes) {
   }
   const most = Math.max(1, ...counts);
   pen.fillStyle = colour("presence");
-  counts.forEach(
-    (count, x) =>
-      count > 0 && pen.fillRect(x, height, 1, -Math.max(2, (count / most) * height * 0.45)),
-  );
+  for (const [x, count] of counts.entries())
+    if (count > 0) pen.fillRect(x, height, 1, -Math.max(2, (count / most) * height * 0.45));
 }
 
 function paintLanes(pen, px, { paths, selected, visits }) {

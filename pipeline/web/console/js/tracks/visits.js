@@ -46,10 +46,9 @@ export function visitsPanel(state, session, signal) {
       : h("p.hint", "Drag a box on the map, or choose a zone.");
   }
   // Opening the panel in the middle of a drag would move the map under the pointer.
-  state.watch(
-    "box zone boxing drawing",
-    () => state.drawing || (element.hidden = !(state.box || state.zone || state.boxing)),
-  );
+  state.watch("box zone boxing drawing", () => {
+    if (!state.drawing) element.hidden = !(state.box || state.zone || state.boxing);
+  });
   const update = throttled(150, signal, () => state.drawing || show(find, "Finding visits…"));
   state.watch("box zone drawing", update);
   state.watch("range", () => !state.live && (state.box || state.zone) && update());
