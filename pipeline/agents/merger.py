@@ -96,6 +96,8 @@ def _read_snapshot(environment: Environment, path: Path) -> tuple[int, Ledger] |
         last_id = Envelope.decode(last[0].value).id if last else None
     except (OSError, FormatError, VerificationError):
         return None
+    if fields.keys() != vars(Ledger("")).keys():  # an earlier release kept less
+        return None
     ledger = Ledger(**fields | {"decisions": set(fields["decisions"])})
     return (
         (end, ledger) if (keys, last_id) == (environment.trust.fingerprint, ledger.head) else None

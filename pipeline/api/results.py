@@ -8,6 +8,7 @@ from pipeline.queries.gaps import Gap
 from pipeline.queries.lines import Stretch
 from pipeline.queries.search import Hit
 from pipeline.queries.verification import Digest, ReceiptVerdict, Required
+from pipeline.review.forecasts import Forecast
 from pipeline.review.operators import Choice, RobotSummary, VerdictChoice
 from pipeline.review.planners import SEARCH_CHARS, Preview, Submission
 from pipeline.review.reviews import InboxGroup, Review, Revision
@@ -26,8 +27,8 @@ from pipeline.views.tracks.summaries import TrackSummary
 
 __all__ = [
     "BODY_BYTES", "FORMATS", "MEDIA_TYPES", "REQUEST_REJECTS", "SEARCH_CHARS", "Answer", "Choice",
-    "Decided", "Digest", "Erased", "Gap", "Hit", "InboxGroup", "LoggedReject", "Note", "Packed",
-    "Phase", "Preview", "Pruned", "ReceiptVerdict", "Repaired", "Report", "Required", "Review",
-    "Revision", "RobotSummary", "Role", "Status", "Stretch", "Submission", "Token", "Tokens",
-    "TrackSummary", "VerdictChoice", "Visit", "Written",
+    "Decided", "Digest", "Erased", "Forecast", "Gap", "Hit", "InboxGroup", "LoggedReject", "Note",
+    "Packed", "Phase", "Preview", "Pruned", "ReceiptVerdict", "Repaired", "Report", "Required",
+    "Review", "Revision", "RobotSummary", "Role", "Status", "Stretch", "Submission", "Token",
+    "Tokens", "TrackSummary", "VerdictChoice", "Visit", "Written",
 ]  # fmt: skip

@@ -139,22 +139,34 @@ class NoteAccess(_Access):
     def robots(self) -> list[RobotSummary]:
         return self._robots()
 
-    def notes(self, robot: str, task: str | None, at: int | None, **listing: Any) -> list[Note]:
-        return self._reader(robot, task, at).notes(at=at, **listing)
+    def notes(
+        self, robot: str, task: str | None, at: int | None, retracted: bool = False, **listing: Any
+    ) -> list[Note]:
+        return self._reader(robot, task, at, retracted).notes(at=at, **listing)
 
     def read(self, robot: str, note: str, task: str | None, at: int | None) -> Note:
         return self._reader(robot, task, at).read(note, at=at)
 
     def search(
-        self, robot: str, text: str, layer: str | None, task: str | None, limit: int
+        self,
+        robot: str,
+        text: str,
+        layer: str | None,
+        task: str | None,
+        limit: int,
+        retracted: bool = False,
     ) -> list[Note]:
-        return self._reader(robot, task).search(text, layer, limit=limit)
+        return self._reader(robot, task, None, retracted).search(text, layer, limit=limit)
 
     def evaluation(self, robot: str, task: str | None) -> list[Note]:
         return self._memory(robot).evaluation(task or self._token.cell).notes()
 
-    def _reader(self, robot: str, task: str | None, at: int | None = None) -> MemoryReader:
-        reader = self._memory(robot).reader(task or self._token.cell)
+    def _reader(
+        self, robot: str, task: str | None, at: int | None = None, retracted: bool = False
+    ) -> MemoryReader:
+        reader = self._memory(robot).reader(task or self._token.cell, retracted=retracted)
+        if retracted and not self._operates:
+            raise AccessError("Seeing retracted notes needs a token with the role operate.")
         if at is not None and not self._operates:  # the past holds retracted notes
             raise AccessError("Looking back with `at` needs a token with the role operate.")
         return reader

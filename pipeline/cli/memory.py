@@ -526,7 +526,9 @@ def _summary_lines(decided: Decided) -> list[str]:
     for result in decided.results:
         why = f": {result.message}" if result.message else ""
         lines.append(f"{result.effect} {result.path} (draft {result.draft[:12]}){why}")
-    if not decided.results and decided.changed:
+    if decided.undoes:
+        lines.append(f"took back decision {decided.undoes}")
+    elif not decided.results and decided.changed:
         verb = "imported" if decided.via == "import" else "retracted"
         many = len(decided.changed) > 2
         lines.append(

@@ -61,13 +61,41 @@ class Verdict(Part):
         return draft
 
 
+class RunVerdict(Part):
+    """The verdict that a run is left with, if any."""
+
+    cell: Tag
+    draft: str = Field(max_length=64)
+    solved: bool | None
+
+
+class Undo(Part):
+    """Takes back decision `number`. Its `drafts` wait again, and `verdicts` replace its own."""
+
+    number: Count
+    drafts: tuple[str, ...] = Field(max_length=DECISION_ITEMS)
+    verdicts: tuple[RunVerdict, ...] = Field(max_length=DECISION_ITEMS)
+
+
 class _WithVerdicts(Message):
-    """Version 2 adds a verdict's `draft`. A record that needs none is written as version 1, since
-    folding stored decisions again must give the same bytes."""
+    """Written in the lowest version that can hold it, since folding stored decisions again must
+    give the same bytes. Version 2 adds a verdict's `draft`, and `added` has each later field."""
+
+    added: ClassVar[dict[str, int]]
 
     @classmethod
     def decoders(cls) -> wire.Decoders[Self]:
-        return {1: partial(cls.model_validate, context=_VERSION_1), 2: cls.model_validate}
+        return {
+            version: partial(cls.model_validate, context={"version": version})
+            for version in (1, 2, *cls.added.values())
+        }
+
+    @field_validator("path_rules", "undo", check_fields=False)
+    @classmethod
+    def _since_its_version(cls, value: object, info: ValidationInfo) -> object:
+        if info.context and info.context["version"] < cls.added[info.field_name or ""]:
+            raise ValueError("this version has no such field")
+        return value
 
     def encode(self) -> bytes:
         version, fields = self._lowest_version()
@@ -75,6 +103,10 @@ class _WithVerdicts(Message):
 
     def _lowest_version(self) -> tuple[int, dict[str, Any]]:
         fields = self.model_dump()
+        for name, version in reversed(self.added.items()):
+            if fields[name] != type(self).model_fields[name].default:
+                return version, fields
+            del fields[name]
         if any(verdict["draft"] is not None for verdict in fields["verdicts"]):
             return 2, fields
         for verdict in fields["verdicts"]:
@@ -86,10 +118,12 @@ class Decision(_WithVerdicts):
     """Applied whole or not at all: writes, then verdicts, then items, each in order.
 
     `seen` holds the revision of every file, and of every `verdict/<cell>`, that it rests on.
-    Version 3 adds `path_rules`, which says by which rules its paths and ids are judged.
+    `path_rules` says by which rules its paths and ids are judged. With `undo`, the writes put
+    back what that decision changed.
     """
 
     kind: ClassVar[str] = "decision"
+    added: ClassVar[dict[str, int]] = {"path_rules": 3, "undo": 4}
 
     namespace: str
     robot: Tag
@@ -103,27 +137,7 @@ class Decision(_WithVerdicts):
     verdicts: tuple[Verdict, ...] = Field(default=(), max_length=DECISION_ITEMS)
     items: tuple[Item, ...] = Field(default=(), max_length=DECISION_ITEMS)
     path_rules: PathRules = 1
-
-    @classmethod
-    def decoders(cls) -> wire.Decoders[Self]:
-        return {
-            version: partial(cls.model_validate, context={"version": version})
-            for version in (1, 2, 3)
-        }
-
-    @field_validator("path_rules")
-    @classmethod
-    def _since_version_3(cls, rules: PathRules, info: ValidationInfo) -> PathRules:
-        if info.context and info.context["version"] < 3:
-            raise ValueError("versions 1 and 2 have no such field")
-        return rules
-
-    def _lowest_version(self) -> tuple[int, dict[str, Any]]:
-        if self.path_rules > 1:
-            return 3, self.model_dump()
-        version, fields = super()._lowest_version()
-        del fields["path_rules"]
-        return version, fields
+    undo: Undo | None = None
 
 
 class Result(Part):
@@ -151,6 +165,7 @@ class Merge(_WithVerdicts):
     """The merger's result for one offset of `decisions`. `previous` chains it to the one before."""
 
     kind: ClassVar[str] = "merge"
+    added: ClassVar[dict[str, int]] = {"undo": 3}
 
     namespace: str
     offset: Count
@@ -167,6 +182,7 @@ class Merge(_WithVerdicts):
     verdicts: tuple[Verdict, ...] = ()
     results: tuple[Result, ...] = ()
     changes: tuple[Change, ...] = ()
+    undo: Undo | None = None
 
 
 DECISION_DECODERS: wire.Decoders[Decision] = {1: Decision.decode}

@@ -33,6 +33,7 @@ class Summary(NamedTuple):
     cells: int = 0
     tasks: tuple[str, ...] = ()
     entry: str = ""
+    contradictions: int = 0
 
 
 def summarise(path: str, content: bytes) -> Summary:
@@ -58,7 +59,8 @@ def summarise(path: str, content: bytes) -> Summary:
     heading = re.search(r"^# +(.+)", text[:4096], re.MULTILINE) if not fields else None
     title = title or language or (heading[1].strip() if heading else stem)
     described = title[:300], applies_when[:1000], kind[:40], confidence[:40]
-    return Summary(*described, len(cells), tuple(sorted(tasks)), entry)
+    against = notes.cells_of(fields, "contradicted_by")
+    return Summary(*described, len(cells), tuple(sorted(tasks)), entry, len(against))
 
 
 def links(text: str) -> list[str]:

@@ -19,6 +19,7 @@ from pipeline.events.decisions import (
     Merge,
     Refusal,
     Result,
+    Undo,
     Verdict,
     Write,
 )
@@ -81,6 +82,8 @@ class Ledger:
     """All robots' memory. Keys are (robot, path), (robot, cell) and draft ids.
 
     `solved_runs` has the verdicts by (robot, cell, draft id), and `solved` those for any run.
+    `retractions` marks the files that were ever retracted, and `undone` maps the number of each
+    decision that was taken back to who did so.
     """
 
     namespace: str
@@ -92,6 +95,8 @@ class Ledger:
     solved_runs: dict[tuple[str, str, str], bool] = field(default_factory=dict)
     decided: dict[str, str] = field(default_factory=dict)
     decisions: set[bytes] = field(default_factory=set)
+    retractions: dict[tuple[str, str], bool] = field(default_factory=dict)
+    undone: dict[int, str] = field(default_factory=dict)
 
     def judge(self, value: bytes, offset: int, trust: Trust) -> Merge:
         """The outcome of the record at `offset` of `decisions`. Nothing changes until `apply`."""
@@ -111,7 +116,7 @@ class Ledger:
         try:
             if envelope.id not in self.decisions:
                 with refusing_failures():
-                    return _sized(Merge(**known, **_Attempt(self, decision).run()))
+                    return _sized(Merge(**known, **self.attempt(decision)))
             refusal, message = "repeated", "This decision is already in the log."
         except StaleError as error:
             refusal, message = "stale", str(error)
@@ -119,25 +124,47 @@ class Ledger:
             refusal, message = "invalid", str(error)
         return Merge(**known, refusal=refusal, message=encodable(message))
 
+    def attempt(self, decision: Decision) -> dict[str, Any]:
+        """The fields that the decision would give its merge. Raises if it would be refused."""
+        return _Attempt(self, decision).run()
+
     def apply(self, merge: Merge, merge_id: bytes) -> None:
         self.head, self.next_offset = merge_id, merge.offset + 1
         self.decisions.add(merge.decision)
         for change in merge.changes:
             self.contents[merge.robot, change.path] = change.content
             self.revisions[merge.robot, change.path] = change.revision
+            if change.action == "retract":
+                self.retractions[merge.robot, change.path] = True
         for verdict in merge.verdicts:
             if verdict.source != "claim":
-                key = merge.robot, paths.verdict_key(verdict.cell)
-                self.revisions[key] = self.revisions.get(key, 0) + 1
+                self._count_verdict(merge.robot, verdict.cell)
                 self.record(merge.robot, verdict)
         for result in merge.results:
             if result.effect != "held":
                 self.decided[result.draft] = f"{result.effect} by {merge.actor}"
+        if merge.undo:
+            self._take_back(merge.robot, merge.actor, merge.undo)
 
     def record(self, robot: str, verdict: Verdict) -> None:
         self.solved[robot, verdict.cell] = verdict.solved if verdict.draft is None else None
         if verdict.draft:
             self.solved_runs[robot, verdict.cell, verdict.draft] = verdict.solved
+
+    def _take_back(self, robot: str, actor: str, undo: Undo) -> None:
+        self.undone[undo.number] = actor
+        for draft in undo.drafts:
+            self.decided.pop(draft, None)
+        for run in undo.verdicts:
+            self._count_verdict(robot, run.cell)
+            if run.solved is None:
+                self.solved_runs.pop((robot, run.cell, run.draft), None)
+            elif run.draft:
+                self.solved_runs[robot, run.cell, run.draft] = run.solved
+
+    def _count_verdict(self, robot: str, cell: str) -> None:
+        key = robot, paths.verdict_key(cell)
+        self.revisions[key] = self.revisions.get(key, 0) + 1
 
 
 def _sized(merge: Merge) -> Merge:
@@ -163,6 +190,12 @@ class _Attempt:
     def revision(self, key: str) -> int:
         return self._ledger.revisions.get((self._decision.robot, key), 0)
 
+    def retracted(self, path: str) -> bool:
+        key = self._decision.robot, path
+        if path in self._changed:  # by one of this decision's writes
+            return self.content(path) is None and self.revision(path) > 0
+        return self.content(path) is None and self._ledger.retractions.get(key, False)
+
     def solved(self, cell: str, draft_id: str) -> bool | None:
         given, earlier, key = self._given, self._ledger, (self._decision.robot, cell)
         any_run = given.solved.get(key, earlier.solved.get(key))
@@ -173,6 +206,8 @@ class _Attempt:
         decision = self._decision
         if decision.namespace != self._ledger.namespace:
             raise InputError("The decision was signed for another namespace.")
+        if decision.undo:
+            self._check_undo(decision.undo)
         for write in decision.writes:
             self._write(write)
         for verdict in decision.verdicts:
@@ -185,7 +220,18 @@ class _Attempt:
             for path, (content, action) in self._changed.items()
             if content != self._ledger.contents.get((decision.robot, path))
         ]
-        return {"verdicts": decision.verdicts, "results": results, "changes": changes}
+        given = {"verdicts": decision.verdicts, "undo": decision.undo}
+        return given | {"results": results, "changes": changes}
+
+    def _check_undo(self, undo: Undo) -> None:
+        if self._decision.items or self._decision.verdicts:
+            raise InputError("A decision that takes another back can decide nothing else.")
+        if not 0 < undo.number <= self._ledger.next_offset:
+            raise InputError(f"There is no decision {undo.number} to take back.")
+        if actor := self._ledger.undone.get(undo.number):
+            raise StaleError(f"Decision {undo.number} was already taken back, by {actor}.")
+        for run in undo.verdicts:
+            self._must_have_seen(paths.verdict_key(run.cell))
 
     def _must_have_seen(self, key: str) -> None:
         seen, now = self._decision.seen.get(key), self.revision(key)
@@ -205,7 +251,8 @@ class _Attempt:
         check_size(content, FILE_BYTES, path)
         if content and paths.is_audit(path) and (failure := recorded_failure(content)):
             raise InputError(f"{path}: {failure}.")
-        self._changed[path] = content, "retract" if content is None else "import"
+        action = "undo" if self._decision.undo else "retract" if content is None else "import"
+        self._changed[path] = content, action
 
     def _item(self, item: Item) -> Result:
         draft, draft_id = item.draft, item.draft.id

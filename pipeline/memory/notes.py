@@ -102,9 +102,9 @@ def family_of(fields: Fields) -> str:
     return f"{suite}_{regime}_t{task}"
 
 
-def cells_of(fields: Fields) -> list[str]:
+def cells_of(fields: Fields, name: str = "cells") -> list[str]:
     evidence = fields.get("evidence")
-    cells = evidence.get("cells") if isinstance(evidence, dict) else None
+    cells = evidence.get(name) if isinstance(evidence, dict) else None
     return [str(cell) for cell in cells if _is_scalar(cell)] if isinstance(cells, list) else []
 
 

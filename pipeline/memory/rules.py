@@ -67,8 +67,8 @@ class Corpus(Protocol):
 
     def content(self, path: str) -> bytes | None: ...
 
-    def revision(self, key: str) -> int:
-        """How often a file, or a `verdict/<cell>`, has changed."""
+    def retracted(self, path: str) -> bool:
+        """Whether the file is gone and was retracted. Taking back its publication is not that."""
 
     def solved(self, cell: str, draft_id: str) -> bool | None:
         """The verdict that counts for the run whose audit and recipe are that draft."""
@@ -85,7 +85,7 @@ def standing_of(checked: Checked, corpus: Corpus) -> Standing:
     if checked.page is None:
         return _pair_standing(checked, corpus)
     if (content := corpus.content(checked.path)) is None:
-        return "retracted" if corpus.revision(checked.path) else "new"
+        return "retracted" if corpus.retracted(checked.path) else "new"
     if (published := mergeable(content)) is None:
         return "handwritten"
     cells = notes.cells_of(published.fields)
@@ -127,19 +127,25 @@ def credit_regardless(checked: Checked, corpus: Corpus) -> Step:
 
 
 def confidence_after(action: Action, checked: Checked, corpus: Corpus) -> str | None:
-    """The note's confidence if `action` were taken, without the cost of writing the note."""
+    """The note's confidence if `action` were taken, without the cost of writing the note.
+
+    An edit is taken to change the body, which starts the evidence again.
+    """
     if checked.page is None:
         return None
     published = mergeable(corpus.content(checked.path) or b"")
     cell = checked.draft.cell
     if published is None:
         return None if action == "reject" else notes.confidence([cell])
-    if action == "replaces" or (
-        action == "edit" and standing_of(checked, corpus) not in ("supports", "repeat")
-    ):
+    if action in ("replaces", "edit"):
         return notes.confidence([cell])
     changes = {} if action == "reject" else _changes(action, checked, published)
     return notes.words(changes.get("confidence", published.fields.get("confidence")))
+
+
+def same_words(first: Page, second: Page) -> bool:
+    """Whether two notes read the same, whatever their evidence."""
+    return (_heading(first), _lesson(first)) == (_heading(second), _lesson(second))
 
 
 def mergeable(content: bytes) -> Page | None:
@@ -163,7 +169,7 @@ def _pair_standing(checked: Checked, corpus: Corpus) -> Standing:
         return "awaits_verdict" if solved is None else "unsolved"
     if present:
         return "revision" if len(present) == 2 else "half_pair"
-    return "retracted" if corpus.revision(checked.path) else "new"
+    return "retracted" if corpus.retracted(checked.path) else "new"
 
 
 def _fresh(checked: Checked) -> dict[str, bytes]:

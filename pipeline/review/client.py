@@ -91,13 +91,16 @@ class MemoryClient:
             log, keys = self.backend.log, self.backend.keys
             self._await(lambda: routed_offset(log, keys.trust()), end, Router.name)
 
+    def unsigned(self, robot: str, actor: str | None, **fields: Any) -> Decision:
+        who = {"robot": robot, "actor": _login() if actor is None else actor}
+        when = {"namespace": self.backend.log.namespace, "t_ns": time.time_ns()}
+        decision = validated(Decision, "The decision", **who, **when, **fields)
+        return decision.model_copy(update={"path_rules": rules_needed(decision)})
+
     def decide(self, robot: str, actor: str | None, **fields: Any) -> Decided:
         """Sign a decision, and return its outcome once the merger has given one."""
         backend = self.backend
-        who = {"robot": robot, "actor": _login() if actor is None else actor}
-        when = {"namespace": backend.log.namespace, "t_ns": time.time_ns()}
-        decision = validated(Decision, "The decision", **who, **when, **fields)
-        payload = decision.model_copy(update={"path_rules": rules_needed(decision)}).encode()
+        payload = self.unsigned(robot, actor, **fields).encode()
         if len(payload) > DECISION_BYTES:
             raise LimitError(
                 f"One decision holds at most {DECISION_BYTES // 2**20} MiB. Decide fewer drafts."

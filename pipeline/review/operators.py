@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -14,8 +15,10 @@ from pipeline.memory.checks import check, decoded, naming
 from pipeline.memory.validation import unmet_needs
 from pipeline.queries.scope import Scope
 from pipeline.review.client import MemoryClient
+from pipeline.review.forecasts import Forecast, forecast, refuse_overwrites
 from pipeline.review.planners import Exploration, MemoryReader, Submission, candidates, submissions
 from pipeline.review.reviews import InboxGroup, Review, Revision, groups, in_full, revisions
+from pipeline.review.undoing import undo_fields
 from pipeline.views.memory import inbox
 from pipeline.views.memory.notes import Decided, RobotView, decided, robot_counts
 
@@ -89,8 +92,9 @@ class OperatorMemory(MemoryReader):
         super().__init__(client, robot)
         self._scope, self._actor = scope, actor
 
-    def reader(self, task: str | None = None) -> MemoryReader:
-        return MemoryReader(self._client, self.robot, task)
+    def reader(self, task: str | None = None, *, retracted: bool = False) -> MemoryReader:
+        """With `retracted`, its lists and searches also give the notes that were retracted."""
+        return MemoryReader(self._client, self.robot, task, retracted=retracted)
 
     def evaluation(self, task: str | None = None) -> MemoryReader:
         """A reader for a planner. Raises if the profile needs more than there is."""
@@ -170,19 +174,24 @@ class OperatorMemory(MemoryReader):
         actor: str | None = None,
     ) -> Decided:
         """Several drafts and verdicts in one decision, which lands whole or not at all."""
-        if not choices and not verdicts:
-            raise InputError("There is nothing to decide: name a draft or give a verdict.")
         if not reason.strip() and any(choice.action == "reject" for choice in choices):
             raise InputError("Give a reason for rejecting: the planner will read it.")
-        if verdicts:
-            self._client.await_router()  # the run that they are for may be on its way
-        database = self._client.settled()
-        seen = _Seen(RobotView(database, self.robot))
-        items = [_item(database, choice, seen) for choice in dict.fromkeys(choices)]
-        given = [_verdict(database, self.robot, each, items) for each in verdicts]
-        for each in verdicts:
-            seen.add(paths.verdict_key(each.cell), each.revision)
-        fields = {"items": items, "verdicts": given, "seen": seen.revisions}
+        fields = self._fields(choices, verdicts)
+        if len(choices) > 1 and any(each.action in ("replaces", "edit") for each in choices):
+            with suppress(StaleError):  # the merger refuses that, and records the refusal
+                self._forecast(fields)
+        return self._client.decide(self.robot, self._actor or actor, reason=reason, **fields)
+
+    def preview(
+        self, choices: Sequence[Choice] = (), verdicts: Sequence[VerdictChoice] = ()
+    ) -> Forecast:
+        """What `decide` would do, or the error that it would raise. Nothing is stored."""
+        return self._forecast(self._fields(choices, verdicts))
+
+    def undo(self, decision: int, *, reason: str = "", actor: str | None = None) -> Decided:
+        """Take back an operator's decision: its notes and verdicts are as they were before it,
+        and its drafts wait again. Raises StaleError if a later decision rests on it."""
+        fields = undo_fields(self._client.settled(), self.robot, decision)
         return self._client.decide(self.robot, self._actor or actor, reason=reason, **fields)
 
     def approve(self, *drafts: str | Review, reason: str = "", actor: str | None = None) -> Decided:
@@ -246,6 +255,27 @@ class OperatorMemory(MemoryReader):
         numbers = RobotView(database, self.robot).numbers(before, limit)
         return [decided(database, number) for number in numbers]
 
+    def _fields(
+        self, choices: Sequence[Choice], verdicts: Sequence[VerdictChoice]
+    ) -> dict[str, Any]:
+        if not choices and not verdicts:
+            raise InputError("There is nothing to decide: name a draft or give a verdict.")
+        if verdicts:
+            self._client.await_router()  # the run that they are for may be on its way
+        database = self._client.settled()
+        seen = _Seen(RobotView(database, self.robot))
+        items = [_item(database, choice, seen) for choice in dict.fromkeys(choices)]
+        given = [_verdict(database, self.robot, each, items) for each in verdicts]
+        for each in verdicts:
+            seen.add(paths.verdict_key(each.cell), each.revision)
+        return {"items": items, "verdicts": given, "seen": seen.revisions}
+
+    def _forecast(self, fields: dict[str, Any]) -> Forecast:
+        decision = self._client.unsigned(self.robot, self._actor, **fields)
+        found = forecast(self._client.fresh(), decision)
+        refuse_overwrites(found.results)
+        return found
+
     def _each(
         self, action: Action, drafts: Sequence[str | Review], reason: str, actor: str | None
     ) -> Decided:
@@ -256,7 +286,7 @@ class OperatorMemory(MemoryReader):
         """A path that is published or, failing that, has a history."""
         robot, possible = self._client.robot(self.robot), candidates(note)
         known = [path for path in possible if robot.content(path) is not None]
-        known += [path for path in possible if robot.revision(path) or robot.results(path)]
+        known += [p for p in possible if robot.revision(p) or robot.results(p, undone=True)]
         if not known:
             raise NotFoundError(f"{self.robot} has never had a note {note[:200]!r}.")
         return known[0]

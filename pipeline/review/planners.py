@@ -31,10 +31,14 @@ class MemoryReader:
     `at` gives the memory as it stood just after that decision.
     """
 
-    def __init__(self, client: MemoryClient, robot: str, task: str | None = None) -> None:
+    _retracted = False
+
+    def __init__(
+        self, client: MemoryClient, robot: str, task: str | None = None, *, retracted: bool = False
+    ) -> None:
         self.robot = checked_tag(robot, "robot")
         self.task = None if task is None else checked_tag(task, "task")
-        self._client = client
+        self._client, self._retracted = client, retracted
 
     def notes(
         self,
@@ -47,7 +51,12 @@ class MemoryReader:
     ) -> list[Note]:
         view = self._client.robot(self.robot, at)
         rows = view.notes(
-            layer=_checked_layer(layer), task=self.task, content=text, limit=limit, offset=offset
+            layer=_checked_layer(layer),
+            task=self.task,
+            content=text,
+            limit=limit,
+            offset=offset,
+            retracted=self._retracted,
         )
         return [self._with_text(note, content, view) for note, content in rows]
 
@@ -64,10 +73,11 @@ class MemoryReader:
         )
 
     def search(self, text: str, layer: str | None = None, *, limit: int = 10) -> list[Note]:
-        """The notes that share the most, and the rarest, words with `text`."""
+        """The notes that share the most, and the rarest, words with `text`, and then those in
+        which each of its words is part of a longer one."""
         view = self._client.robot(self.robot)
         words = text[:SEARCH_CHARS].encode(errors="replace").decode()
-        rows = view.search(words, _checked_layer(layer), self.task, limit)
+        rows = view.search(words, _checked_layer(layer), self.task, limit, self._retracted)
         return [self._with_text(*row, view) for row in rows]
 
     def _with_text(self, note: Note, content: bytes | None, view: RobotView) -> Note:
@@ -108,6 +118,7 @@ def _checked_layer(layer: str | None) -> str | None:
 @dataclass(frozen=True, slots=True)
 class Submission:
     """A draft and its outcome. `reason` is the router's if it was refused, else the operator's.
+    A run that waits with an operator's verdict of failure has that verdict's reason.
 
     `state` is pending, superseded (by a later draft of the same name), refused, published,
     credited, unchanged, replaced, contradicted or rejected.
@@ -240,7 +251,7 @@ def submissions(
 
 def _submission(database: Database, filed: inbox.Filed) -> Submission:
     draft, actor, reason = filed.draft, None, filed.refusal or ""
-    if number := inbox.last_decision(database, filed.id):
+    if number := inbox.last_decision(database, filed.id) or _judged_unsolved(database, filed):
         actor, reason, *_ = signed_by(database, number)
     return Submission(
         id=filed.id,
@@ -256,6 +267,17 @@ def _submission(database: Database, filed: inbox.Filed) -> Submission:
         submitted_ns=filed.submitted_ms * 1_000_000,
         text=(draft.note or draft.audit or "")[:NOTE_BYTES] or None,
     )
+
+
+def _judged_unsolved(database: Database, filed: inbox.Filed) -> int | None:
+    """The decision in which an operator found that this run failed, if that verdict counts."""
+    if filed.draft.note is not None:
+        return None
+    given = RobotView(database, filed.draft.robot).verdicts(filed.draft.cell)
+    for number, verdict in reversed(given):
+        if verdict.draft == filed.id and verdict.source != "claim":
+            return number if verdict.source == "operator" and not verdict.solved else None
+    return None
 
 
 def _citations(tracks: Sequence[Cite]) -> list[Citation]:

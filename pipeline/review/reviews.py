@@ -16,7 +16,7 @@ from pipeline.memory.frontmatter import Page, body_of, to_display
 from pipeline.queries.scope import Scope
 from pipeline.queries.verification import ReceiptVerdict, cited
 from pipeline.views.memory.inbox import Filed
-from pipeline.views.memory.notes import RobotView, signed_by
+from pipeline.views.memory.notes import RobotView, signed_by, undone_by
 
 _DIFF_LINES = 2000
 
@@ -45,7 +45,8 @@ class CitedTrack:
 class Review:
     """A draft against the published note at `revision`. `ref` names both, for deciding.
 
-    `actions` maps what can be done, likeliest first, to the confidence that would result.
+    `actions` maps what can be done, likeliest first, to the confidence that would result: for
+    `edit`, if the edit changes the body.
     `declared` is the draft's own claim, of which only its cell is ever credited. `solved` is the
     verdict that counts, and `claimed` the environment's where only an operator's does: for an
     audit, on its own run, and for a note, the cell's latest.
@@ -127,8 +128,8 @@ def review(view: RobotView, filed: Filed) -> Review:
         text=text,
         body=checked.page.body.strip("\n") if checked.page else text,
         published_text=None if content is None else to_display(content)[:NOTE_BYTES],
-        declared=_evidence(checked.page),
-        published=_evidence(rules.mergeable(content) if content and checked.page else None),
+        declared=evidence_of(checked.page),
+        published=evidence_of(rules.mergeable(content) if content and checked.page else None),
         tracks=[CitedTrack(c.track, c.from_ns, c.to_ns, None) for c in checked.citations],
         solved=view.solved(draft.cell, run),
         claimed=view.solved(draft.cell, run, claimed=True),
@@ -155,10 +156,10 @@ class _CachedView:
 
     def __init__(self, view: RobotView) -> None:
         self.content: Callable[..., bytes | None] = functools.cache(view.content)
-        self.revision, self.solved = view.revision, view.solved
+        self.solved, self.retracted = view.solved, view.retracted
 
 
-def _evidence(page: Page | None) -> Evidence | None:
+def evidence_of(page: Page | None) -> Evidence | None:
     if page is None:
         return None
     given = page.fields["evidence"]
@@ -196,7 +197,10 @@ def _diff(path: str, old: str, new: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Revision:
-    """One decision about a note, and the note after it: `text` is None while there is none."""
+    """One decision about a note, and the note after it: `text` is None while there is none.
+
+    `undone_by` is the decision that took this one back.
+    """
 
     decision: int
     revision: int
@@ -208,6 +212,7 @@ class Revision:
     drafts: list[Result]
     confidence: str
     text: str | None
+    undone_by: int | None = None
 
 
 def revisions(database: Database, robot: str, path: str) -> list[Revision]:
@@ -215,17 +220,17 @@ def revisions(database: Database, robot: str, path: str) -> list[Revision]:
     view = RobotView(database, robot)
     versions = {row[0]: row[1:] for row in view.versions(path)}
     drafts: dict[int, list[Result]] = {}
-    for number, result in view.results(path):
+    for number, result in view.results(path, undone=True):
         if result.effect != "held":
             drafts.setdefault(number, []).append(result)
     found, revision, confidence, text = [], 0, "", None
     for number in sorted({*versions, *drafts}):
         if number in versions:
             revision, action, confidence, content = versions[number]
-            text = None if content is None else to_display(content)
+            confidence, text = ("", None) if content is None else (confidence, to_display(content))
         else:
             action = drafts[number][-1].action
         who = signed_by(database, number)
-        decided = drafts.get(number, [])
-        found.append(Revision(number, revision, action, *who, decided, confidence, text))
+        decided, undone = drafts.get(number, []), undone_by(database, number)
+        found.append(Revision(number, revision, action, *who, decided, confidence, text, undone))
     return found[::-1]

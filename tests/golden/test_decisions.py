@@ -15,7 +15,7 @@ from pipeline.log.interface import Record
 from pipeline.memory.ledger import Ledger
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 4])
 def test_stored_decisions_fold_to_the_same_bytes(version):
     signer = Signer(Ed25519PrivateKey.from_private_bytes(bytes(32)))
     merger = Merger(Ledger("golden"), signer, Trust.of(signer.public_key))

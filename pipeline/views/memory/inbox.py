@@ -7,6 +7,7 @@ from pipeline.events.drafts import Draft, State, checked_tag
 from pipeline.events.errors import InputError, NotFoundError
 from pipeline.log.sqlite import Database
 from pipeline.memory.paths import pair_paths
+from pipeline.views.memory.notes import stands
 
 _COLUMNS = "id, path, state, submitted_ms, refusal, record"
 _PREFIX = re.compile(r"[0-9a-f]{4,64}")
@@ -73,7 +74,7 @@ def find(database: Database, prefix: str, robot: str | None) -> Filed:
 
 def last_decision(database: Database, draft_id: str) -> int | None:
     sql = "SELECT max(number) FROM results WHERE draft = ? AND effect != 'held'"
-    number: int | None = database.query(sql, (draft_id,))[0][0]
+    number: int | None = database.query(f"{sql} AND {stands('results')}", (draft_id,))[0][0]
     return number
 
 

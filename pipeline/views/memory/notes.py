@@ -9,8 +9,23 @@ from pipeline.events.decisions import Result
 from pipeline.log.sqlite import Database
 from pipeline.memory import paths
 
-# The columns behind the fields of Note, in their order.
-_NOTE = "path, layer, title, applies_when, kind, confidence, cells, revision, since, t_ns"
+# The fields of Note, and the columns behind them.
+_NOTE = {
+    "path": "path",
+    "layer": "layer",
+    "title": "versions.title",
+    "applies_when": "applies_when",
+    "kind": "kind",
+    "confidence": "confidence",
+    "cells": "cells",
+    "revision": "revision",
+    "decision": "since",
+    "changed_ns": "t_ns",
+    "contradictions": "contradictions",
+}
+_COLUMNS = f"{', '.join(_NOTE.values())}, digest IS NULL"
+_WAS_RETRACTED = """EXISTS (SELECT 1 FROM versions AS past WHERE past.robot = versions.robot
+    AND past.path = versions.path AND past.since <= versions.since AND past.action = 'retract')"""
 _CONTENT = "(SELECT content FROM contents WHERE id = versions.id)"
 _SEARCH_WORDS = 64
 
@@ -30,7 +45,10 @@ class CellVerdict:
 
 @dataclass(frozen=True, slots=True)
 class Decided:
-    """A decision and what came of it. `changed` maps each path to its new revision."""
+    """A decision and what came of it. `changed` maps each path to its new revision.
+
+    `undoes` is the decision that this one takes back, and `undone_by` the one that took it back.
+    """
 
     number: int
     id: str
@@ -45,6 +63,8 @@ class Decided:
     results: list[Result]
     verdicts: list[CellVerdict]
     changed: dict[str, int]
+    undoes: int | None = None
+    undone_by: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +72,7 @@ class Note:
     """A published file. `cells` counts those credited, and `decision` is the last to change it.
 
     `text` is the whole file and `body` what follows its front matter; a plain listing has neither.
+    `contradictions` counts the cells that contradict it. A `retracted` note has no text.
     """
 
     path: str
@@ -66,6 +87,8 @@ class Note:
     changed_ns: int | None
     text: str | None = None
     body: str | None = None
+    contradictions: int = 0
+    retracted: bool = False
 
 
 class RobotView:
@@ -86,27 +109,36 @@ class RobotView:
         rows = self._query(sql, (self.robot, path))
         return rows[0][0] if rows else None
 
+    def retracted(self, path: str) -> bool:
+        sql = f"SELECT 1 FROM versions WHERE {self._current} AND path = ? AND digest IS NULL"
+        return bool(self._query(f"{sql} AND {_WAS_RETRACTED}", (self.robot, path)))
+
     def revision(self, key: str) -> int:
         if key.startswith(prefix := paths.verdict_key("")):
-            sql = "SELECT count(*) FROM verdicts WHERE robot = ? AND cell = ? AND source != 'claim'"
+            # A verdict that was taken back has made two changes.
+            sql = f"SELECT total(2 - {stands('verdicts')}) FROM verdicts"
+            sql += " WHERE robot = ? AND cell = ? AND source != 'claim'"
             return int(self._query(sql, (self.robot, key.removeprefix(prefix)))[0][0])
         sql = "SELECT ifnull(max(revision), 0) FROM versions WHERE robot = ? AND path = ?"
         return int(self._query(sql, (self.robot, key))[0][0])
 
     def solved(self, cell: str, draft_id: str | None, *, claimed: bool = False) -> bool | None:
         """The verdict on one run or, with no `draft_id`, the cell's latest."""
-        given = [each for _, each in self.verdicts(cell) if (each.source == "claim") == claimed]
-        own = [each for each in given if draft_id in (None, each.draft)]
-        found = own or [each for each in given[-1:] if each.draft is None]
+        given = [row for row in self._verdicts(cell) if (row[1].source == "claim") == claimed]
+        own = [each for _, each, holds in given if holds and draft_id in (None, each.draft)]
+        found = own or [each for _, each, _ in given[-1:] if each.draft is None]
         return found[-1].solved if found else None
 
     def verdicts(self, cell: str) -> list[tuple[int, CellVerdict]]:
-        """Each with its decision's number, oldest first."""
-        sql = "SELECT number, solved, source, draft FROM verdicts WHERE robot = ? AND cell = ?"
-        rows = self._query(f"{sql} ORDER BY rowid", (self.robot, cell))
+        """Those that weren't taken back, each with its decision's number, oldest first."""
+        return [(number, each) for number, each, holds in self._verdicts(cell) if holds]
+
+    def _verdicts(self, cell: str) -> list[tuple[int, CellVerdict, bool]]:
+        sql = f"SELECT number, solved, source, draft, {stands('verdicts')} FROM verdicts"
+        rows = self._query(f"{sql} WHERE robot = ? AND cell = ? ORDER BY rowid", (self.robot, cell))
         return [
-            (number, CellVerdict(cell, bool(solved), by, draft))
-            for number, solved, by, draft in rows
+            (number, CellVerdict(cell, bool(solved), by, draft), bool(holds))
+            for number, solved, by, draft, holds in rows
         ]
 
     def notes(
@@ -118,31 +150,38 @@ class RobotView:
         content: bool = False,
         limit: int | None = None,
         offset: int = 0,
+        retracted: bool = False,
     ) -> list[tuple[Note, bytes | None]]:
         """By path, each with its content if that is asked for."""
-        where, values = self._where(layer, task, path)
-        sql = f"SELECT {_NOTE}, {_CONTENT if content else 'NULL'} FROM versions WHERE {where}"
+        where, values = self._where(layer, task, path, retracted)
+        sql = f"SELECT {_COLUMNS}, {_CONTENT if content else 'NULL'} FROM versions WHERE {where}"
         window = -1 if limit is None else limit, offset
         rows = self._query(f"{sql} ORDER BY path LIMIT ? OFFSET ?", (*values, *window))
-        return [(Note(*row[:-1]), row[-1]) for row in rows]
+        return [_note(row) for row in rows]
 
     def search(
-        self, text: str, layer: str | None, task: str | None, limit: int
+        self, text: str, layer: str | None, task: str | None, limit: int, retracted: bool = False
     ) -> list[tuple[Note, bytes | None]]:
-        """As `notes`, best first. Text without spaces, as Chinese is, is found as a substring."""
-        where, values = self._where(layer, task, None)
-        columns = ", ".join(f"versions.{name}" for name in _NOTE.split(", "))
-        sql = f"SELECT {columns}, {_CONTENT} FROM words CROSS JOIN versions ON id = words.rowid"
+        """As `notes`: those with any of the words, best first, then those that hold every word as
+        part of a longer one. The second also finds text without spaces, as Chinese is."""
+        where, values = self._where(layer, task, None, retracted)
+        sql = f"SELECT {_COLUMNS}, {_CONTENT} FROM words CROSS JOIN versions ON id = words.rowid"
         sql += f" WHERE {where} AND path != '{paths.INDEX}' AND"
-        if not (words := re.findall(r"[^\W_]+", text)[:_SEARCH_WORDS]):
+        if not (words := re.findall(r"[^\W_]+", text.lower())[:_SEARCH_WORDS]):
             return []
         match = " OR ".join(f'"{word}"' for word in words)
         ranked = f"{sql} words MATCH ? ORDER BY bm25(words, 4, 1), path LIMIT ?"
         rows = self._query(ranked, (*values, match, limit))
+
+        def holding(parts: list[str]) -> list[Any]:
+            each = " AND ".join(["instr(words.title || ' ' || text, ?)"] * len(parts))
+            return self._query(f"{sql} {each} ORDER BY path LIMIT ?", (*values, *parts, limit))
+
+        if len(rows) < limit:
+            rows += holding(words)
         if not rows and not text.isascii():
-            within = f"{sql} instr(text, ?) ORDER BY path LIMIT ?"
-            rows = self._query(within, (*values, words[0], limit))
-        return [(Note(*row[:-1]), row[-1]) for row in rows]
+            rows = holding(words[:1])
+        return [_note(row) for row in list(dict.fromkeys(rows))[:limit]]
 
     def digests(self) -> dict[str, tuple[bytes | None, int]]:
         """Every path that was ever published: its digest, or None if it is gone, and revision."""
@@ -168,9 +207,13 @@ class RobotView:
             f"{sql} WHERE robot = ? AND path = ? ORDER BY revision", (self.robot, path)
         )
 
-    def results(self, path: str | None = None) -> list[tuple[int, Result]]:
-        """What became of drafts, for one path or all, with their decisions' numbers."""
+    def results(self, path: str | None = None, *, undone: bool = False) -> list[tuple[int, Result]]:
+        """What became of drafts, for one path or all, with their decisions' numbers.
+
+        Those that were taken back are left out, unless `undone` asks for them too.
+        """
         where, values = ("", ()) if path is None else ("AND path = ?", (path,))
+        where += "" if undone else f" AND {stands('results')}"
         sql = f"SELECT * FROM results WHERE robot = ? {where} ORDER BY rowid"
         return [(row[0], _result(row)) for row in self._query(sql, (self.robot, *values))]
 
@@ -180,7 +223,7 @@ class RobotView:
         return [row[0] for row in self._query(sql, values)]
 
     def _where(
-        self, layer: str | None, task: str | None, path: str | None
+        self, layer: str | None, task: str | None, path: str | None, retracted: bool
     ) -> tuple[str, Sequence[str]]:
         given = {
             "layer = ?": layer,
@@ -188,7 +231,20 @@ class RobotView:
             "(tasks = '' OR instr(tasks, ?))": task and f"\n{paths.task_key(task)}\n",
         }
         used = {clause: value for clause, value in given.items() if value is not None}
-        return " AND ".join([self._present, *used]), [self.robot, *used.values()]
+        or_retracted = f"{self._current} AND (digest IS NOT NULL OR {_WAS_RETRACTED})"
+        held = or_retracted if retracted else self._present
+        return " AND ".join([held, *used]), [self.robot, *used.values()]
+
+
+def stands(table: str) -> str:
+    """SQL that is true of a row of `table` whose decision wasn't taken back."""
+    return f"(NOT EXISTS (SELECT 1 FROM decisions WHERE undoes = {table}.number))"
+
+
+def undone_by(database: Database, number: int) -> int | None:
+    sql = "SELECT min(number) FROM decisions WHERE undoes = ?"
+    found: int | None = database.query(sql, (number,))[0][0]
+    return found
 
 
 def last_number(database: Database) -> int:
@@ -213,7 +269,7 @@ def decided(database: Database, number: int) -> Decided:
         sql = f"SELECT {columns} FROM {table} WHERE {key} = ? ORDER BY rowid"
         return database.query(sql, (number,))
 
-    names = "robot", "actor", "reason", "t_ns", "via", "refusal", "message"
+    names = "robot", "actor", "reason", "t_ns", "via", "refusal", "message", "undoes"
     [(decision_id, key_id, *said)] = rows(f"id, key_id, {', '.join(names)}", "decisions")
     return Decided(
         number=number,
@@ -226,6 +282,7 @@ def decided(database: Database, number: int) -> Decided:
             for cell, solved, source, draft in rows("cell, solved, source, draft", "verdicts")
         ],
         changed=dict(rows("path, revision", "versions", "since")),
+        undone_by=undone_by(database, number),
     )
 
 
@@ -238,6 +295,11 @@ def robot_counts(database: Database) -> dict[str, dict[str, int]]:
     ):
         counts.setdefault(robot, {})[name] = count
     return counts
+
+
+def _note(row: Sequence[Any]) -> tuple[Note, bytes | None]:
+    *fields, gone, content = row
+    return Note(**dict(zip(_NOTE, fields, strict=True)), retracted=bool(gone)), content
 
 
 def _result(row: Sequence[Any]) -> Result:

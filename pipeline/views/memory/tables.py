@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from pipeline.events.decisions import Change, Merge
+from pipeline.events.decisions import Change, Merge, Undo
 from pipeline.events.drafts import INBOXES, Routed
 from pipeline.events.envelope import Place, Trust
 from pipeline.events.errors import InputError, VerificationError
@@ -18,10 +18,12 @@ from pipeline.memory.frontmatter import to_display
 from pipeline.memory.index import summarise
 from pipeline.memory.ledger import next_in_chain, open_routed
 from pipeline.views.files import count_unsound, delete_other_files, open_view
+from pipeline.views.memory.notes import stands
 from pipeline.views.signers import SIGNERS, Signers, holds_under
 
-_VERSION = 3
-# A decision's number is its offset plus one. A version holds from `since` up to `until`.
+_VERSION = 4
+# A decision's number is its offset plus one. A version holds from `since` up to `until`. One that
+# removes a file has no digest, and the summary and words of the version before it.
 _SCHEMA = (
     SIGNERS,
     "CREATE TABLE marks (name TEXT PRIMARY KEY, value) WITHOUT ROWID",
@@ -32,7 +34,8 @@ _SCHEMA = (
     "CREATE INDEX drafts_by_cell ON drafts (robot, cell, offset)",
     """CREATE TABLE decisions (
         number INTEGER PRIMARY KEY, id BLOB, key_id BLOB, robot TEXT, actor TEXT, reason TEXT,
-        t_ns INTEGER, via TEXT, refusal TEXT, message TEXT)""",
+        t_ns INTEGER, via TEXT, refusal TEXT, message TEXT, undoes INTEGER)""",
+    "CREATE INDEX decisions_by_undone ON decisions (undoes) WHERE undoes NOT NULL",
     "CREATE INDEX decisions_by_id ON decisions (id)",
     "CREATE INDEX decisions_by_robot ON decisions (robot)",
     """CREATE TABLE results (
@@ -48,8 +51,8 @@ _SCHEMA = (
     """CREATE TABLE versions (
         id INTEGER PRIMARY KEY, robot TEXT, path TEXT, revision INTEGER, since INTEGER,
         until INTEGER, t_ns INTEGER, action TEXT, digest BLOB, layer TEXT, title TEXT,
-        applies_when TEXT, kind TEXT, confidence TEXT, cells INTEGER, tasks TEXT, entry TEXT,
-        UNIQUE (robot, path, revision))""",
+        applies_when TEXT, kind TEXT, confidence TEXT, cells INTEGER, contradictions INTEGER,
+        tasks TEXT, entry TEXT, UNIQUE (robot, path, revision))""",
     "CREATE INDEX versions_by_number ON versions (since)",
     "CREATE TABLE contents (id INTEGER PRIMARY KEY, content BLOB)",
     "CREATE VIRTUAL TABLE words USING fts5(title, text, tokenize = 'porter unicode61')",
@@ -151,7 +154,8 @@ def _add_draft(connection: sqlite3.Connection, routed: Routed, appended_ms: int)
     except InputError as error:
         refusal = str(error)
     fate = connection.execute(
-        "SELECT effect FROM results WHERE draft = ? AND effect != 'held' ORDER BY number DESC",
+        f"SELECT effect FROM results WHERE draft = ? AND effect != 'held' AND {stands('results')} "
+        "ORDER BY number DESC",
         (routed.id,),
     ).fetchone()
     names = draft.robot, draft.cell, draft.name, path
@@ -171,6 +175,9 @@ def _add_merge(connection: sqlite3.Connection, merge: Merge) -> None:
     said = merge.model_dump(
         include={"key_id", "actor", "reason", "t_ns", "via", "refusal", "message"}
     )
+    if merge.undo:
+        said["undoes"] = merge.undo.number
+        _reopen_drafts(connection, merge.undo)
     insert(connection, "decisions", number=number, id=merge.decision, robot=robot, **said)
     for result in merge.results:
         insert(connection, "results", number=number, robot=robot, **dict(result))
@@ -183,16 +190,31 @@ def _add_merge(connection: sqlite3.Connection, merge: Merge) -> None:
         _add_version(connection, merge, change)
 
 
+def _reopen_drafts(connection: sqlite3.Connection, undo: Undo) -> None:
+    connection.executemany(
+        """UPDATE drafts SET state = CASE WHEN EXISTS (
+            SELECT 1 FROM drafts AS later INDEXED BY drafts_by_cell
+            WHERE (robot, cell, name, path) = (drafts.robot, drafts.cell, drafts.name, drafts.path)
+            AND offset > drafts.offset
+        ) THEN 'superseded' ELSE 'pending' END WHERE id = ?""",
+        [(draft,) for draft in undo.drafts],
+    )
+
+
 def _add_version(connection: sqlite3.Connection, merge: Merge, change: Change) -> None:
     path, content, number = change.path, change.content, merge.offset + 1
     before = connection.execute(
         "SELECT id FROM versions WHERE robot = ? AND path = ? AND revision = ?",
         (merge.robot, path, change.revision - 1),
     ).fetchone()
+    described = content
     if before:
         connection.execute("UPDATE versions SET until = ? WHERE id = ?", (number, *before))
         connection.execute("DELETE FROM words WHERE rowid = ?", before)
-    summary = summarise(path, content or b"")
+        if content is None:
+            last = connection.execute("SELECT content FROM contents WHERE id = ?", before)
+            described = next(last, [None])[0]
+    summary = summarise(path, described or b"")
     digest = None if content is None else hashlib.sha256(content).digest()
     row = summary._asdict() | {"tasks": "".join(f"\n{task}\n" for task in summary.tasks)}
     row |= {"robot": merge.robot, "path": path, "layer": paths.layer_of(path), "digest": digest}
@@ -200,8 +222,9 @@ def _add_version(connection: sqlite3.Connection, merge: Merge, change: Change) -
     added = insert(connection, "versions", **row, since=number).lastrowid
     if content is not None:
         connection.execute("INSERT INTO contents VALUES (?, ?)", (added, content))
-        text = "" if path == paths.INDEX else to_display(content)
-        connection.execute(
-            "INSERT INTO words (rowid, title, text) VALUES (?, ?, ?)",
-            (added, f"{summary.title} {paths.stem_of(path)}", text),
-        )
+    # In lower case for the search by part of a word, since SQLite only folds ASCII.
+    text = "" if path == paths.INDEX else to_display(described or b"")
+    connection.execute(
+        "INSERT INTO words (rowid, title, text) VALUES (?, ?, ?)",
+        (added, f"{summary.title} {paths.stem_of(path)}".lower(), text.lower()),
+    )

@@ -9,6 +9,7 @@ from pipeline.api.results import (
     SEARCH_CHARS,
     Choice,
     Decided,
+    Forecast,
     InboxGroup,
     Note,
     Preview,
@@ -29,11 +30,12 @@ memory = new_router("memory")
 Seen = Annotated[int, Field(ge=0, lt=2**63)]
 Limit = Annotated[int, Query(ge=1, le=2000)]
 
-Layer = Literal["global", "task-family", "task-specific", "root"]
+Layer = Literal["global", "task-family", "task-specific", "task_card", "flash", "root"]
 Task = Annotated[
     str | None, Query(description="A task, or one of its cells: give only what applies to it.")
 ]
 At = Annotated[int | None, Query(ge=0, lt=2**63, description="As it stood after this decision.")]
+Retracted = Annotated[bool, Query(description="Also give retracted notes. For operators.")]
 NotePath = Annotated[str, Path(max_length=2000, description="A path such as global/ID.md, or ID.")]
 
 
@@ -93,6 +95,15 @@ class VerdictDecision(Body):
 class Decisions(Body):
     drafts: list[DraftDecision] = Field(default=[], max_length=DECISION_ITEMS)
     verdicts: list[VerdictDecision] = Field(default=[], max_length=DECISION_ITEMS)
+    reason: str = Field(default="", max_length=REASON_CHARS)
+
+    def given(self) -> tuple[list[Choice], list[VerdictChoice]]:
+        choices = [Choice(**dict(each)) for each in self.drafts]
+        return choices, [VerdictChoice(**dict(each)) for each in self.verdicts]
+
+
+class Undoing(Body):
+    decision: Seen = Field(description="The `number` of the decision to take back.")
     reason: str = Field(default="", max_length=REASON_CHARS)
 
 
@@ -156,9 +167,19 @@ def decide(caller: Operator, robot: str, body: Decisions) -> Decided:
 
     An approved draft that conflicts, or lacks a verdict, has the effect `held` and stays pending.
     """
-    choices = [Choice(**dict(each)) for each in body.drafts]
-    verdicts = [VerdictChoice(**dict(each)) for each in body.verdicts]
-    return caller.memory(robot).decide(choices, verdicts, reason=body.reason)
+    return caller.memory(robot).decide(*body.given(), reason=body.reason)
+
+
+@inbox.post("/robots/{robot}/decisions/preview")
+def preview_decision(caller: Operator, robot: str, body: Decisions) -> Forecast:
+    """What the same body would do as a decision, or why it would be refused. Nothing is stored."""
+    return caller.memory(robot).preview(*body.given())
+
+
+@inbox.post("/robots/{robot}/decisions/undo")
+def undo_decision(caller: Operator, robot: str, body: Undoing) -> Decided:
+    """Take back a decision or a retraction. 409 if a later decision rests on it."""
+    return caller.memory(robot).undo(body.decision, reason=body.reason)
 
 
 class Retraction(Body):
@@ -183,9 +204,11 @@ def list_notes(
     text: Annotated[bool, Query(description="Include each note's text and body.")] = False,
     limit: Annotated[int, Query(ge=1, le=20_000)] = 1000,
     offset: Annotated[int, Query(ge=0, lt=2**31)] = 0,
+    retracted: Retracted = False,
 ) -> list[Note]:
     """Published notes, by path. An exploring token's task defaults to its cell's."""
-    return caller.notes(robot, task, at, layer=layer, text=text, limit=limit, offset=offset)
+    listing = {"layer": layer, "text": text, "limit": limit, "offset": offset}
+    return caller.notes(robot, task, at, retracted, **listing)
 
 
 @memory.get("/robots/{robot}/notes/{note:path}")
@@ -204,9 +227,10 @@ def search_notes(
     layer: Layer | None = None,
     task: Task = None,
     limit: Annotated[int, Query(ge=1, le=100)] = 10,
+    retracted: Retracted = False,
 ) -> list[Note]:
-    """The notes that best match the words, with their text."""
-    return caller.search(robot, text, layer, task, limit)
+    """The notes that best match the words, whole or as parts of words, with their text."""
+    return caller.search(robot, text, layer, task, limit, retracted)
 
 
 @memory.get("/robots/{robot}/evaluation")
