@@ -3,27 +3,11 @@ import re
 from playwright.sync_api import expect
 
 from pipeline.keys.tokens import Role
-from tests.support.memory import AUDIT, BODY, CELL, RECIPE, note
+from tests.support.inbox import publish, published, reviewing, submit
+from tests.support.memory import AUDIT, BODY, CELL, RECIPE
 from tests.support.web import START_S, walk
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
-
-
-def submit(site, id, body=BODY, cell=CELL, robot="arm", tracks=(), **changes):
-    text = note(id, body, cell, **{"title": f"Title of {id}", **changes})
-    return site.store.memory(robot).exploration(cell).submit(text, tracks=tracks).id
-
-
-def publish(site, id, body=BODY, **changes):
-    site.store.memory("arm").approve(submit(site, id, body, **changes), actor="bob")
-
-
-def published(site, robot="arm"):
-    return {each.path: each.body.strip() for each in site.store.memory(robot).notes(text=True)}
-
-
-def reviewing(page, title):
-    expect(page.get_by_role("heading", level=1)).to_have_text(title)
 
 
 def test_approving_editing_and_rejecting_by_keyboard_change_the_memory(site, open_console):
@@ -54,7 +38,9 @@ def test_approving_editing_and_rejecting_by_keyboard_change_the_memory(site, ope
     expect(page.get_by_role("region", name="History")).to_contain_text("ada edited")
 
 
-def test_the_second_of_two_tabs_is_told_why_and_keeps_what_it_typed(site, open_console, profile):
+def test_a_second_tab_is_told_of_its_own_decision_and_keeps_what_it_typed(
+    site, open_console, profile
+):
     submit(site, "a")
     first, second = open_console("inbox", name="ada"), profile.new_page()
     second.goto(f"{site.url}/#/inbox")
@@ -67,7 +53,8 @@ def test_the_second_of_two_tabs_is_told_why_and_keeps_what_it_typed(site, open_c
     expect(first.get_by_text("No drafts are waiting")).to_be_visible()
 
     second.get_by_role("button", name="Publish edit").click()
-    expect(second.get_by_role("alert")).to_contain_text(re.compile("got there first.*by ada"))
+    expect(second.get_by_role("alert")).to_contain_text(re.compile("of your own.*by ada"))
+    expect(second.get_by_role("alert")).not_to_contain_text("Someone else")
     for _ in range(2):
         expect(editor).to_have_value(edited)
         expect(second.get_by_label("Reason")).to_have_value("Clearer")

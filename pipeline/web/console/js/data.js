@@ -141,6 +141,13 @@ export async function get(route, query, options) {
   }
 }
 
+/**
+ * A POST that changes nothing, such as a preview.
+ * @type {(route: string, body: object) => Promise<any>}
+ */
+export const ask = (route, body) =>
+  asIdentity((secret) => request(secret, "POST", route, { body, timeoutMs: LIMIT_MS }));
+
 /** @type {(route: string, body?: object, options?: {timeoutMs?: number}) => Promise<any>} */
 export const post = (route, body, options) => write("POST", route, { body, ...options });
 

@@ -1,93 +1,69 @@
-// Notes as elements. It knows headings, lists, code, quotes, tables and emphasis. Everything else,
-// HTML, images and links included, stays as it was typed: a note can't load or lead to anything.
+// Notes as elements, built from markdown-it's tokens and never from markup. HTML, images and links
+// that leave the memory stay as they were typed: a note can't load anything or lead elsewhere.
 
-import { h } from "./dom.js";
-import { table } from "./widgets.js";
+import MarkdownIt from "../vendor/markdown-it.js";
+import { fill, h } from "./dom.js";
 
-const FENCE = /^\s{0,8}(```|~~~)/;
-const HEADING = /^(#{1,6})\s(.*)/;
-const ITEM = /^(\s{0,16})([-*+]|\d{1,9}[.)])\s(.*)/;
-const TABLE_RULE = /^(?=.*\|)(?=.*-)[\s|:-]+$/;
-const SPAN =
-  /(`[^`\n]{1,400}`|\*\*[^*\n]{1,400}\*\*|(?<![\w*])\*(?!\s)[^*\n]{1,400}(?<!\s)\*(?![\w*]))/;
+const NOTE_LINK = /^(?!\/)[^:?#\\]+\.(md|jsonl?)(#.*)?$/;
+const WIKI_LINK = /\[\[([^[\]\n|#]{1,200})\]\]/y;
+const TAGS = /^(p|ul|ol|li|blockquote|table|thead|tbody|tr|th|td|strong|em|s)$/;
 
-export function markdown(text) {
-  const lines = text.split(/\r?\n/);
-  const blocks = [];
-  let at = 0;
-  const take = (belongs) => {
-    const from = at++;
-    while (at < lines.length && belongs(lines[at])) at++;
-    return lines.slice(from, at);
-  };
-  const continues = (line) => line.trim() && !FENCE.test(line) && !HEADING.test(line);
-  while (at < lines.length) {
-    const line = lines[at];
-    if (!line.trim()) at++;
-    else if (FENCE.test(line)) {
-      blocks.push(
-        h(
-          "pre",
-          take((next) => !FENCE.test(next))
-            .slice(1)
-            .join("\n"),
-        ),
-      );
-      at++;
-    } else if (HEADING.test(line)) {
-      const [, marks, title] = lines[at++].match(HEADING);
-      blocks.push(h(marks.length < 3 ? "h3" : "h4", spans(title)));
-    } else if (ITEM.test(line)) blocks.push(list(take(continues)));
-    else if (line.startsWith(">"))
-      blocks.push(
-        h(
-          "blockquote",
-          spans(
-            take((next) => next.startsWith(">"))
-              .join("\n")
-              .replace(/^> ?/gm, ""),
-          ),
-        ),
-      );
-    else if (line.includes("|") && lines[at + 1]?.length < 2000 && TABLE_RULE.test(lines[at + 1])) {
-      const [headings, , ...rows] = take((next) => next.includes("|")).map(cells);
-      blocks.push(table(headings, rows));
-    } else
-      blocks.push(h("p", spans(take((next) => continues(next) && !ITEM.test(next)).join("\n"))));
+// Definitions of references are off too, since they would hide text that a planner reads.
+const parser = new MarkdownIt({ html: false }).disable(["image", "autolink", "reference"]);
+parser.validateLink = (target) => NOTE_LINK.test(target);
+parser.inline.ruler.before("link", "wiki_link", wikiLink);
+
+/**
+ * @param {string} text
+ * @param {(target: {file?: string, id?: string}) => HTMLElement} link An empty link to a note.
+ */
+export function markdown(text, link) {
+  const root = h("div.prose");
+  /** @type {HTMLElement[]} */
+  const open = [root];
+  for (const token of parser.parse(text, {}).flatMap((block) => block.children ?? block)) {
+    if (token.hidden) continue;
+    if (token.nesting < 0) open.pop();
+    else if (token.nesting === 0) open.at(-1).append(leaf(token, link));
+    else {
+      const element = container(token, link);
+      const scrolls = token.tag === "table";
+      open.at(-1).append(scrolls ? h("div.scrolls", { tabindex: 0 }, element) : element);
+      open.push(element);
+    }
   }
-  return h("div.prose", blocks);
+  return root;
 }
 
-const cells = (line) =>
-  line
-    .trim()
-    .replace(/^\||\|$/g, "")
-    .split("|")
-    .map((cell) => spans(cell.trim()));
-
-function spans(text) {
-  return text.split(SPAN).map((part, index) => {
-    if (index % 2 === 0) return part;
-    if (part.startsWith("`")) return h("code", part.slice(1, -1));
-    return part.startsWith("**") ? h("strong", part.slice(2, -2)) : h("em", part.slice(1, -1));
-  });
+function container(token, link) {
+  if (token.type === "link_open")
+    return link({ file: parser.normalizeLinkText(token.attrGet("href").split("#")[0]) });
+  // The page's own heading is the only h1.
+  if (token.type === "heading_open") return h(`h${Math.min(6, Number(token.tag[1]) + 1)}`);
+  const textAlign = token.attrGet("style")?.replace("text-align:", "") ?? "";
+  const attributes = { start: token.attrGet("start"), style: { textAlign } };
+  return h(TAGS.test(token.tag) ? token.tag : "span", attributes);
 }
 
-function list(lines) {
-  const open = [];
-  for (const line of lines) {
-    const [, indent, marker, text] = line.match(ITEM) ?? [];
-    if (!marker) {
-      open.at(-1).element.lastChild.append(h("span", " ", spans(line.trim())));
-      continue;
-    }
-    while (open.length > 1 && indent.length < open.at(-1).depth) open.pop();
-    if (!open.length || indent.length > open.at(-1).depth) {
-      const element = /\d/.test(marker) ? h("ol", { start: parseInt(marker) }) : h("ul");
-      open.at(-1)?.element.lastChild.append(element);
-      open.push({ element, depth: indent.length });
-    }
-    open.at(-1).element.append(h("li", spans(text)));
-  }
-  return open[0].element;
+function leaf({ type, content }, link) {
+  if (type === "wiki_link") return fill(link({ id: content }), content);
+  if (type === "fence" || type === "code_block") return h("pre", content);
+  if (type === "code_inline") return h("code", content);
+  if (type === "hardbreak") return h("br");
+  if (type === "hr") return h("hr");
+  return textNode(type === "softbreak" ? "\n" : content);
+}
+
+const textNode = (text) => h("span", text).firstChild ?? "";
+
+/** RPent's notes name each other as [[id]]. */
+function wikiLink(state, silent) {
+  WIKI_LINK.lastIndex = state.pos;
+  const [typed, id] = WIKI_LINK.exec(state.src) ?? [];
+  if (!typed || state.linkLevel > 0 || state.pos + typed.length > state.posMax) return false;
+  // Such as [[0.1, 0.2]], which is a list of numbers.
+  if (!/^\p{L}[\p{L}\p{N}_./-]*$/u.test(id)) return false;
+  if (!silent) state.push("wiki_link", "", 0).content = id;
+  state.pos += typed.length;
+  return true;
 }

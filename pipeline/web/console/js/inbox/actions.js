@@ -1,160 +1,177 @@
-// The bar that decides: the reason, and a button and a key for each action that applies.
+// The bar that decides: the reason, and for each offer a button, a key and what it would do.
 
-import { fill, h, onShortcuts } from "../dom.js";
-import { count } from "../format.js";
-import { decide } from "./decide.js";
-import { isRun } from "./queue.js";
-import { dropTyped, keepTyped, typed } from "./typed.js";
+import { subscribe } from "../data.js";
+import { fill, h, onShortcuts, setText } from "../dom.js";
+import { count, SECOND } from "../format.js";
+import { throttled } from "../timing.js";
+import { ACTIONS, isEditing, offersFor } from "./offers.js";
+import { resultOf } from "./results.js";
+import { keepTyped, typed } from "./typed.js";
 
-// Name: label, key, and what it means.
-const ACTIONS = {
-  solved: [
-    "Solved: publish",
-    "s",
-    "Record that the cell was solved, and publish its audit and recipe",
-  ],
-  unsolved: ["Not solved", "n", "Record that the cell was not solved"],
-  approve: ["Approve", "a", "Publish it, or credit its cell to the published note"],
-  agrees: ["Agrees", "g", "It says the same: keep the published text, and credit its cell"],
-  replaces: ["Replaces", "p", "It is right: publish its text, and start the evidence again"],
-  contradicts: [
-    "Contradicts",
-    "c",
-    "It disagrees: keep the published text, and record the contradiction",
-  ],
-  edit: ["Edit", "e", "Change its words before publishing"],
-  reject: ["Reject", "r", "Refuse it. The planner reads the reason"],
-};
-const TICKED = "ticked";
+const ASKING = "Reason, kept in the note's history (needed to reject)";
+const NOT_SOLVED = "The run was not solved.";
 
-function actionsFor(draft) {
-  const judged = isRun(draft) && draft.state === "pending";
-  const verdicts =
-    !judged || draft.solved ? [] : draft.solved === null ? ["solved", "unsolved"] : ["solved"];
-  return [...verdicts, ...Object.keys(draft.actions)];
-}
-
-export function actionBar(state, reload, signal) {
-  const subject = () => (state.ticked.size ? TICKED : state.review?.id);
-  const editedText = () => (state.ticked.size ? undefined : typed(subject()).text);
-  const targets = (action) =>
-    (state.ticked.size ? [...state.ticked.values()] : [state.review]).filter(
-      (draft) => draft && actionsFor(draft).includes(action),
-    );
-  const reason = h("input.grow", {
-    "aria-label": "Reason",
-    maxlength: 2000,
-    oninput: () => keepTyped(subject(), { reason: reason.value }),
-  });
-  const buttons = h("div.row.wraps");
-  let rejecting = false;
-
-  function setEdit(text) {
-    keepTyped(subject(), { text });
-    state.set({ review: { ...state.review } });
-    document.querySelector(".pane textarea")?.focus();
-  }
-
-  async function act(action) {
-    const [drafts, text, id] = [targets(action), editedText(), subject()];
-    if (state.busy || !drafts.length) return;
-    if (action === "edit" && text === undefined)
-      return state.ticked.size || setEdit(state.review.text);
-    if (text !== undefined && !["edit", "agrees"].includes(action)) return;
-    if ((rejecting = action === "reject" && !reason.value.trim())) {
-      reason.placeholder = "Why? Then press Enter to reject";
-      return reason.focus();
-    }
-    reason.blur();
-    await decide(state, reload, {
-      drafts,
-      action,
-      text,
-      reason: reason.value.trim(),
-      done: () => dropTyped(id),
-    });
-  }
-
-  function button(action, index) {
-    const [label, key, meaning] = ACTIONS[action];
-    const confidence = !state.ticked.size && action !== "reject" && state.review.actions[action];
-    const title = confidence ? `${meaning}. The note becomes ${confidence}` : meaning;
-    const tone =
-      action === "reject"
-        ? ".danger"
-        : ["approve", "solved"].includes(action) && index === 0
-          ? ".primary"
-          : "";
-    const text = state.ticked.size ? `${label} ${targets(action).length}` : label;
-    return h(
-      `button${tone}`,
-      { title, disabled: state.busy, "aria-keyshortcuts": key, onclick: () => act(action) },
-      text,
-      h("kbd", { "aria-hidden": true }, key.toUpperCase()),
-    );
-  }
-
-  function editButtons() {
-    const offer = (action, selector, text) =>
-      targets(action).length > 0 &&
-      h(selector, { disabled: state.busy, onclick: () => act(action) }, text);
-    return [
-      offer("edit", "button.primary", [
-        "Publish edit",
-        h("kbd", { "aria-hidden": true }, "Ctrl ↵"),
-      ]),
-      state.review.standing === "conflict" && offer("agrees", "button", "Agrees, in these words"),
-      h("button", { onclick: () => setEdit(undefined) }, "Discard edit"),
-    ];
-  }
-
-  function tickedButtons() {
-    const offered = Object.keys(ACTIONS).filter(
-      (action) => action !== "edit" && targets(action).length,
-    );
-    const clear = h("button.quiet", { onclick: () => state.set({ ticked: new Map() }) }, "Clear");
-    return [
-      h("strong", `${count(state.ticked.size, "draft")} selected`),
-      offered.map(button),
-      clear,
-    ];
-  }
-
+/** @param {import("./inbox.js").Inbox} inbox */
+export function actionBar(inbox, signal) {
+  const { state } = inbox;
+  const reason = h("input.grow", { "aria-label": "Reason", maxlength: 2000, oninput, onkeydown });
+  const [selection, row] = [h("div.row.wraps"), h("div.offers")];
   const element = h(
     "footer.actions",
     { "aria-label": "Decide", role: "group" },
+    selection,
     h("div.row", reason),
-    buttons,
+    row,
   );
-  state.watch("review ticked busy", () => {
-    element.hidden = !subject();
-    if (element.hidden) return;
-    rejecting = false;
-    Object.assign(reason, {
-      value: typed(subject()).reason ?? "",
-      placeholder: "Reason, kept in the note's history (needed to reject)",
-    });
-    fill(
-      buttons,
-      state.ticked.size
-        ? tickedButtons()
-        : editedText() === undefined
-          ? actionsFor(state.review).map(button)
-          : editButtons(),
+  /** Those on screen, each with its elements and, once it is known, its result. */
+  let tiles = [];
+  let [drawn, rejecting] = [0, false];
+
+  function oninput() {
+    if (state.ticked.size) state.set({ selectionReason: reason.value });
+    else keepTyped(state.review.id, { reason: reason.value });
+    inbox.resume();
+  }
+
+  function onkeydown({ key, ctrlKey, metaKey, isComposing }) {
+    if (key !== "Enter" || ctrlKey || metaKey || isComposing) return;
+    if (rejecting) press("reject");
+    else reason.blur();
+  }
+
+  /** What would change a published note waits until its result is on screen. */
+  function isReady({ offer, result }) {
+    if (state.busy || state.paused || result?.barred) return false;
+    const refuses = ["reject", "unsolved"].includes(offer.action);
+    return Boolean(result) || refuses || offer.drafts.every((d) => d.published_text === null);
+  }
+
+  function press(action) {
+    const tile = tiles.find(({ offer }) => offer.action === action);
+    if (!tile || state.busy) return;
+    const why = reason.value.trim();
+    rejecting = action === "reject" && !why;
+    if (rejecting) {
+      reason.placeholder = "Why? Then press Enter to reject";
+      reason.focus();
+    } else if (isReady(tile)) {
+      reason.blur();
+      inbox.decide(tile.offer, why || (action === "unsolved" ? NOT_SOLVED : ""));
+    }
+  }
+
+  const canEdit = () => !state.ticked.size && !isEditing(state) && state.review?.actions.edit;
+
+  function setEdit(text) {
+    keepTyped(state.review.id, { text });
+    state.set({ review: { ...state.review } });
+    element.parentElement.querySelector("textarea")?.focus();
+  }
+
+  /** The second click of a double click would land on whatever has taken the button's place. */
+  function button(selector, label, key, act) {
+    function onclick({ detail }) {
+      if (detail > 1) return;
+      act();
+      if (!rejecting) inbox.pause();
+    }
+    const shortcut = key && { "aria-keyshortcuts": key.replace("Ctrl ↵", "Control+Enter") };
+    const hint = key && h("kbd", { "aria-hidden": true }, key);
+    return h(`button${selector}`, { onclick, ...shortcut }, label, hint);
+  }
+
+  function tileFor(offer, index) {
+    const { action, label } = offer;
+    const likeliest = index === 0 && ["approve", "solved", "edit"].includes(action);
+    const tone = action === "reject" ? ".danger" : likeliest ? ".primary" : "";
+    const editKey = action === "edit" && "Ctrl ↵";
+    const key = isEditing(state) ? editKey : ACTIONS[action][1].toUpperCase();
+    const control = button(tone, label, key, () => press(action));
+    const said = h("p.result", { id: `result-${action}` });
+    control.setAttribute("aria-describedby", said.id);
+    return { offer, control, said, result: null };
+  }
+
+  function draw() {
+    const { review, ticked } = state;
+    drawn++;
+    tiles = offersFor(state).map(tileFor);
+    const tile = (control, text) => h("div.offer", control, h("p.result", text));
+    const [refusing, others] = [true, false].map((wanted) =>
+      tiles
+        .filter(({ offer }) => (offer.action === "reject") === wanted)
+        .map(({ control, said }) => h("div.offer", control, said)),
     );
+    const [edit, discard] = [() => setEdit(review.text), () => setEdit(undefined)];
+    fill(
+      row,
+      others,
+      canEdit() && tile(button("", "Edit", "E", edit), "Change its words, then see the result."),
+      isEditing(state) &&
+        tile(button("", "Discard edit", "", discard), "Back to the draft's words."),
+      refusing,
+    );
+    selection.hidden = !ticked.size;
+    fill(
+      selection,
+      h("strong", `${count(ticked.size, "draft")} selected`),
+      review && !ticked.has(review.id) && h("span.problem", "The one above is not among them."),
+      button(".quiet", "Clear", "", () => inbox.select(new Map())),
+    );
+    element.hidden = !review && !ticked.size;
+    update();
+  }
+
+  function update(waiting = "Working out the result…") {
+    for (const control of row.querySelectorAll("button"))
+      control.disabled = state.busy || state.paused;
+    for (const tile of tiles) {
+      tile.control.disabled = !isReady(tile);
+      setText(tile.said, tile.result?.text ?? waiting);
+      tile.said.classList.toggle("problem", Boolean(tile.result?.loses || tile.result?.barred));
+    }
+    state.set({ outdated: !state.busy && tiles.some(({ result }) => result?.stale) });
+  }
+
+  const askResults = subscribe(signal, {
+    load: async () => ({
+      asked: drawn,
+      results: await Promise.all(tiles.map(({ offer }) => resultOf(offer))),
+    }),
+    show({ asked, results }) {
+      if (asked !== drawn) return;
+      for (const [index, tile] of tiles.entries()) tile.result = results[index];
+      update();
+    },
+    fail: (error) => update(`The result isn't known. ${error.message}`),
+    everyMs: 10 * SECOND,
   });
-  reason.addEventListener(
-    "keydown",
-    ({ key }) => key === "Enter" && (rejecting ? act("reject") : reason.blur()),
-  );
+  const askSoon = throttled(60, signal, askResults);
+
+  state.watch("review ticked", () => {
+    rejecting = false;
+    const kept = state.ticked.size ? state.selectionReason : typed(state.review?.id).reason;
+    Object.assign(reason, { value: kept ?? "", placeholder: ASKING });
+  });
+  state.watch("review ticked edits", () => {
+    draw();
+    askSoon();
+  });
+  state.watch("busy paused", () => update());
+
   // A held key must not decide one draft after another.
   const keys = Object.entries(ACTIONS).map(([action, [, key]]) => [
     key,
-    ({ repeat }) => repeat || act(action),
+    ({ repeat }) => repeat || isEditing(state) || press(action),
   ]);
-  onShortcuts({ ...Object.fromEntries(keys), Escape: () => document.activeElement.blur() }, signal);
-  const publish = ({ key, ctrlKey, metaKey }) =>
-    key === "Enter" && (ctrlKey || metaKey) && editedText() !== undefined && act("edit");
+  const shortcuts = {
+    ...Object.fromEntries(keys),
+    e: () => canEdit() && !state.busy && setEdit(state.review.text),
+    Escape: ({ target }) => target.blur(),
+  };
+  onShortcuts(shortcuts, signal);
+  const publish = ({ key, ctrlKey, metaKey, repeat }) =>
+    key === "Enter" && (ctrlKey || metaKey) && !repeat && press("edit");
   document.addEventListener("keydown", publish, { signal });
   return element;
 }

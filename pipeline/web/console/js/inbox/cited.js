@@ -1,13 +1,13 @@
 // The tracks that a draft cites, each on a small map with its receipts' verdicts.
 
-import { get } from "../api.js";
+import { get, isOutage } from "../data.js";
 import { h } from "../dom.js";
-import { SECOND, atOrAfter, count, dateTime, duration, iso } from "../format.js";
+import { atOrAfter, count, dateTime, duration, iso, SECOND } from "../format.js";
 import { href } from "../link.js";
 import { layer } from "../map/canvas.js";
 import { paintGrid, paintScale, paintZone } from "../map/ground.js";
 import { paintLine } from "../map/marks.js";
-import { Projection, fitted } from "../map/projection.js";
+import { fitted, Projection } from "../map/projection.js";
 import { fetchScene, lines } from "../map/stretch.js";
 import { fetchZones } from "../map/zones.js";
 import { verdictBadge } from "../receipts.js";
@@ -15,11 +15,21 @@ import { badge } from "../widgets.js";
 
 const MAPS = 8;
 
-export async function citedTracks(citations, signal) {
-  const zones = await fetchZones();
-  const figures = citations.map(async (cited, index) => {
+export async function loadCited(citations) {
+  const tracks = citations.map(async (cited, index) => {
     const [from, to] = [Date.parse(cited.from), atOrAfter(cited.to)];
-    const drawn = index < MAPS ? await linesOf(cited, from, to).catch(() => null) : null;
+    const drawn = index < MAPS ? await linesOf(cited, from, to).catch(noLines) : null;
+    return { cited, from, to, drawn };
+  });
+  const [zones, ...loaded] = await Promise.all([fetchZones(), ...tracks]);
+  return { zones, tracks: loaded };
+}
+
+/** An outage must not read as "no data". */
+const noLines = (error) => (isOutage(error) ? Promise.reject(error) : null);
+
+export function citedTracks({ zones, tracks }, signal) {
+  const figures = tracks.map(({ cited, from, to, drawn }) => {
     const verdicts = Map.groupBy(cited.receipts, ({ verdict }) => verdict);
     const link = href("tracks", {
       frame: drawn?.frame,
@@ -49,7 +59,7 @@ export async function citedTracks(citations, signal) {
       ),
     );
   });
-  return h("section.card", h("h2", "Cited tracks"), h("div.citations", await Promise.all(figures)));
+  return h("section.card", h("h2", "Cited tracks"), h("div.citations", figures));
 }
 
 async function linesOf({ track, receipts }, from, to) {

@@ -1,76 +1,66 @@
-// Sends a decision, says what came of it, and moves on to the next draft.
+// Sends an offer's decisions, and says truly what came of each.
 
-import { get, post } from "../api.js";
+import { client, get, post } from "../data.js";
 import { count } from "../format.js";
-import { toast } from "../widgets.js";
+import { robotRoute } from "../memory/routes.js";
+import { effectCounts } from "./results.js";
 
-export async function decide(state, reload, { drafts, action, text, reason, done }) {
-  const { review, drafts: before } = state;
-  const [outcomes, ticked] = [[], new Map(state.ticked)];
-  let notice = null;
-  state.set({ busy: true, notice });
-  try {
-    // Each robot has its own memory, so it takes a decision of its own.
-    for (const [robot, some] of Map.groupBy(drafts, (draft) => draft.robot)) {
-      outcomes.push(
-        await post(`robots/${encodeURIComponent(robot)}/decisions`, {
-          ...choices(some, action, text),
-          reason,
-        }),
-      );
-      for (const { id } of some) ticked.delete(id);
-    }
-    done();
-  } catch (error) {
-    notice =
-      error.code === "stale"
-        ? `Someone else got there first. ${error.message} This is how it stands now, and what you typed is kept.`
-        : error.message;
-    if (error.code === "stale") ticked.clear();
-  }
-  if (outcomes.length) toast(summary(outcomes));
-  const held = outcomes.flatMap(({ results }) => results).filter(({ effect }) => effect === "held");
-  if (held.length)
-    notice ??= `${count(held.length, "draft")} stayed in the inbox: ${held[0].message}.`;
-  await reload().catch((error) => state.set({ error }));
-  const fresh = (draft) => state.drafts.find(({ id }) => id === draft?.id);
-  for (const draft of ticked.values()) if (!fresh(draft)) ticked.delete(draft.id);
-  let next = fresh(review);
-  if (!next && !outcomes.length)
-    next = await get(`robots/${encodeURIComponent(review.robot)}/drafts/${review.id}`).catch(
-      () => review,
+/**
+ * One robot's refusal doesn't stop the others. `notice` is empty if all went as offered.
+ * @param {import("./offers.js").Offer} offer
+ */
+export async function send(offer, reason) {
+  const tries = await Promise.allSettled(
+    offer.requests.map(({ robot, body }) =>
+      post(`${robotRoute(robot)}/decisions`, { ...body, reason }),
+    ),
+  );
+  const decisions = tries.flatMap((each) => (each.status === "fulfilled" ? [each.value] : []));
+  const refusals = await Promise.all(
+    tries.flatMap((each, index) =>
+      each.status === "rejected"
+        ? [explained(each.reason, offer, offer.requests[index].robot)]
+        : [],
+    ),
+  );
+  const held = decisions.flatMap(({ results }) => results).filter((r) => r.effect === "held");
+  const robots = decisions.map(({ robot }) => robot).join(", ");
+  const notice = [
+    refusals.length > 0 && robots && `For ${robots}: ${summary(decisions)}`,
+    ...refusals,
+    held.length > 0 && `${count(held.length, "draft")} stayed in the inbox: ${held[0].message}.`,
+  ];
+  return { decisions, refused: refusals.length > 0, notice: notice.filter(Boolean).join(" ") };
+}
+
+export function summary(decisions) {
+  const verdicts = decisions.flatMap((each) => each.verdicts).length;
+  const effects = effectCounts(decisions.flatMap(({ results }) => results));
+  return `${verdicts ? `${count(verdicts, "verdict")} recorded, ` : ""}${effects}`;
+}
+
+async function explained(error, offer, robot) {
+  const drafts = offer.drafts.filter((draft) => draft.robot === robot);
+  const first = error.code === "stale" ? await whoWasFirst(robot, drafts) : "";
+  if (offer.requests.length === 1) return first + error.message;
+  // The server speaks for one robot's decision alone.
+  const message = error.message.replace("Nothing was decided", "None of its drafts was decided");
+  return `For ${robot}: ${first}${message}`;
+}
+
+/** From the latest decision that made these drafts stale. None did if a newer draft was sent. */
+async function whoWasFirst(robot, drafts) {
+  const recent = await get(`${robotRoute(robot)}/decisions`).catch(() => []);
+  const outdates = ({ results, changed, verdicts, undone_by }) =>
+    drafts.some(
+      ({ id, path, revision }) =>
+        changed[path] > revision ||
+        (!undone_by && results.some(({ draft, effect }) => draft === id && effect !== "held")) ||
+        verdicts.some(({ draft, source }) => draft === id && source !== "claim"),
     );
-  next ??=
-    before
-      .slice(before.findIndex(({ id }) => id === review?.id) + 1)
-      .map(fresh)
-      .find(Boolean) ??
-    state.drafts[0] ??
-    null;
-  state.set({ busy: false, notice, ticked, ...(state.review === review && { review: next }) });
-}
-
-function choices(drafts, action, text) {
-  const each = (action) =>
-    drafts.map(({ id, revision }) => ({ draft: id, action, revision, text }));
-  if (action !== "solved" && action !== "unsolved") return { drafts: each(action) };
-  const verdicts = drafts.map(({ id, cell, verdict_revision }) => ({
-    cell,
-    draft: id,
-    revision: verdict_revision,
-    solved: action === "solved",
-  }));
-  return { verdicts, drafts: action === "solved" ? each("approve") : [] };
-}
-
-function summary(outcomes) {
-  const effects = Map.groupBy(
-    outcomes.flatMap(({ results }) => results),
-    ({ effect }) => effect,
-  );
-  const verdicts = outcomes.flatMap((outcome) => outcome.verdicts).length;
-  const parts = [...effects].map(
-    ([effect, results]) => `${count(results.length, "draft")} ${effect}`,
-  );
-  return `${[verdicts && `${count(verdicts, "verdict")} recorded`, ...parts].filter(Boolean).join(", ")}.`;
+  const actor = recent.find(outdates)?.actor;
+  if (!actor) return "";
+  return actor === client.session?.name
+    ? "An earlier decision of your own came first. "
+    : `Someone else got there first: ${actor}. `;
 }

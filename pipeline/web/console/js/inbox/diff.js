@@ -7,7 +7,7 @@ const CELLS = 4_000_000;
 
 /** The parts of `before` and of `after`, with <del> and <ins> around what the other lacks. */
 export function compare(before, after) {
-  for (const pattern of [/\s+|[\p{L}\p{N}_]+|[^]/gu, /[^\n]+|\n/g]) {
+  for (const pattern of [/\s+|[\p{L}\p{N}_]+|./gsu, /[^\n]+|\n/g]) {
     const [old, fresh] = [before, after].map((text) => text.match(pattern) ?? []);
     const kept = common(old, fresh);
     if (kept) return [marked(old, kept[0], "del"), marked(fresh, kept[1], "ins")];
@@ -34,7 +34,7 @@ function common(a, b) {
         : Math.max(longest[cell(i + 1, j)], longest[cell(i, j + 1)]);
     }
   }
-  for (let [i, j] = [start, start]; i < n && j < m;) {
+  for (let [i, j] = [start, start]; i < n && j < m; ) {
     if (same(i, j)) kept[0][i++] = kept[1][j++] = 1;
     else if (longest[cell(i + 1, j)] >= longest[cell(i, j + 1)]) i++;
     else j++;

@@ -1,99 +1,90 @@
 // The Inbox page: the queue of drafts, and the one under review.
-//
-// Polling refreshes only the queue. The review and the ticked drafts keep the revisions that the
-// operator saw, so a decision on something that has changed is refused and never misapplied.
 
-import { get } from "../api.js";
+import { client } from "../data.js";
 import { fill, h, onShortcuts } from "../dom.js";
 import { href, writeLink } from "../link.js";
-import { State } from "../state.js";
-import { poll } from "../timing.js";
 import { empty, failure, loading } from "../widgets.js";
 import { actionBar } from "./actions.js";
-import { queue, tick } from "./queue.js";
+import { fetchReview, Inbox } from "./inbox.js";
+import { queue } from "./queue.js";
 import { reviewOf } from "./review.js";
 
-export async function inboxPage(element, { session, query, signal, showPending }) {
-  if (!session.can("operate")) {
-    return fill(
-      element,
-      empty(
-        "The inbox is for operators",
-        "Sign in with a token that has the role operate, or read what is published under ",
-        h("a", { href: href("memory") }, "Memory"),
-        ".",
-      ),
-    );
-  }
-  fill(element, loading("Loading the inbox…"));
-  const state = new State({
-    groups: [],
-    drafts: [],
-    review: null,
-    ticked: new Map(),
-    editing: false,
-    notice: null,
-    busy: false,
-    error: null,
-  });
-  let loads = 0;
-  async function reload() {
-    const mine = ++loads;
-    const groups = await get("inbox");
-    if (mine !== loads || signal.aborted) return;
-    const changed = JSON.stringify(groups) !== JSON.stringify(state.groups);
-    state.set({
-      error: null,
-      ...(changed && { groups, drafts: groups.flatMap(({ drafts }) => drafts) }),
-    });
-    showPending(state.drafts.length);
-  }
-  await reload();
+/** @param {import("../main.js").Visit} visit */
+export async function inboxPage(element, visit) {
+  const { session, query, signal, showPending } = visit;
+  if (!session.can("operate")) return fill(element, forOperators());
+  const inbox = new Inbox(signal);
+  const { state } = inbox;
+  await new Promise((resolve) =>
+    state.watch("loaded error", () => {
+      if (state.loaded) resolve(null);
+      else fill(element, state.error ? failure(state.error) : loading("Loading the inbox…"));
+    }),
+  );
   const linked = query.get("draft");
   const review =
     state.drafts.find(({ id }) => id === linked) ??
-    (linked && (await decided(query.get("robot"), linked)));
-  state.set({ review: review || state.drafts[0] || null });
-  state.watch("drafts", () => state.review || state.set({ review: state.drafts[0] ?? null }));
+    (linked && (await fetchReview(query.get("robot"), linked).catch(() => null)));
+  if (signal.aborted) return;
+  inbox.open(review || state.drafts[0] || null);
+
+  state.watch("waiting", () =>
+    showPending(Object.values(state.waiting).reduce((a, b) => a + b, 0)),
+  );
+  state.watch("drafts", () => {
+    if (state.review || state.busy || !state.drafts.length) return;
+    inbox.pause();
+    state.set({ review: state.drafts[0] });
+  });
   state.watch("review", () =>
     writeLink("inbox", { robot: state.review?.robot, draft: state.review?.id }),
   );
-  poll(4000, signal, () => reload().catch((error) => state.set({ error })));
-
+  const position = () => state.drafts.findIndex(({ id }) => id === state.review?.id);
   const move = (step) => () => {
-    const review = state.drafts[state.drafts.findIndex(({ id }) => id === state.review?.id) + step];
-    if (review) state.set({ review, notice: null });
+    const next = state.drafts[position() + step];
+    if (next) inbox.open(next);
   };
-  onShortcuts(
-    {
-      j: move(1),
-      k: move(-1),
-      x: () =>
-        tick(
-          state,
-          state.drafts.filter(({ id }) => id === state.review?.id),
-        ),
-    },
-    signal,
-  );
+  const tick = () => position() >= 0 && inbox.tick([state.review]);
+  onShortcuts({ j: move(1), k: move(-1), x: tick }, signal);
 
-  const [alerts, pane] = [
-    h("div.alerts", { role: "alert" }),
-    h("div.scrolls.grow", { tabindex: 0 }),
-  ];
-  const bar = actionBar(state, reload, signal);
-  state.watch("notice error", () =>
-    fill(alerts, state.error ? failure(state.error) : state.notice && h("p.callout", state.notice)),
-  );
+  const pane = h("div.scrolls.grow", { tabindex: 0 });
+  let showing = new AbortController();
   state.watch("review", () => {
-    fill(pane, state.review ? reviewOf(state, signal) : nothingWaits());
+    showing.abort();
+    showing = new AbortController();
+    const shown = AbortSignal.any([signal, showing.signal]);
+    fill(pane, state.review ? reviewOf(inbox, shown) : nothingWaits());
     pane.scrollTop = 0;
   });
-  fill(element, queue(state), h("section.pane", { "aria-label": "Review" }, alerts, pane, bar));
+  const parts = [alerts(inbox, signal), pane, actionBar(inbox, signal)];
+  fill(element, queue(inbox), h("section.pane", { "aria-label": "Review" }, parts));
 }
 
-const decided = (robot, id) =>
-  get(`robots/${encodeURIComponent(robot)}/drafts/${encodeURIComponent(id)}`).catch(() => null);
+function alerts(inbox, signal) {
+  const { state } = inbox;
+  const element = h("div.alerts.stack", { role: "alert" });
+  const again = h("button.link", { onclick: () => inbox.catchUp() }, "Show it as it is now");
+  const draw = () =>
+    fill(
+      element,
+      state.notice && h("p.callout", state.notice),
+      state.outdated && h("p.callout", "This has been decided or changed meanwhile. ", again),
+      // The bar says when the server is away.
+      state.error && client.online && failure(state.error),
+    );
+  state.watch("notice outdated error", draw);
+  client.watch("online", draw, signal);
+  return element;
+}
+
+function forOperators() {
+  return empty(
+    "The inbox is for operators",
+    "Sign in with a token that has the role operate, or read what is published under ",
+    h("a", { href: href("memory") }, "Memory"),
+    ".",
+  );
+}
 
 function nothingWaits() {
   return empty(

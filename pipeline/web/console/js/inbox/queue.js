@@ -1,8 +1,9 @@
 // The waiting drafts, grouped by robot and note.
 
 import { fill, h } from "../dom.js";
-import { count } from "../format.js";
+import { count, number } from "../format.js";
 import { badge } from "../widgets.js";
+import { editOf } from "./typed.js";
 
 const STANDINGS = {
   new: ["new", "accent"],
@@ -20,20 +21,14 @@ const STANDINGS = {
 /** An audit with its recipe, as against a note. */
 export const isRun = ({ path }) => !path.endsWith(".md");
 
-export const standingBadge = ({ standing }) => badge(...(STANDINGS[standing] ?? [standing]));
+export const standingBadge = ({ standing }) => {
+  const [text, tone] = STANDINGS[standing] ?? [standing];
+  return badge(text, tone);
+};
 
-/** Ticks the drafts, or unticks them if all are ticked. */
-export function tick(state, drafts) {
-  const ticked = new Map(state.ticked);
-  const all = drafts.every(({ id }) => ticked.has(id));
-  for (const draft of drafts) {
-    if (all) ticked.delete(draft.id);
-    else ticked.set(draft.id, draft.id === state.review?.id ? state.review : draft);
-  }
-  state.set({ ticked });
-}
-
-export function queue(state) {
+/** @param {import("./inbox.js").Inbox} inbox */
+export function queue(inbox) {
+  const { state } = inbox;
   const list = h("div.scrolls");
   let marks = [];
 
@@ -41,7 +36,7 @@ export function queue(state) {
     const box = h("input", {
       type: "checkbox",
       "aria-label": label,
-      onchange: () => tick(state, drafts),
+      onchange: () => inbox.tick(drafts),
     });
     marks.push(() => {
       const ticked = drafts.filter(({ id }) => state.ticked.has(id)).length;
@@ -54,23 +49,30 @@ export function queue(state) {
   }
 
   function row(draft) {
+    const edited = badge("edited", "accent");
     const button = h(
       "button.item.grow",
-      { title: draft.cell, onclick: () => state.set({ review: draft, notice: null }) },
+      { title: draft.cell, onclick: () => inbox.open(draft) },
       h("span.grow.name", h("bdi", draft.cell)),
+      edited,
       standingBadge(draft),
     );
-    marks.push(() => (button.ariaCurrent = draft.id === state.review?.id));
+    marks.push(() => {
+      button.ariaCurrent = String(draft.id === state.review?.id);
+      edited.hidden = editOf(draft) === undefined;
+    });
     return h("li.draft", checkbox(`Select ${draft.title} from ${draft.cell}`, [draft]), button);
   }
 
   function robot([name, groups]) {
     const drafts = groups.flatMap((group) => group.drafts);
+    const [listed, waiting] = [drafts.length, state.waiting[name]];
+    const cut = listed >= state.limit && waiting > listed;
     const heading = h(
       "header.robot",
-      checkbox(`Select all of ${name}`, drafts),
+      checkbox(`Select all of ${name}${cut ? " that are listed" : ""}`, drafts),
       h("h2.grow", name),
-      h("small", count(drafts.length, "draft")),
+      h("small", cut ? `${number(listed)} of ${count(waiting, "draft")}` : count(listed, "draft")),
     );
     return h(
       "section",
@@ -79,14 +81,23 @@ export function queue(state) {
         h("h3.note", isRun(group) && "Run: ", group.title),
         h("ul.rows", group.drafts.map(row)),
       ]),
+      cut && more(waiting - listed),
     );
+  }
+
+  function more(unlisted) {
+    const show = h("button.link", { onclick: () => inbox.showMore() }, "Show more");
+    const next = inbox.canShowMore ? show : "They are listed as these are decided.";
+    return h("p.hint", `${number(unlisted)} more ${unlisted === 1 ? "is" : "are"} waiting. `, next);
   }
 
   state.watch("groups", () => {
     marks = [];
     fill(list, [...Map.groupBy(state.groups, (group) => group.robot)].map(robot));
   });
-  state.watch("groups review ticked", () => marks.forEach((mark) => mark()));
+  state.watch("groups review ticked edits", () => {
+    for (const mark of marks) mark();
+  });
   state.watch("review", () =>
     list.querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" }),
   );
@@ -100,6 +111,8 @@ export function queue(state) {
     " select",
   );
   const element = h("aside.side", { "aria-label": "Drafts" }, list, keys);
-  state.watch("drafts", () => (element.hidden = !state.drafts.length));
+  state.watch("drafts", () => {
+    element.hidden = !state.drafts.length;
+  });
   return element;
 }

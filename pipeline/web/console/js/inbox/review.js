@@ -1,17 +1,18 @@
 // One draft: what it says beside what is published, its evidence, and the tracks that it cites.
 
-import { get } from "../api.js";
-import { h } from "../dom.js";
-import { dateTime } from "../format.js";
+import { fill, h } from "../dom.js";
+import { MINUTE, zonedTime } from "../format.js";
 import { href } from "../link.js";
-import { badge, slot, table } from "../widgets.js";
-import { citedTracks } from "./cited.js";
+import { badge, loading, panel, table } from "../widgets.js";
+import { citedTracks, loadCited } from "./cited.js";
 import { compare } from "./diff.js";
+import { fetchReview } from "./inbox.js";
 import { isRun, standingBadge } from "./queue.js";
-import { keepTyped, typed } from "./typed.js";
+import { typed } from "./typed.js";
 
-export function reviewOf(state, signal) {
-  const { review } = state;
+/** @param {import("./inbox.js").Inbox} inbox */
+export function reviewOf(inbox, signal) {
+  const { review } = inbox.state;
   const { robot, cell, path, model, attempt } = review;
   const waiting = review.state === "pending";
   const origin = [
@@ -19,16 +20,23 @@ export function reviewOf(state, signal) {
     cell,
     attempt !== null && `attempt ${attempt}`,
     model,
-    `${dateTime(Date.parse(review.submitted))} UTC`,
+    zonedTime(Date.parse(review.submitted)),
   ];
   const more = h("div.stack");
-  if (review.tracks.length || isRun(review))
-    slot(more)(() => inFull(review, signal), "Checking the evidence…");
+  if (review.tracks.length || isRun(review)) {
+    fill(more, loading("Checking the evidence…"));
+    const [load, draw] = [() => loadRest(review), (rest) => restOf(rest, signal)];
+    panel(more, signal, { load, draw, everyMs: MINUTE });
+  }
   return h(
     "article.stack",
     h(
       "header",
-      h("div.row", h("h1", review.title), waiting ? standingBadge(review) : badge(review.state)),
+      h(
+        "div.row.wraps",
+        h("h1", review.title),
+        waiting ? standingBadge(review) : badge(review.state),
+      ),
       h("p.hint", origin.filter(Boolean).join(" · ")),
     ),
     h(
@@ -39,7 +47,7 @@ export function reviewOf(state, signal) {
         h("a", { href: href("memory", { robot, note: path }) }, "See the note's history"),
     ),
     isRun(review) && h("p", verdictText(review)),
-    texts(review),
+    texts(review, (text) => inbox.edit(text)),
     review.declared && evidence(review),
     more,
     !isRun(review) && h("details", h("summary", "The draft's whole file"), h("pre", review.text)),
@@ -62,7 +70,7 @@ function verdictText({ solved, claimed }) {
 
 /** Without the evidence, which always differs and has its own table. */
 function wording(text) {
-  const [, front, body] = text.match(/^\ufeff?---\r?\n([^]*?)\n---\r?\n([^]*)$/) ?? [];
+  const [, front, body] = text.match(/^\ufeff?---\r?\n(.*?)\n---\r?\n(.*)$/s) ?? [];
   if (front === undefined) return text.trim();
   const entries = front
     .split(/\n(?=[^\s-])/)
@@ -70,7 +78,7 @@ function wording(text) {
   return `${entries.join("\n")}\n\n${body.trim()}`;
 }
 
-function texts(review) {
+function texts(review, edit) {
   const side = (title, content) =>
     h("section.text", { "aria-label": title }, h("h2", title), content);
   const published = review.published_text === null ? null : wording(review.published_text);
@@ -80,7 +88,7 @@ function texts(review) {
   const editor = h("textarea", {
     "aria-label": "Edited draft",
     rows: 16,
-    oninput: () => keepTyped(review.id, { text: editor.value }),
+    oninput: () => edit(editor.value),
   });
   editor.value = text ?? "";
   return h(
@@ -123,14 +131,18 @@ function evidence({ declared, published, cell }) {
   );
 }
 
-async function inFull(review, signal) {
-  const full = await get(`robots/${encodeURIComponent(review.robot)}/drafts/${review.id}`);
+/** What a listing leaves out. */
+async function loadRest({ robot, id }) {
+  const { recipe, diff, published_text, tracks } = await fetchReview(robot, id);
+  const cited = tracks.length > 0 && (await loadCited(tracks));
+  return { recipe, changes: recipe && published_text !== null && (diff || "None."), cited };
+}
+
+function restOf({ recipe, changes, cited }, signal) {
   const card = (title, text) => h("section.text", h("h2", title), h("pre", text));
   return [
-    full.recipe && card("Recipe", full.recipe),
-    full.recipe &&
-      full.published_text !== null &&
-      card("Changes to the published pair", full.diff || "None."),
-    full.tracks.length > 0 && (await citedTracks(full.tracks, signal)),
+    recipe && card("Recipe", recipe),
+    changes && card("Changes to the published pair", changes),
+    cited && citedTracks(cited, signal),
   ];
 }

@@ -1,8 +1,7 @@
 // Who decided what, when and why: for one note, and lately for a robot.
 
-import { get } from "../api.js";
-import { h } from "../dom.js";
-import { dateTime } from "../format.js";
+import { fill, h } from "../dom.js";
+import { zonedTime } from "../format.js";
 import { badge, empty } from "../widgets.js";
 
 const DONE = {
@@ -14,17 +13,16 @@ const DONE = {
   contradicts: "recorded a contradiction",
   retract: "retracted",
   import: "imported",
+  undo: "took a decision back",
 };
-const LINKS = 6;
+const LINES = 6;
 
-function entry({ actor, t, via, reason }, what, ...more) {
-  const when = [t && `${dateTime(Date.parse(t))} UTC`, via === "auto-merge" && "auto-merge"]
-    .filter(Boolean)
-    .join(" · ");
+function entry({ actor, t, via, reason, undone_by }, what, ...more) {
+  const when = [t && zonedTime(Date.parse(t)), via === "auto-merge" && "auto-merge"];
   return h(
     "li",
-    h("div", h("strong", actor), " ", what),
-    h("small", when),
+    h("div", h("strong", actor), " ", what, " ", undone_by !== null && badge("taken back", "warn")),
+    h("small", when.filter(Boolean).join(" · ")),
     reason && h("blockquote", reason),
     more,
   );
@@ -51,41 +49,46 @@ export function historyOf(revisions) {
   );
 }
 
-export async function recentDecisions(state) {
-  const decisions = await get(`robots/${encodeURIComponent(state.robot)}/decisions`, { limit: 30 });
+/** @param {(path: string) => HTMLElement} link An empty link to a note. */
+export function recentDecisions(robot, decisions, link) {
   if (!decisions.length)
     return empty("Nothing is decided yet", "This robot's drafts are waiting in the inbox.");
-  const link = (path, effect) =>
-    h(
-      "div",
-      h("button.link", { onclick: () => state.set({ note: path }) }, path),
-      " ",
-      badge(effect),
-    );
   const entries = decisions.map((each) => {
-    const effects = new Map([
-      ...Object.keys(each.changed).map((path) => [path, "changed"]),
-      ...each.results.map(({ path, effect }) => [path, effect]),
-    ]);
     const verdicts = each.verdicts.map(({ cell, solved, source }) =>
       h(
         "div",
         `${cell}: ${source === "claim" ? "reported " : ""}${solved ? "solved" : "not solved"}`,
       ),
     );
-    const links = [...effects].slice(0, LINKS).map(([path, effect]) => link(path, effect));
-    const rest = effects.size > LINKS && h("small", `and ${effects.size - LINKS} more`);
-    return entry(
-      each,
-      each.refusal ? `was refused: ${each.message}` : "decided",
-      verdicts,
-      links,
-      rest,
-    );
+    const lines = effectsOf(each, link);
+    const rest = lines.length > LINES && h("small", `and ${lines.length - LINES} more`);
+    const what = each.undoes ? "took a decision back" : "decided";
+    const said = each.refusal ? `was refused: ${each.message}` : what;
+    return entry(each, said, verdicts, lines.slice(0, LINES), rest);
   });
   return h(
     "article.stack",
-    h("h1", `Recent decisions for ${state.robot}`),
+    h("h1", `Recent decisions for ${robot}`),
     h("section.card", h("ol.history", entries)),
   );
+}
+
+/** A line for each draft or, with no drafts, for each file. Waiting is a draft's, not its note's. */
+function effectsOf({ results, changed, via, undoes }, link) {
+  const named = (path) => fill(link(path), path);
+  if (!results.length) {
+    const effect = undoes ? "put back as it was" : via === "import" ? "imported" : "retracted";
+    return Object.keys(changed).map((path) => h("div", named(path), " ", badge(effect)));
+  }
+  const { decided = [], waiting = [] } = Object.groupBy(results, ({ effect }) =>
+    effect === "held" ? "waiting" : "decided",
+  );
+  return [
+    ...decided.map(({ path, cell, effect }) =>
+      h("div", named(path), " ", badge(effect), " ", h("small", `from ${cell}`)),
+    ),
+    ...waiting.map(({ path, cell }) =>
+      h("div.hint", `A draft from ${cell} for ${path} was left in the inbox.`),
+    ),
+  ];
 }

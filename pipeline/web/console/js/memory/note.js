@@ -1,90 +1,104 @@
-// One note: its text, its history, and its retraction.
+// One note: its text and its history.
 
-import { get, post } from "../api.js";
+import { get } from "../data.js";
 import { h } from "../dom.js";
-import { count, dateTime } from "../format.js";
+import { count, zonedTime } from "../format.js";
 import { markdown } from "../markdown.js";
-import { badge, confirmed, reporting, toast } from "../widgets.js";
+import { badge } from "../widgets.js";
 import { historyOf } from "./history.js";
+import { orNull, robotRoute } from "./routes.js";
 
 export const LAYERS = {
+  root: "Index",
   global: "Global",
   "task-family": "Task family",
   "task-specific": "Task-specific",
-  root: "Index",
+  task_card: "Task cards",
+  flash: "Flash plans",
 };
 const TONES = { verified: "good", probable: "accent" };
+const INDEX_MARKER = /^<!-- generated index \w+: write above this line -->$/m;
 
-export const robotRoute = (robot) => `robots/${encodeURIComponent(robot)}`;
-export const confidenceBadge = ({ confidence }) =>
-  confidence && badge(confidence, Object.hasOwn(TONES, confidence) ? TONES[confidence] : "plain");
+/** How far a note can be trusted. */
+export function marks({ confidence, contradictions, retracted }) {
+  if (retracted) return [badge("retracted", "bad")];
+  const tone = Object.hasOwn(TONES, confidence) ? TONES[confidence] : "plain";
+  return [
+    confidence && badge(confidence, tone),
+    contradictions > 0 && badge("contradicted", "warn"),
+  ];
+}
 
-export async function noteView(state, session) {
-  const [route, path] = [robotRoute(state.robot), encodeURIComponent(state.note)];
-  const orNull = (error) => (error.code === "not_found" ? null : Promise.reject(error));
+/** `name` is a path or an id. Only operators get `revisions`. */
+export async function loadNote(robot, name, session) {
+  const read = (kind) => get(`${robotRoute(robot)}/${kind}/${encodeURIComponent(name)}`);
   const [note, revisions] = await Promise.all([
-    get(`${route}/notes/${path}`).catch(orNull),
-    session.can("operate") ? get(`${route}/history/${path}`).catch(orNull) : null,
+    read("notes").catch(orNull),
+    session.can("operate") ? read("history").catch(orNull) : null,
   ]);
+  return { name, note, revisions };
+}
+
+/** `link(name)` gives an empty link to a note. */
+export function noteView({ name, note, revisions }, link) {
   return h(
     "article.stack",
-    note
-      ? published(note)
-      : [
-          h("h1", state.note),
-          h("p.callout", "This note is not published, so no planner reads it."),
-        ],
+    note ? published(note, link) : unpublished(name, revisions ?? []),
     revisions?.length > 0 && historyOf(revisions),
-    note && revisions && retraction(state, note),
   );
 }
 
-function published(note) {
+function published(note, link) {
   const { path, title, layer, kind, cells, revision, changed, applies_when, text, body } = note;
   const about = [
     LAYERS[layer],
     kind,
     cells > 0 && count(cells, "cell"),
     revision > 0 && `revision ${revision}`,
-    changed && `${dateTime(Date.parse(changed))} UTC`,
+    changed && zonedTime(Date.parse(changed)),
   ];
+  const linkFrom = ({ file = "", id = "" }) => link(id || resolved(file, path));
   return [
     h(
       "header",
-      h("div.row", h("h1", title || path), confidenceBadge(note)),
+      h("div.row.wraps", h("h1", title || path), marks(note)),
       h("p.hint", about.filter(Boolean).join(" · ")),
     ),
+    note.contradictions > 0 &&
+      h(
+        "p.callout",
+        `Contradicted by ${count(note.contradictions, "cell")}. It is still published.`,
+      ),
     applies_when && h("p", h("strong", "Applies when: "), applies_when),
     path.endsWith(".md")
-      ? h("div.card", markdown(body))
+      ? [
+          h("div.card", markdown(body.replace(INDEX_MARKER, ""), linkFrom)),
+          h("details", h("summary", `The whole file, ${path}`), h("pre", text)),
+        ]
       : h("section.text", h("h2", path), h("pre", text)),
-    path.endsWith(".md") && h("details", h("summary", `The whole file, ${path}`), h("pre", text)),
   ];
 }
 
-function retraction(state, { path, revision }) {
-  const reason = h("input.grow", {
-    "aria-label": "Reason for retracting",
-    placeholder: "Why should planners stop reading it?",
-    required: true,
-    maxlength: 2000,
-  });
-  async function retract() {
-    if (
-      !(await confirmed(
-        "Retract this note?",
-        `Planners stop reading ${path}. Its history stays.`,
-        "Retract",
-      ))
-    )
-      return;
-    await post(`${robotRoute(state.robot)}/retractions`, {
-      note: path,
-      revision,
-      reason: reason.value,
-    });
-    toast("The note is retracted.");
-    state.set({ changes: state.changes + 1 });
+/** The path that a link in the note at `from` leads to. */
+function resolved(file, from) {
+  const parts = from.split("/").slice(0, -1);
+  for (const part of file.split("/")) {
+    if (part === "..") parts.pop();
+    else if (part !== ".") parts.push(part);
   }
-  return h("form.row", { onsubmit: reporting(retract) }, reason, h("button.danger", "Retract"));
+  return parts.join("/");
+}
+
+function unpublished(name, revisions) {
+  const at = revisions.findIndex(({ action }) => action === "retract");
+  if (at < 0)
+    return [h("h1", name), h("p.callout", "This note is not published, so no planner reads it.")];
+  const { actor, reason } = revisions[at];
+  const last = revisions.slice(at).find(({ text }) => text !== null);
+  return [
+    h("div.row.wraps", h("h1", name), badge("retracted", "bad")),
+    h("p.callout", `Retracted by ${actor}, so no planner reads it: ${reason}`),
+    last &&
+      h("section.text", h("h2", `As it was at revision ${last.revision}`), h("pre", last.text)),
+  ];
 }

@@ -1,125 +1,100 @@
-// The Memory page: one robot's published notes by layer, and the chosen note.
+// The Memory page: one robot's notes, and the chosen one.
 
-import { get } from "../api.js";
+import { get, subscribe } from "../data.js";
 import { fill, h } from "../dom.js";
-import { number } from "../format.js";
-import { writeLink } from "../link.js";
+import { href, writeLink } from "../link.js";
 import { State } from "../state.js";
 import { throttled } from "../timing.js";
-import { choice, empty, field, loading, searchInput, slot } from "../widgets.js";
+import { empty, failure, loading, panel } from "../widgets.js";
 import { recentDecisions } from "./history.js";
-import { LAYERS, confidenceBadge, noteView, robotRoute } from "./note.js";
+import { FILTERS, noteList } from "./list.js";
+import { loadNote, noteView } from "./note.js";
+import { retractionForm } from "./retraction.js";
+import { robotRoute } from "./routes.js";
 
-const LISTED = 300;
-
-export async function memoryPage(element, { session, query, signal }) {
-  fill(element, loading("Loading the memory…"));
-  const robots = (await get("robots")).map(({ robot }) => robot);
-  if (!robots.length) {
-    return fill(
-      element,
-      empty(
-        "No robot has a memory yet",
-        "Approve a draft in the inbox, or bring a corpus in with ",
-        h("code", "trackseal memory import"),
-        ".",
-      ),
-    );
-  }
-  const robot = robots.includes(query.get("robot")) ? query.get("robot") : robots[0];
+/** @param {import("../main.js").Visit} visit */
+export function memoryPage(element, visit) {
+  const { session, query, signal } = visit;
+  const only = query.get("only");
+  const allowed = Object.hasOwn(FILTERS, only) && (only !== "retracted" || session.can("operate"));
+  // `note` is the path or id that was asked for, and `path` that of the note on screen.
   const state = new State({
-    robot,
+    robots: [],
+    robot: query.get("robot"),
     note: query.get("note"),
+    path: null,
+    retractable: null,
     words: query.get("q") ?? "",
-    changes: 0,
+    only: allowed ? only : "",
   });
-  state.watch(
-    "robot note words",
-    throttled(100, signal, () =>
-      writeLink("memory", { robot: state.robot, note: state.note, q: state.words }),
-    ),
-  );
-
-  const pane = h("div.scrolls.grow", { tabindex: 0 });
-  const show = slot(pane);
-  const unchosen = async () =>
-    session.can("operate")
-      ? recentDecisions(state)
-      : empty(
-          "Choose a note",
-          "These are the lessons and recipes that this robot's planners read.",
-        );
-  state.watch("robot note changes", () =>
-    show(() => (state.note ? noteView(state, session) : unchosen()), "Loading…"),
-  );
-  fill(element, index(state, robots, signal), h("section.pane", { "aria-label": "Note" }, pane));
+  fill(element, loading("Loading the memory…"));
+  subscribe(signal, {
+    load: async () => (await get("robots")).map(({ robot }) => robot),
+    show(robots) {
+      if (state.robots.length) return state.set({ robots });
+      if (!robots.length) return fill(element, noMemory());
+      // A note of the same name is another note under another robot.
+      if (state.robot && !robots.includes(state.robot)) state.set({ robot: null, note: null });
+      state.set({ robots, robot: state.robot || robots[0] });
+      fill(element, browser(state, visit));
+    },
+    fail: (error) => state.robots.length || fill(element, failure(error)),
+  });
 }
 
-function index(state, robots, signal) {
-  const search = searchInput("Search notes", state, signal);
-  const robot = choice(
-    "Robot",
-    robots.map((name) => [name, name]),
-    state.robot,
-    (robot) => state.set({ robot, note: null }),
-  );
-  const list = h("div.scrolls");
-  const show = slot(list);
-  const buttons = new Map();
+function browser(state, visit) {
+  const { session, signal } = visit;
+  const view = () => ({ robot: state.robot, note: state.note, q: state.words, only: state.only });
+  const saveView = () => writeLink("memory", view());
+  state.watch("words only", throttled(100, signal, saveView));
 
-  function row(note) {
-    const text = h(
-      "span.grow",
-      h("span.text", note.title || note.path),
-      h("small", note.applies_when || note.path.split("/").at(-1)),
-    );
-    const button = h(
-      "button.item",
-      { "aria-current": note.path === state.note, onclick: () => state.set({ note: note.path }) },
-      text,
-      confidenceBadge(note),
-    );
-    buttons.set(note.path, button);
-    return h("li", button);
+  /** Each note and robot gets an entry in the history, so that Back returns to the last. */
+  function open(changes) {
+    if (Object.keys(changes).every((key) => state[key] === changes[key])) return;
+    saveView();
+    history.pushState(null, "", location.href);
+    state.set(changes);
+    saveView();
   }
 
-  async function layers() {
-    const words = state.words.trim();
-    const notes = await get(
-      `${robotRoute(state.robot)}/${words ? "search" : "notes"}`,
-      words ? { text: words, limit: 100 } : { limit: 20_000 },
-    );
-    const byLayer = Map.groupBy(notes, ({ layer }) => layer);
-    buttons.clear();
-    if (words && !notes.length) return h("p.hint", "No note has these words. Try others.");
-    return Object.entries(LAYERS).map(([layer, title]) => {
-      const some = byLayer.get(layer) ?? [];
-      if (!some.length && (words || layer === "root")) return null;
-      const hint =
-        some.length > LISTED
-          ? `${number(some.length - LISTED)} more. Search to find them.`
-          : !some.length && "Nothing published.";
-      const heading = h("header.row.caption", h("h2.grow", title), number(some.length));
-      return h(
-        "section",
-        { "aria-label": title },
-        heading,
-        h("ul.rows", some.slice(0, LISTED).map(row)),
-        h("p.hint", hint),
-      );
-    });
+  function link(note) {
+    function onclick(event) {
+      if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+      event.preventDefault();
+      open({ note });
+    }
+    return h("a", { href: href("memory", { robot: state.robot, note }), onclick });
   }
-  state.watch(
-    "robot words changes",
-    throttled(100, signal, () => show(layers)),
-  );
-  state.watch("note", () =>
-    buttons.forEach((button, path) => (button.ariaCurrent = path === state.note)),
-  );
-  return h(
-    "aside.side",
-    { "aria-label": "Notes" },
-    h("div.search", field("Robot", robot), search),
-    list,
+
+  function load() {
+    if (state.note) return loadNote(state.robot, state.note, session);
+    return session.can("operate") && get(`${robotRoute(state.robot)}/decisions`, { limit: 30 });
+  }
+
+  function draw(loaded) {
+    if (!loaded)
+      return empty("Choose a note", "These are the lessons and recipes that planners read.");
+    if (Array.isArray(loaded)) return recentDecisions(state.robot, loaded, link);
+    const { name, note, revisions } = loaded;
+    state.set({ path: note?.path ?? name, retractable: revisions && note?.revision ? note : null });
+    return noteView(loaded, link);
+  }
+
+  const content = h("div.content");
+  const pane = h("div.scrolls.grow", { tabindex: 0 }, content, retractionForm(state));
+  const ask = panel(content, signal, { load, draw });
+  state.watch("robot note", () => {
+    state.set({ path: state.note, retractable: null });
+    ask("Loading…");
+  });
+  return [noteList(state, visit, open), h("section.pane", { "aria-label": "Note" }, pane)];
+}
+
+function noMemory() {
+  return empty(
+    "No robot has a memory yet",
+    "Approve a draft in the inbox, or bring a corpus in with ",
+    h("code", "trackseal memory import"),
+    ".",
   );
 }
