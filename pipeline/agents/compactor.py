@@ -14,7 +14,7 @@ from pipeline.agents.hosting.agent import Agent, Environment
 from pipeline.events import limits
 from pipeline.events.envelope import Domain, Envelope, Signer, Trust
 from pipeline.events.errors import FormatError, StoreError
-from pipeline.events.records import Barrier, decode_record, encode_record
+from pipeline.events.records import Barrier, Slices, decode_record, encode_record
 from pipeline.events.rejects import Reject
 from pipeline.events.times import SECOND_NS
 from pipeline.events.topics import Topic
@@ -143,8 +143,8 @@ class Compactor(Agent):
 
     def _take(self, record: Record) -> Barrier | None:
         decoded = decode_record(record.value, self._partition, self._partitions)
-        if isinstance(decoded, Barrier):
-            return decoded
+        if not isinstance(decoded, Slices):
+            return decoded if isinstance(decoded, Barrier) else None
         self._rows += len(decoded.rows)
         self._seal(self._windows.add(record.offset, decoded))
         return None

@@ -1,15 +1,16 @@
-"""The two records of the `observations` topic: slices of tracks, and barriers.
+"""The records of the `observations` topic: slices of tracks, barriers and ticks.
 
 Columns run across all slices of a record, so one array operation checks them however many
 tracks share it.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import asdict, dataclass
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter, ValidationError
 
 from pipeline.events import limits, wire
 from pipeline.events.errors import FormatError
@@ -30,6 +31,7 @@ class Slices:
     """`counts[i]` consecutive rows belong to `tracks[i]`, under `policies[i]`.
 
     `capture` identifies the replayed file that the rows came from, and is empty for live data.
+    `rewritten` rows are those that `forget` kept of a segment, and so are no news to the watcher.
     """
 
     tracks: Sequence[str]
@@ -37,6 +39,7 @@ class Slices:
     policies: Sequence[Policy]
     rows: Rows
     capture: bytes = b""
+    rewritten: bool = False
 
     def batch(self) -> Batch:
         codes = np.repeat(np.arange(len(self.tracks), dtype=np.int32), self.counts)
@@ -51,6 +54,7 @@ class Slices:
             [self.policies[index] for index in kept],
             self.rows.take(np.repeat(np.array(keep, np.bool_), self.counts)),
             self.capture if kept else b"",
+            self.rewritten,
         )
 
 
@@ -61,7 +65,26 @@ class Barrier:
     t_ns: int | None = None
 
 
-def encode_record(record: Slices | Barrier) -> bytes:
+@dataclass(frozen=True, slots=True)
+class Tick:
+    """Tells the watcher that time has passed, and with any field, that from here on:
+
+    - the rules are those below the offset `rules` of their topic;
+    - it keeps nothing of `forget`: a track's tag, and the first and last time of a period;
+    - it keeps nothing of the tracks that it last heard before `expire_ms`.
+    """
+
+    rules: int | None = None
+    forget: tuple[int, int, int] | None = None
+    expire_ms: int | None = None
+
+
+SourceRecord = Slices | Barrier | Tick
+
+
+def encode_record(record: SourceRecord) -> bytes:
+    if isinstance(record, Tick):
+        return wire.pack("tick", {k: v for k, v in asdict(record).items() if v}, DECODERS)
     if isinstance(record, Barrier):
         return wire.pack("barrier", {"t_ns": record.t_ns}, DECODERS)
     rows = record.rows
@@ -74,12 +97,14 @@ def encode_record(record: Slices | Barrier) -> bytes:
     for name in EXTRAS:
         if name in rows.extras and not np.isnan(rows.extras[name]).all():
             columns[name] = _raw(rows.extras[name], "<f8")
-    fields = {"tracks": record.tracks, "counts": record.counts, "policy": policy}
+    fields: dict[str, Any] = {"tracks": record.tracks, "counts": record.counts, "policy": policy}
     fields |= {"policies": list(table), "frames": frames}
+    if record.rewritten:
+        fields["rewritten"] = True
     return wire.pack("slices", {**fields, "capture": record.capture, "columns": columns}, DECODERS)
 
 
-def decode_record(data: bytes, partition: int = 0, partitions: int = 1) -> Slices | Barrier:
+def decode_record(data: bytes, partition: int = 0, partitions: int = 1) -> SourceRecord:
     """The record, with every field and row checked: anyone may have written to the topic."""
     return wire.unpack(data, DECODERS, partition, partitions)
 
@@ -89,6 +114,18 @@ def _barrier_v1(fields: dict[str, Any], *_: int) -> Barrier:
     if t_ns is not None and (type(t_ns) is not int or abs(t_ns) > limits.TIME_NS):
         raise FormatError("The barrier's t_ns is not a time in nanoseconds.")
     return Barrier(t_ns)
+
+
+def _tick_v1(fields: dict[str, Any], *_: int) -> Tick:
+    try:
+        return _tick_adapter().validate_python(fields)
+    except ValidationError:
+        raise FormatError("A field of the tick has the wrong form.") from None
+
+
+@cache
+def _tick_adapter() -> TypeAdapter[Tick]:
+    return TypeAdapter(Tick)
 
 
 def _slices_v1(fields: dict[str, Any], partition: int, partitions: int) -> Slices:
@@ -101,9 +138,10 @@ def _slices_v1(fields: dict[str, Any], partition: int, partitions: int) -> Slice
     return slices
 
 
-DECODERS: dict[str, wire.Decoders[Slices | Barrier]] = {
+DECODERS: dict[str, wire.Decoders[SourceRecord]] = {
     "slices": {1: _slices_v1},
     "barrier": {1: _barrier_v1},
+    "tick": {1: _tick_v1},
 }
 
 
@@ -127,7 +165,8 @@ def _slices(fields: dict[str, Any], partition: int, partitions: int) -> Slices:
     if type(capture) is not bytes or len(capture) not in (0, CAPTURE_ID_BYTES):
         raise FormatError(f"The record's capture must be 0 or {CAPTURE_ID_BYTES} bytes.")
     rows = _rows(fields["columns"], _names(fields["frames"]), total)
-    return Slices(tracks, counts, [policies[index] for index in policy], rows, capture)
+    rewritten = fields.get("rewritten") is True
+    return Slices(tracks, counts, [policies[index] for index in policy], rows, capture, rewritten)
 
 
 def _policy(values: Any) -> Policy:

@@ -269,7 +269,7 @@ def _written_again(
         # On Kafka, a run that was cut off may have written it without the erasure.
         stored = epochs.with_root(backend.tracks.database, row, root)
         kept.append(Kept(root, row.origin, stored.epoch if stored else end))
-        records += [] if stored else [record, barrier]
+        records += [] if stored else [replace(record, rewritten=True), barrier]
     records = [barrier, *records] if records else []
     return [Entry(Topic.OBSERVATIONS, partition, encode_record(r)) for r in records], kept
 
