@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from pipeline.late_imports import IMPORT_LOCK
+
 if TYPE_CHECKING:
     from pipeline.api.store import Store
     from pipeline.events.errors import (
@@ -58,7 +60,8 @@ _MODULES = {
 def __getattr__(name: str) -> object:
     if name not in _MODULES:
         raise AttributeError(f"module 'pipeline' has no attribute {name!r}")
-    return getattr(import_module(f"pipeline.{_MODULES[name]}"), name)
+    with IMPORT_LOCK:
+        return getattr(import_module(f"pipeline.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -19,6 +19,7 @@ from pipeline.ingest.fields import FieldMapping, parse_paths
 from pipeline.ingest.intake import Intake
 from pipeline.ingest.ruview import RuViewDecoder
 from pipeline.ingest.vda5050 import SUBSCRIPTIONS, Vda5050Decoder
+from pipeline.late_imports import IMPORT_LOCK
 from pipeline.log.connection import BrokerSecurity
 
 __all__ = ["Bridges", "Credentials", "FieldMapping", "Ingested", "parse_paths"]
@@ -41,7 +42,8 @@ class Bridges:
         client_id: str | None,
     ) -> Ingested:
         try:
-            from pipeline.ingest.mqtt_source import PORTS, MqttSource
+            with IMPORT_LOCK:
+                from pipeline.ingest.mqtt_source import PORTS, MqttSource
         except ModuleNotFoundError:
             raise missing_extra("mqtt", "Reading from MQTT") from None
         if not (topics or vda5050):
@@ -62,7 +64,8 @@ class Bridges:
         frame: str | None,
         metres_per_pixel: float | None,
     ) -> Ingested:
-        from pipeline.ingest.ruview_source import PORTS, RuViewSource  # slow to import
+        with IMPORT_LOCK:
+            from pipeline.ingest.ruview_source import PORTS, RuViewSource  # slow to import
 
         decoder = RuViewDecoder("ruview", name, frame, metres_per_pixel)
         return self._run(
@@ -79,7 +82,8 @@ class Bridges:
         group: str | None,
         from_start: bool,
     ) -> Ingested:
-        from pipeline.ingest.kafka_source import KafkaSource  # slow to import
+        with IMPORT_LOCK:
+            from pipeline.ingest.kafka_source import KafkaSource  # slow to import
 
         settings = self._wiring.settings
         if (broker := broker or settings.broker) is None:

@@ -16,6 +16,7 @@ from pipeline.ingest.intake import latest_ns
 from pipeline.ingest.live import AsyncWriter, Writer
 from pipeline.ingest.writer import Written
 from pipeline.keys.pem import File, keys_in
+from pipeline.late_imports import IMPORT_LOCK
 from pipeline.queries import lines, positions, search, verification
 from pipeline.queries.gaps import Gap, find_gaps, find_unobserved
 from pipeline.queries.lines import Selection, Stretch
@@ -67,7 +68,8 @@ class Queries:
         self, track: str, times: Iterable[Time], *, frame: str | None = None, exact: bool = False
     ) -> "pd.DataFrame":
         """`where` for many times, a row each."""
-        from pipeline.export import dataframes  # pandas is slow to import
+        with IMPORT_LOCK:
+            from pipeline.export import dataframes  # pandas is slow to import
 
         times = times if isinstance(times, str) else list(times)
         self._scope.check_units(track, times)
@@ -189,7 +191,8 @@ class Queries:
         frame: str | None = None,
     ) -> "pd.DataFrame":
         """The observations that compression kept."""
-        from pipeline.export import dataframes  # pandas is slow to import
+        with IMPORT_LOCK:
+            from pipeline.export import dataframes  # pandas is slow to import
 
         return dataframes.lines_to_frame(self._selection(track, start, end, frame))
 
@@ -202,7 +205,8 @@ class Queries:
         frame: str | None = None,
     ) -> "pd.DataFrame":
         """The exact observations, each checked against its segment's receipt."""
-        from pipeline.export import dataframes  # pandas is slow to import
+        with IMPORT_LOCK:
+            from pipeline.export import dataframes  # pandas is slow to import
 
         return dataframes.lines_to_frame(self._selection(track, start, end, frame, source=True))
 
@@ -233,7 +237,8 @@ class Queries:
         title: str | None = None,
     ) -> "Plotted":
         """Draw tracks to a PNG, SVG or PDF file."""
-        from pipeline.export.plot import plot  # matplotlib is slow to import
+        with IMPORT_LOCK:
+            from pipeline.export.plot import plot  # matplotlib is slow to import
 
         selection = self._selection(track, start, end, frame, source)
         return plot(replace(selection, passing=True), target, title)
@@ -397,12 +402,14 @@ class Store(Queries):
 
     def memory(self, robot: str) -> "Memory":
         """What one robot's planners have learned, and the drafts that wait for review."""
-        from pipeline.api.memory import MemoryAdmin  # no query on tracks should wait for YAML
+        with IMPORT_LOCK:
+            from pipeline.api.memory import MemoryAdmin  # no query on tracks should wait for YAML
 
         return MemoryAdmin(self).memory(robot)
 
     def robots(self) -> list["RobotSummary"]:
         """The robots that have notes or drafts."""
-        from pipeline.api.memory import MemoryAdmin
+        with IMPORT_LOCK:
+            from pipeline.api.memory import MemoryAdmin
 
         return MemoryAdmin(self).robots()

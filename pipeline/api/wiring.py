@@ -16,6 +16,7 @@ from pipeline.ingest.intake import Intake
 from pipeline.ingest.live import Writer
 from pipeline.ingest.writer import BatchWriter
 from pipeline.kernels.degrees import convert_ring
+from pipeline.late_imports import IMPORT_LOCK
 from pipeline.log.embedded import EmbeddedLog
 from pipeline.log.interface import Log
 from pipeline.queries.lines import rows_around
@@ -100,14 +101,16 @@ def _warn(job: str, error: Exception) -> None:
 
 def all_agents() -> Sequence[type[Agent]]:
     """The agents of `agents/app.py`, for the embedded log, which must not wait for Faust."""
-    from pipeline.agents import compactor, merger, router  # no query needs them, or YAML
+    with IMPORT_LOCK:
+        from pipeline.agents import compactor, merger, router  # no query needs them, or YAML
 
     return compactor.Compactor, router.Router, merger.Merger
 
 
 def _open_log(settings: Settings, create: bool) -> Log:
     if settings.broker:
-        from pipeline.log.kafka import KafkaLog  # aiokafka is slow to import
+        with IMPORT_LOCK:
+            from pipeline.log.kafka import KafkaLog  # aiokafka is slow to import
 
         given = settings.broker, settings.namespace, settings.partitions, settings.kafka
         return KafkaLog(*given, create=create, replicas=settings.replicas)

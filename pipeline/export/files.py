@@ -7,6 +7,7 @@ from importlib import import_module
 from pipeline.events.errors import InputError
 from pipeline.export.bundle import write_bundle
 from pipeline.export.target import Output, Target, format_of, open_target, path_of
+from pipeline.late_imports import IMPORT_LOCK
 from pipeline.queries.lines import Selection
 from pipeline.upkeep.backend import Backend
 
@@ -66,7 +67,10 @@ def export(backend: Backend, selection: Selection, target: Target, format: str |
             count = write_bundle(backend, selection, sink)
         return Exported(name, path_of(target), sink.tell(), len(selection.tracks), segments=count)
     module, _, function = FORMATS[name].writer.partition(":")
-    write: Callable[[Output], None] = getattr(import_module(f"{__package__}.{module}"), function)
+    with IMPORT_LOCK:
+        write: Callable[[Output], None] = getattr(
+            import_module(f"{__package__}.{module}"), function
+        )
     with open_target(target) as sink:
         write(output := Output(selection, sink))
     notes = output.warnings

@@ -15,6 +15,7 @@ from pipeline.events.rounding import round_rows
 from pipeline.events.rows import Batch, Rows, merge_codes
 from pipeline.events.topics import Topic, partition_of
 from pipeline.ingest.privacy import Privacy
+from pipeline.late_imports import IMPORT_LOCK
 from pipeline.log.interface import Entry, Log, reject_entries
 
 if TYPE_CHECKING:
@@ -71,7 +72,8 @@ class BatchWriter:
         self._privacy.check_key()
         self._zones = self._crossings = None
         if self._privacy.zones:
-            from pipeline.ingest import crossings, masking  # shapely is slow to import
+            with IMPORT_LOCK:
+                from pipeline.ingest import crossings, masking  # shapely is slow to import
 
             self._zones = masking.ZoneMask(self._privacy.zones, convert)
             if stored:

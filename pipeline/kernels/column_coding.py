@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.kernels.interpolate import Floats, Ints
+from pipeline.late_imports import IMPORT_LOCK
 
 _MASK = (1 << 64) - 1
 
@@ -52,7 +53,8 @@ def unpack_varint(data: bytes, pos: int) -> tuple[int, int]:
 
 def pack_columns(*columns: Ints | Floats) -> bytes:
     """Columns of int64 and float64, one after another. One call for many is much the cheapest."""
-    from pipeline.kernels.column_encoder import write_columns  # numba is slow to import
+    with IMPORT_LOCK:
+        from pipeline.kernels.column_encoder import write_columns  # numba is slow to import
 
     return write_columns(columns)
 

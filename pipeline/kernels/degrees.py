@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pipeline.kernels.interpolate import Floats
+from pipeline.late_imports import IMPORT_LOCK
 
 if TYPE_CHECKING:
     from pyproj import Transformer
@@ -36,7 +37,8 @@ def to_degrees(frame: str, x: Floats, y: Floats) -> tuple[Floats, Floats]:
 def _inverse(frame: str) -> "Transformer | None":
     if not re.fullmatch(r"(?i)EPSG:[0-9]{4,6}", frame):
         return None
-    import pyproj  # slow to import, and most frames are local
+    with IMPORT_LOCK:
+        import pyproj  # slow to import, and most frames are local
 
     try:
         crs = pyproj.CRS(frame)
@@ -50,7 +52,8 @@ def _inverse(frame: str) -> "Transformer | None":
 @cache
 def projection(frame: str, crs: str = WGS84) -> "Transformer":
     """From the east and north of `crs` to those of an EPSG frame."""
-    import pyproj
+    with IMPORT_LOCK:
+        import pyproj
 
     return pyproj.Transformer.from_crs(crs, frame, always_xy=True)
 
@@ -58,7 +61,8 @@ def projection(frame: str, crs: str = WGS84) -> "Transformer":
 @lru_cache(maxsize=256)
 def crs_named(name: str) -> str | None:
     """`EPSG:CODE` for the system that a file names, LOCAL for one with no place on Earth."""
-    import pyproj
+    with IMPORT_LOCK:
+        import pyproj
 
     # A PROJ string could name files to open.
     if len(name) > _NAME_CHARS or "=" in name:
@@ -76,7 +80,8 @@ def crs_named(name: str) -> str | None:
 
 
 def counts_degrees(crs: str) -> bool:
-    import pyproj
+    with IMPORT_LOCK:
+        import pyproj
 
     return pyproj.CRS(crs).is_geographic
 

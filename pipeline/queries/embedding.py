@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pipeline.late_imports import IMPORT_LOCK
 from pipeline.views.search.captions import Vector
 
 _FILES = ("onnx/model_quantized.onnx", "tokenizer.json")
@@ -17,8 +18,9 @@ class SentenceModel:
     """`name` is a Hugging Face model, or a folder with the same two files."""
 
     def __init__(self, name: str) -> None:
-        import onnxruntime  # the extra is optional, and slow to import
-        from tokenizers import Tokenizer
+        with IMPORT_LOCK:
+            import onnxruntime  # the extra is optional, and slow to import
+            from tokenizers import Tokenizer
 
         self.name = name
         model, tokenizer = (_find(name, file) for file in _FILES)
@@ -60,7 +62,8 @@ def sentence_model(name: str) -> SentenceModel | None:
 def _find(name: str, file: str) -> str:
     if (folder := Path(name).expanduser()).is_dir():
         return str(folder / file)
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    with IMPORT_LOCK:
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     cached = try_to_load_from_cache(name, file)
     return cached if isinstance(cached, str) else hf_hub_download(name, file)

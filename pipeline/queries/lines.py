@@ -12,6 +12,7 @@ from pipeline.events.errors import LimitError, VerificationError
 from pipeline.events.policy import PolicyRules
 from pipeline.events.rows import LOST, Rows
 from pipeline.kernels.interpolate import interpolate
+from pipeline.late_imports import IMPORT_LOCK
 from pipeline.queries.positions import positions_at
 from pipeline.queries.scope import ALL_TIME, Period, Scope, Tracks, frames_of
 from pipeline.tracks.runs import STRAY
@@ -245,7 +246,8 @@ def _thinned(run: Line, rules: PolicyRules) -> Line:
     """Provisional rows are dense. Keep about those that their segment will."""
     if not run.provisional or len(run.rows) <= _DENSE_ROWS:
         return run
-    from pipeline.kernels.simplify import choose_anchors  # numba is slow to import
+    with IMPORT_LOCK:
+        from pipeline.kernels.simplify import choose_anchors  # numba is slow to import
 
     policy, rows = rules.for_track(run.track), run.rows
     bounds = policy.max_error_m, policy.max_error_ns

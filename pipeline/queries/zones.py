@@ -12,6 +12,7 @@ from pipeline.events.topics import Topic
 from pipeline.kernels.degrees import convert_sides, is_geographic
 from pipeline.kernels.regions import Region
 from pipeline.keys.pem import File
+from pipeline.late_imports import IMPORT_LOCK
 from pipeline.log.interface import Entry, Log
 from pipeline.queries.scope import Scope
 from pipeline.queries.shapes import Numbers, box_ring, coordinates, read_document, zones_in
@@ -161,7 +162,8 @@ def append_annotations(log: Log, items: Sequence[Annotation]) -> None:
 
 
 def _check_shape(zone: Zone) -> None:
-    import shapely  # slow to import, and no query needs it
+    with IMPORT_LOCK:
+        import shapely  # slow to import, and no query needs it
 
     shape = shapely.MultiPolygon([(rings[0], rings[1:]) for rings in zone.polygons])
     if not (shape.is_valid and shape.area):

@@ -24,6 +24,7 @@ from pipeline.events.errors import (
     VerificationError,
     missing_extra,
 )
+from pipeline.late_imports import IMPORT_LOCK
 from pipeline.memory import paths
 from pipeline.rpent.folder import CORPUS_BYTES, FILES, LEGACY, Listing, UnmigratedError, explained
 
@@ -103,7 +104,8 @@ def fetch(wanted: Wanted) -> tuple[Fetched, Listing]:
 class _Hub:
     def __init__(self, wanted: Wanted) -> None:
         try:
-            import huggingface_hub  # an extra, and slow to import
+            with IMPORT_LOCK:
+                import huggingface_hub  # an extra, and slow to import
         except ImportError:
             raise missing_extra("hub", "Syncing memory from Hugging Face") from None
         self._library: Any = huggingface_hub

@@ -13,6 +13,7 @@ import numpy as np
 from pipeline.events.policy import Policy
 from pipeline.events.rows import LOST, Floats, Ints, Mask, Rows
 from pipeline.kernels.interpolate import distance, interpolate
+from pipeline.late_imports import IMPORT_LOCK
 
 # Another observation shares a stamp with one of the run's, at a different position.
 REPEATS = 1
@@ -73,7 +74,8 @@ def simplified_runs(rows: Rows, policy: Policy) -> Runs:
     if not policy.compress:
         return dense_runs(rows, policy)
 
-    from pipeline.kernels.simplify import choose_anchors, measure_runs  # numba is slow to import
+    with IMPORT_LOCK:  # numba is slow to import
+        from pipeline.kernels.simplify import choose_anchors, measure_runs
 
     def search(stamps: Rows, starts: Ints) -> Ints:
         return choose_anchors(

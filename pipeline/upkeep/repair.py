@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pipeline.events.envelope import Domain, Envelope
 from pipeline.events.errors import FormatError, TracksealError
 from pipeline.events.topics import Topic
+from pipeline.late_imports import IMPORT_LOCK
 from pipeline.log.interface import Entry
 from pipeline.queries.checks import recorded_steps
 from pipeline.tracks.checkpoints import (
@@ -52,7 +53,8 @@ class Repaired:
 
 
 def repair(backend: Backend, *, accept_loss: bool = False) -> Repaired:
-    from pipeline.views.memory.tables import empty_view  # a query shouldn't wait for YAML to load
+    with IMPORT_LOCK:  # a query shouldn't wait for YAML to load
+        from pipeline.views.memory.tables import empty_view
 
     log, view = backend.log, backend.tracks
     with log.lock(UPKEEP_LOCK):

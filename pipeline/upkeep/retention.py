@@ -16,6 +16,7 @@ from pipeline.events.drafts import Draft
 from pipeline.events.errors import InputError, StoreError, VerificationError
 from pipeline.events.times import SECOND_NS
 from pipeline.events.topics import Topic
+from pipeline.late_imports import IMPORT_LOCK
 from pipeline.log.source import Source
 from pipeline.tracks.checkpoints import Kind
 from pipeline.tracks.damage import Fault
@@ -117,7 +118,8 @@ class _Pruning:
                 return
 
     def drafts_and_rejects(self) -> None:
-        from pipeline.agents.router import routed_offset  # a query shouldn't wait for YAML to load
+        with IMPORT_LOCK:  # a query shouldn't wait for YAML to load
+            from pipeline.agents.router import routed_offset
 
         log = self.backend.log
         for topic, stop, newest in (

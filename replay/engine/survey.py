@@ -13,6 +13,7 @@ from pipeline.events.policy import Policy
 from pipeline.events.records import CAPTURE_ID_BYTES
 from pipeline.events.rows import LOST, Codes, Floats, Ints, Rows
 from pipeline.events.times import SECOND_NS
+from pipeline.late_imports import IMPORT_LOCK
 from pipeline.tracks.resolution import rounding_saves
 
 # The gap limit is the first of these that spans three usual steps, so two missed fixes are no gap.
@@ -243,7 +244,8 @@ def _lengths(vectors: Floats) -> Floats:
 
 
 def _kept(rows: Rows, bound_m: float, policy: Policy) -> float:
-    from pipeline.kernels.simplify import choose_anchors  # numba is slow to import
+    with IMPORT_LOCK:
+        from pipeline.kernels.simplify import choose_anchors  # numba is slow to import
 
     start = np.zeros(1, np.int64)
     return len(choose_anchors(rows.t_ns, rows.xyz, start, bound_m, policy.max_error_ns)) / len(rows)
