@@ -18,6 +18,7 @@ from pipeline.events import limits
 from pipeline.events.errors import InputError, explain
 from pipeline.events.policy import Policy, PolicyRules
 from pipeline.events.text import read_text
+from pipeline.events.times import Days, Seconds
 from pipeline.ingest.privacy import Privacy
 from pipeline.keys.keyring import Keyring
 from pipeline.log.connection import BrokerSecurity, addresses
@@ -44,10 +45,10 @@ class Settings(BaseSettings):
     key: Path | None = None
     partitions: int | None = Field(default=None, ge=1, le=limits.PARTITIONS)
     replicas: int | None = Field(default=None, ge=1, le=32)
-    epoch_s: float = Field(default=limits.EPOCH_AGE_S, gt=0, le=86_400)
-    retention_days: float | None = Field(default=None, ge=0, le=36_500)
-    track_retention_days: float | None = Field(default=None, ge=0, le=36_500)
-    raw_retention_days: float | None = Field(default=None, ge=0, le=36_500)
+    epoch_s: Seconds = Field(default=limits.EPOCH_AGE_S, gt=0, le=86_400)
+    retention_days: Days | None = Field(default=None, ge=0, le=36_500)
+    track_retention_days: Days | None = Field(default=None, ge=0, le=36_500)
+    raw_retention_days: Days | None = Field(default=None, ge=0, le=36_500)
     semantic: bool = True
     embedding_model: str = "Xenova/all-MiniLM-L6-v2"
     policy: Policy = Field(default_factory=Policy)

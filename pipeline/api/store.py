@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, Self
+from typing import TYPE_CHECKING, BinaryIO, Self, overload
 
 from pipeline.api.settings import load_settings
 from pipeline.api.wiring import Wiring
+from pipeline.events.errors import InputError
 from pipeline.events.observation import Observation
 from pipeline.events.policy import Policy
-from pipeline.events.times import Time
+from pipeline.events.times import Time, to_days
 from pipeline.export.files import Exported, export
 from pipeline.ingest.dataframes import as_batch
 from pipeline.ingest.intake import latest_ns
@@ -75,11 +76,14 @@ class Queries:
         self._scope.check_units(track, times)
         return dataframes.answers_to_frame(positions.where(self._scope, track, times, frame, exact))
 
-    def snapshot(self, at: Time, *, track: Tracks = None, frame: str | None = None) -> list[Answer]:
+    def snapshot(
+        self, at: Time = "now", *, track: Tracks = None, frame: str | None = None
+    ) -> list[Answer]:
         """`where` for every track that had been seen by then."""
         self._scope.check_units(track, [at])
         return positions.snapshot(self._scope, at, track, frame)
 
+    @overload
     def last_seen(
         self,
         track: str,
@@ -88,9 +92,36 @@ class Queries:
         zone: str | None = None,
         frame: str | None = None,
         exact: bool = False,
-    ) -> Answer:
-        """The latest position up to `before`; with `zone`, the end of its last visit there."""
+    ) -> Answer: ...
+
+    @overload
+    def last_seen(
+        self,
+        track: list[str] | tuple[str, ...],
+        *,
+        before: Time | None = None,
+        zone: str | None = None,
+        frame: str | None = None,
+        exact: bool = False,
+    ) -> list[Answer]: ...
+
+    def last_seen(
+        self,
+        track: str | list[str] | tuple[str, ...],
+        *,
+        before: Time | None = None,
+        zone: str | None = None,
+        frame: str | None = None,
+        exact: bool = False,
+    ) -> Answer | list[Answer]:
+        """The latest position up to `before`; with `zone`, the end of its last visit there.
+
+        A name gives one answer. A pattern, or a list of names and patterns, gives a list. A type
+        checker takes any text for a name, so in typed code put a pattern in a list.
+        """
         self._scope.check_units(track, [before])
+        if isinstance(track, list | tuple) or self._scope.is_pattern(track):
+            return positions.last_seen_each(self._scope, track, before, zone, frame, exact)
         return positions.last_seen(self._scope, track, before, zone, frame, exact)
 
     def path(
@@ -158,9 +189,9 @@ class Queries:
         return find_unobserved(self._scope, zone, track, self._period(track, start, end), frame)
 
     def phases(
-        self, track: str, *, start: Time | None = None, end: Time | None = None
+        self, track: str | Sequence[str], *, start: Time | None = None, end: Time | None = None
     ) -> list[Phase]:
-        """When the track was stationary, moving, turning or unobserved."""
+        """When a track was stationary, moving, turning or unobserved; for a pattern, each one."""
         self._wiring.settings.require_semantic()
         return search.phases(self._scope, track, self._period(track, start, end))
 
@@ -274,8 +305,8 @@ class Store(Queries):
     """A fleet's memory: in the folder `path`, or on the Kafka that `broker` names.
 
     Arguments left out come from the TRACKSEAL_ variables and trackseal.toml. A time is an int of
-    nanoseconds, a float or decimal text of epoch seconds, RFC 3339 text or a datetime. Periods
-    include both `start` and `end`. Where `track` is optional it may
+    nanoseconds, a float or decimal text of epoch seconds, RFC 3339 text, a datetime, "now", or an
+    age such as "-7d". Periods include both `start` and `end`. Where `track` is optional it may
     be a name, a pattern such as `robot-*`, or several. A store is safe to share between threads.
     """
 
@@ -381,9 +412,16 @@ class Store(Queries):
         """Pack the source of all that is checkpointed, and free its raw records."""
         return pack(self._wiring)
 
-    def prune(self, *, older_than_days: float | None = None, dry_run: bool = False) -> Pruned:
-        """Expire source records appended that long ago; by default, as `retention_days` says."""
-        return prune(self._wiring, older_than_days, dry_run=dry_run)
+    def prune(self, *, older_than_days: float | str | None = None, dry_run: bool = False) -> Pruned:
+        """Expire source records appended that long ago; by default, as `retention_days` says.
+
+        Text may have a unit, as in "12h".
+        """
+        try:
+            days = to_days(older_than_days)
+        except ValueError as error:
+            raise InputError(f"older_than_days: {error}.") from None
+        return prune(self._wiring, days, dry_run=dry_run)
 
     def forget(
         self,

@@ -12,7 +12,15 @@ from typing import Annotated
 from typer import Argument, Option
 
 from pipeline.api.bridges import Bridges, Credentials, FieldMapping, Ingested, parse_paths
-from pipeline.cli.shell import Group, emit, logging_to, open_store, stop_signals, warn
+from pipeline.cli.shell import (
+    Group,
+    emit,
+    logging_to,
+    open_store,
+    seconds_option,
+    stop_signals,
+    warn,
+)
 from pipeline.events.errors import InputError
 from pipeline.events.policy import Policy, make_policy
 from pipeline.events.text import decode_text
@@ -21,8 +29,8 @@ app = Group(help="Keep live telemetry from MQTT, RuView or Kafka.", no_args_is_h
 
 
 MaxError = Annotated[float | None, Option(metavar="M", help="The error bound, in metres.")]
-MaxErrorS = Annotated[float | None, Option(metavar="S", help="The most seconds to an anchor.")]
-MaxGap = Annotated[float | None, Option(metavar="S", help="Don't interpolate over longer gaps.")]
+MaxErrorS = Annotated[float | None, seconds_option("The most seconds to an anchor.")]
+MaxGap = Annotated[float | None, seconds_option("Don't interpolate over longer gaps.")]
 Compress = Annotated[bool | None, Option(help="Without it, every observation is an anchor.")]
 Resolution = Annotated[
     float | None, Option(metavar="M", help="Round positions to a power of ten, such as 0.001.")

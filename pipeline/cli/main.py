@@ -12,6 +12,7 @@ import typer
 
 from pipeline.cli.shell import print_json, warn
 from pipeline.events.errors import TracksealError
+from pipeline.events.times import is_relative
 
 _ENTRY_POINTS = "trackseal.commands"
 _VALUE_FLAGS = ("--store", "--broker", "--namespace", "--key")
@@ -70,7 +71,7 @@ def run(arguments: Sequence[str]) -> int:
     """Run a command line, and return its exit code."""
     # The common flags may also come before the command, or between a group and its command.
     arguments = _flags_last(list(arguments))
-    arguments[1:] = _flags_last(arguments[1:])
+    arguments[1:] = _ages_as_values(_flags_last(arguments[1:]))
     try:
         with warnings.catch_warnings():
             _show_warnings_plainly()
@@ -143,6 +144,17 @@ def _flags_last(arguments: list[str]) -> list[str]:
             break
     end = arguments.index("--") if "--" in arguments[count:] else len(arguments)
     return arguments[count:end] + arguments[:count] + arguments[end:]
+
+
+def _ages_as_values(arguments: list[str]) -> list[str]:
+    """In `--at -2h -1h`, the parser would take the second time for short flags."""
+    words, after_at = [], False
+    for word in arguments:
+        is_age = after_at and word.startswith("-") and is_relative(word)
+        words.append(f"now{word}" if is_age else word)
+        if word.startswith("-") and not is_age:
+            after_at = word.partition("=")[0] == "--at"
+    return words
 
 
 def _show_warnings_plainly() -> None:

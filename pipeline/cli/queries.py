@@ -2,17 +2,21 @@
 
 import math
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from pipeline import Answer, Receipt
+from pipeline import Answer, Phase, Receipt
 from pipeline.cli.shell import (
+    TIME_HELP,
     BoxOption,
+    Column,
     FrameOption,
     FromOption,
+    PatternArgument,
     ToOption,
     TrackArgument,
     TrackOption,
@@ -28,8 +32,9 @@ from pipeline.cli.shell import (
     warn,
 )
 from pipeline.events.errors import InputError
+from pipeline.events.names import has_wildcard
 from pipeline.events.text import read_text
-from pipeline.events.times import to_ns
+from pipeline.events.times import asked_ns, with_one_now
 from pipeline.queries.gaps import Gap
 
 ExactOption = Annotated[bool, typer.Option("--exact", help="Answer from the source rows.")]
@@ -65,9 +70,7 @@ def tracks() -> None:
 def where(
     track: TrackArgument,
     more: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
-    at: Annotated[
-        list[str] | None, typer.Option(metavar="TIME...", help="RFC 3339, or epoch seconds.")
-    ] = None,
+    at: Annotated[list[str] | None, typer.Option(metavar="TIME...", help=TIME_HELP)] = None,
     times: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A file with a time a line; - for stdin.")
     ] = None,
@@ -77,7 +80,11 @@ def where(
     """Say where a track was, within what bound, and on which receipts."""
     if (at is None) == (times is None) or (more and times):
         raise InputError("Give either --at TIME or --times FILE.")
-    wanted = _read_times(times) if times else [to_ns(text) for text in (*(at or ()), *(more or ()))]
+    wanted = (
+        _read_times(times)
+        if times
+        else list(map(asked_ns, with_one_now([*(at or ()), *(more or ())])))
+    )
     answers = open_store().answers(track, wanted, frame, exact)
     if len(answers) == 1:
         emit(answers[0], describe(answers[0]))
@@ -87,30 +94,30 @@ def where(
 
 @command
 def last_seen(
-    track: TrackArgument,
+    track: PatternArgument,
     before: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Look no later than this.")
+        str | None, typer.Option(metavar="TIME", help="Look no later than this, such as -1h.")
     ] = None,
     zone: ZoneOption = None,
     frame: FrameOption = None,
     exact: ExactOption = False,
 ) -> None:
     """Say where a track was last seen, or when it was last in a zone."""
-    answer = open_store().last_seen(track, before=before, zone=zone, frame=frame, exact=exact)
-    emit(answer, describe(answer))
+    found = open_store().last_seen(track, before=before, zone=zone, frame=frame, exact=exact)
+    if isinstance(found, Answer):
+        emit(found, describe(found))
+    else:
+        _emit_fleet(found)
 
 
 @command
 def snapshot(
-    at: Annotated[str, typer.Option(metavar="TIME", help="RFC 3339, or epoch seconds.")],
+    at: Annotated[str, typer.Option(metavar="TIME", help=TIME_HELP)] = "now",
     track: TrackOption = None,
     frame: FrameOption = None,
 ) -> None:
-    """Say where every track was at one time."""
-    found = open_store().snapshot(at, track=track, frame=frame)
-    _emit_answers(found)
-    for answer in (answer for answer in found if answer.damage):
-        warn(f"Left out {answer.track}: {answer.damage}")
+    """Say where every track was at one time, by default now."""
+    _emit_fleet(open_store().snapshot(at, track=track, frame=frame))
 
 
 @command
@@ -160,6 +167,7 @@ def visits(
 ) -> None:
     """List the visits to a zone, a box or a circle. None that the dense data shows is missed."""
     store = open_store()
+    start, end = with_one_now([start, end])
     area = {"box": numbers(box, "--box"), "near": numbers(near, "--near")}
     found = store.visits(
         zone, **area, within_m=within, track=track, start=start, end=end, frame=frame, exact=exact
@@ -190,10 +198,12 @@ def visits(
 
 
 @command
-def phases(track: TrackArgument, start: FromOption = None, end: ToOption = None) -> None:
+def phases(track: PatternArgument, start: FromOption = None, end: ToOption = None) -> None:
     """List when a track was stationary, moving, turning or unobserved."""
+    named: list[Column[Phase]] = ["track"] if has_wildcard(track) else []
     emit_table(
         open_store().phases(track, start=start, end=end),
+        *named,
         ("from", lambda p: rough_time(p.from_ns)),
         ("for", lambda p: duration(p.from_ns, p.to_ns)),
         "kind",
@@ -249,6 +259,12 @@ def search(
         ("caption", lambda hit: hit.text),
         empty="Nothing matches. Zones and labels give the captions their words.",
     )
+
+
+def _emit_fleet(answers: Sequence[Answer]) -> None:
+    _emit_answers(answers)
+    for answer in (answer for answer in answers if answer.damage):
+        warn(f"Left out {answer.track}: {answer.damage}")
 
 
 def _emit_answers(answers: Sequence[Answer]) -> None:
@@ -314,11 +330,11 @@ def _emit_gaps(found: Sequence[Gap]) -> None:
 def _read_times(path: Path) -> list[int]:
     with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
         lines = read_text(file, path, _TIMES_BYTES, "Ask in several parts.").splitlines()
-    found = []
+    found, now_ns = [], time.time_ns()
     for number, line in enumerate(lines, 1):
         if (text := line.strip().strip('"')) and not text.startswith("#"):
             try:
-                found.append(to_ns(text))
+                found.append(asked_ns(text, now_ns))
             except InputError as error:
                 raise InputError(f"{path}, line {number}: {error}") from None
     if not found:

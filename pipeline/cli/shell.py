@@ -23,21 +23,22 @@ from pipeline.api.settings import Settings, load_settings
 from pipeline.events.errors import InputError
 from pipeline.events.json_output import to_json
 from pipeline.events.names import printable
-from pipeline.events.times import SECOND_NS, format_time
+from pipeline.events.times import SECOND_NS, format_time, to_days, to_seconds
 
 T = TypeVar("T")
 Column = str | tuple[str, Callable[[T], str]]
+
+TIME_HELP = "RFC 3339, epoch seconds, now, or an age such as -7d (s, m, h, d, w)."
 
 TrackOption = Annotated[
     list[str] | None,
     typer.Option("--track", help="A track, or a pattern such as 'robot-*'. May be repeated."),
 ]
 TrackArgument = Annotated[str, typer.Argument(help="The track's name.")]
+PatternArgument = Annotated[str, typer.Argument(help="A track, or a pattern such as 'robot-*'.")]
 BoxOption = Annotated[str | None, typer.Option(metavar="X0,Y0,X1,Y1", help="In metres.")]
 FrameOption = Annotated[str | None, typer.Option("--frame", help="The coordinate frame.")]
-FromOption = Annotated[
-    str | None, typer.Option("--from", metavar="TIME", help="RFC 3339, or epoch seconds.")
-]
+FromOption = Annotated[str | None, typer.Option("--from", metavar="TIME", help=TIME_HELP)]
 ToOption = Annotated[
     str | None, typer.Option("--to", metavar="TIME", help="The end of the period, included.")
 ]
@@ -45,6 +46,30 @@ _SELECTORS = {
     "--at", "--before", "--box", "--frame", "--from", "--near", "--polygon", "--to", "--track",
     "--zone",
 }  # fmt: skip
+
+
+def seconds_option(text: str, panel: str | None = None) -> Any:
+    """A flag in seconds, which may also have a unit."""
+    return typer.Option(
+        metavar="S",
+        help=f"{text} Takes a unit, as in 2m.",
+        parser=_parser(to_seconds),
+        rich_help_panel=panel,
+    )
+
+
+def days_option(text: str) -> Any:
+    return typer.Option(metavar="AGE", help=text, parser=_parser(to_days))
+
+
+def _parser(convert: Callable[[str], float]) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            return convert(text)
+        except ValueError as error:
+            raise typer.BadParameter(f"{error}.") from None
+
+    return parse
 
 
 def _common(name: str, kind: Any, default: object, flag: str, text: str) -> inspect.Parameter:

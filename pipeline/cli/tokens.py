@@ -1,6 +1,5 @@
 """`trackseal token`: make, list and revoke the tokens of the HTTP API."""
 
-import re
 import time
 from contextlib import closing
 from typing import Annotated
@@ -9,11 +8,10 @@ import typer
 
 from pipeline.cli.shell import Group, current_settings, emit, emit_table, warn, whole_second
 from pipeline.events.errors import InputError
+from pipeline.events.times import length_s
 from pipeline.keys.tokens import EVERYTHING, Role, Tokens
 
 app = Group(help="Make, list and revoke tokens for the HTTP API.", no_args_is_help=True)
-
-_UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 @app.command()
@@ -27,7 +25,7 @@ def create(
         list[str] | None, typer.Option(help="Only these robots' memory. May be repeated.")
     ] = None,
     cell: Annotated[str | None, typer.Option(help="The cell that a planner explores.")] = None,
-    expires: Annotated[str, typer.Option(help="Its lifetime: 30s, 45m, 12h or 90d.")] = "90d",
+    expires: Annotated[str, typer.Option(help="Its lifetime: 30s, 45m, 12h, 90d or 2w.")] = "90d",
 ) -> None:
     """Make a token, and print its secret once."""
     with closing(_tokens()) as tokens:
@@ -75,6 +73,6 @@ def _tokens() -> Tokens:
 
 
 def _seconds(text: str) -> float:
-    if not (found := re.fullmatch(r"(\d{1,9}(?:\.\d{1,9})?) ?([smhd])", text.strip())):
-        raise InputError(f"--expires {text[:40]!r} is not a lifetime. Give 30s, 45m, 12h or 90d.")
-    return float(found[1]) * _UNIT_S[found[2]]
+    if (seconds := length_s(text)) is None:
+        raise InputError(f"--expires {text[:40]!r} is not a lifetime. Give 45m, 12h, 90d or 2w.")
+    return seconds

@@ -11,6 +11,7 @@ from pipeline.cli.shell import (
     ToOption,
     TrackArgument,
     command,
+    days_option,
     emit,
     emit_table,
     open_store,
@@ -128,7 +129,7 @@ def repair(
 def prune(
     older_than: Annotated[
         float | None,
-        typer.Option(metavar="DAYS", help="Since it was stored. Default: retention_days."),
+        days_option("Since it was stored: days, or as in 12h or 4w. Default: retention_days."),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
 ) -> None:

@@ -45,6 +45,10 @@ def encodable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
+def has_wildcard(text: str) -> bool:
+    return not set("*?[").isdisjoint(text)
+
+
 def matches(name: str, patterns: Iterable[str]) -> bool:
     """Whether `name` is one of `patterns`, or fits one as a glob."""
     return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from pipeline.events.errors import validated
-from pipeline.events.times import SECOND_NS
+from pipeline.events.times import SECOND_NS, Seconds
 
 _RESOLUTIONS_M = frozenset(float(f"1e{power}") for power in range(-9, 4))
 
@@ -23,8 +23,8 @@ class Policy(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     max_error_m: float = Field(default=0.1, ge=0, le=1e6)
-    max_error_s: float = Field(default=30.0, gt=0, le=1e9)
-    max_gap_s: float = Field(default=5.0, gt=0, le=1e9)
+    max_error_s: Seconds = Field(default=30.0, gt=0, le=1e9)
+    max_gap_s: Seconds = Field(default=5.0, gt=0, le=1e9)
     compress: bool = True
     resolution_m: float | None = Field(default=None, exclude=True)
 
@@ -44,7 +44,7 @@ class Policy(BaseModel):
         return round(self.max_gap_s * SECOND_NS)
 
 
-def make_policy(**given: float | bool | None) -> Policy:
+def make_policy(**given: float | str | bool | None) -> Policy:
     """A policy from flags or arguments, where None means unset."""
     return validated(Policy, "The policy", **{k: v for k, v in given.items() if v is not None})
 

@@ -8,9 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline.events import limits
+from pipeline.events.annotations import Zone
 from pipeline.events.errors import InputError, VerificationError
 from pipeline.events.rows import Ints
-from pipeline.events.times import SECOND_NS, Time, to_ns
+from pipeline.events.times import SECOND_NS, Time, asked_ns
 from pipeline.kernels.degrees import is_geographic, to_degrees
 from pipeline.queries.scope import Scope, Tracks, frames_of
 from pipeline.queries.visits import last_visit
@@ -30,14 +31,15 @@ def where(
 ) -> list[Answer]:
     if isinstance(times, str):
         raise InputError("Give a list of times, not one text.")
-    times_ns = list(map(to_ns, times))
+    now_ns = time.time_ns()
+    times_ns = [asked_ns(at, now_ns) for at in times]
     reader, name = scope.one(track)
     found = positions_at(reader, name, times_ns, frames_of(reader, name, frame), exact)
     return with_degrees(found)
 
 
 def snapshot(scope: Scope, at: Time, tracks: Tracks, frame: str | None) -> list[Answer]:
-    at_ns = to_ns(at)
+    at_ns = asked_ns(at)
     reader, names = scope.many(tracks, strict=False)
     found = []
     for name in names:
@@ -58,20 +60,58 @@ def snapshot(scope: Scope, at: Time, tracks: Tracks, frame: str | None) -> list[
 def last_seen(
     scope: Scope, track: str, before: Time | None, zone: str | None, frame: str | None, exact: bool
 ) -> Answer:
-    at_ns = None if before is None else to_ns(before)
-    until_ns = limits.TIME_NS if at_ns is None else at_ns
+    at_ns = None if before is None else asked_ns(before)
     zones = None if zone is None else find_zones(scope.view, zone)
     reader, name = scope.one(track)
-    frames = frames_of(reader, name, frame)
+    return _last_seen(reader, name, frames_of(reader, name, frame), at_ns, zones, exact)
+
+
+def last_seen_each(
+    scope: Scope,
+    tracks: Tracks,
+    before: Time | None,
+    zone: str | None,
+    frame: str | None,
+    exact: bool,
+) -> list[Answer]:
+    """An answer for each track. It is `unknown` for one that is damaged or lacks the frame."""
+    now_ns = time.time_ns()
+    at_ns = None if before is None else asked_ns(before, now_ns)
+    unknown_ns = now_ns if at_ns is None else at_ns
+    zones = None if zone is None else find_zones(scope.view, zone)
+    reader, names = scope.many(tracks)
+    found = []
+    for name in names:
+        answer = Answer(name, "unknown", unknown_ns, unknown_ns)
+        try:
+            if frame is None or frame in reader.frames(name):
+                seen = _last_seen(reader, name, frames_of(reader, name, frame), at_ns, zones, exact)
+                answer = seen if seen.frame else answer
+        except VerificationError as error:
+            answer = replace(answer, damage=str(error))
+        found.append(answer)
+    return found
+
+
+def _last_seen(
+    reader: TrackReader,
+    name: str,
+    frames: list[str],
+    at_ns: int | None,
+    zones: list[Zone] | None,
+    exact: bool,
+) -> Answer:
+    until_ns = limits.TIME_NS if at_ns is None else at_ns
     if zones is None:
         (answer,) = positions_at(reader, name, [until_ns], frames, exact)
     else:
         found = [Answer(name, "unknown", until_ns, until_ns)]
         if placed_frames({area.frame for area in zones}, frames).isdisjoint(frames):
             warnings.warn(
-                f"The zone {zone!r} is in the frame {zones[0].frame!r}, and the track {track!r} in "
-                f"{', '.join(map(repr, frames[:10])) or 'none'}. Add the zone there with --frame.",
-                stacklevel=3,
+                f"The zone {zones[0].name!r} is in the frame {zones[0].frame!r}, and the track "
+                f"{name!r} in {', '.join(map(repr, frames[:10])) or 'none'}. Add the zone there "
+                "with --frame.",
+                stacklevel=4,
             )
         for place, region in zone_regions(zones, frames).items():
             if place in frames and (

@@ -1,6 +1,7 @@
 """Which tracks a caller may see. A hidden track looks exactly like one that doesn't exist."""
 
 import difflib
+import time
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,8 +11,16 @@ import numpy as np
 
 from pipeline.events import limits
 from pipeline.events.errors import InputError, NotFoundError
-from pipeline.events.names import matches, name_fault
-from pipeline.events.times import SECOND_NS, Time, day_after_ns, format_time, is_bare_date, to_ns
+from pipeline.events.names import has_wildcard, matches, name_fault
+from pipeline.events.times import (
+    SECOND_NS,
+    Time,
+    asked_ns,
+    day_after_ns,
+    format_time,
+    is_bare_date,
+    to_ns,
+)
 from pipeline.ingest.privacy import Privacy
 from pipeline.views.tracks.reader import TrackReader
 from pipeline.views.tracks.view import TrackView
@@ -72,6 +81,10 @@ class Scope:
             chosen.update(matching)
         return reader, sorted(chosen)
 
+    def is_pattern(self, track: str) -> bool:
+        """A track's own name is no pattern, whatever characters it holds."""
+        return not name_fault(track) and has_wildcard(track) and not self._find(track, strict=False)
+
     def stored_name(self, track: str) -> str:
         """The name that the log has or would have for the track, even if it holds no rows."""
         name = found[1] if (found := self._find(track, strict=False)) else self._aliases(track)[-1]
@@ -122,8 +135,9 @@ def period_of(start: Time | None, end: Time | None) -> Period:
 
     From a bare date to the same one is that whole day.
     """
-    from_ns = ALL_TIME[0] if start is None else to_ns(start)
-    until_ns = ALL_TIME[1] if end is None else to_ns(end)
+    now_ns = time.time_ns()
+    from_ns = ALL_TIME[0] if start is None else asked_ns(start, now_ns)
+    until_ns = ALL_TIME[1] if end is None else asked_ns(end, now_ns)
     if end is not None and is_bare_date(end):
         if start is not None and is_bare_date(start) and from_ns == until_ns:
             return from_ns, day_after_ns(from_ns)
@@ -143,7 +157,7 @@ def period_of(start: Time | None, end: Time | None) -> Period:
 def period_to_erase(start: Time | None, end: Time | None) -> Period:
     """An erasure can't be undone, so it is never widened to a whole day."""
     period = period_of(start, end)
-    if end is not None and period[1] != to_ns(end):
+    if end is not None and is_bare_date(end) and period[1] != to_ns(end):
         raise InputError(
             f"The period's end {end!r} could be the start or the end of that day. "
             "Add a time, such as T23:59:59.999999999Z."

@@ -48,9 +48,12 @@ class Hit:
     receipts: tuple[Receipt, ...]
 
 
-def phases(scope: Scope, track: str, period: Period) -> list[Phase]:
+def phases(scope: Scope, track: Tracks, period: Period) -> list[Phase]:
     scope.view.sync_annotations()
-    return find_phases(*scope.one(track), *period)
+    if isinstance(track, str) and not scope.is_pattern(track):
+        return find_phases(*scope.one(track), *period)
+    reader, names = scope.many(track)
+    return [phase for name in names for phase in find_phases(reader, name, *period)]
 
 
 def label(scope: Scope, track: str, text: str | None) -> None:

@@ -2,13 +2,14 @@
 
 import posixpath
 import re
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
 from pipeline.events.drafts import FILE_BYTES, NOTE_BYTES, Citation, Draft, checked_tag
 from pipeline.events.errors import AccessError, InputError, LimitError, NotFoundError, validated
-from pipeline.events.times import Time, to_ns
+from pipeline.events.times import Time, asked_ns
 from pipeline.log.sqlite import Database
 from pipeline.memory import index, notes, paths, rules
 from pipeline.memory.checks import check, decoded, naming
@@ -281,8 +282,15 @@ def _judged_unsolved(database: Database, filed: inbox.Filed) -> int | None:
 
 
 def _citations(tracks: Sequence[Cite]) -> list[Citation]:
+    now_ns = time.time_ns()
     return [
-        validated(Citation, "A cited track", track=track, from_ns=to_ns(start), to_ns=to_ns(end))
+        validated(
+            Citation,
+            "A cited track",
+            track=track,
+            from_ns=asked_ns(start, now_ns),
+            to_ns=asked_ns(end, now_ns),
+        )
         for track, start, end in tracks
     ]
 

@@ -19,7 +19,7 @@ from pipeline.api.session import (
     Session,
 )
 
-_TIME = "RFC 3339, or decimal epoch seconds. With no zone it is UTC."
+_TIME = "RFC 3339 (with no zone it is UTC), decimal epoch seconds, now, or an age such as -7d."
 # Declares the scheme in the OpenAPI document.
 _BEARER = HTTPBearer(auto_error=False, description="A secret from `trackseal token create`.")
 
@@ -32,6 +32,7 @@ def _seconds_as_text(value: object) -> object:
 BodyTime = Annotated[str, BeforeValidator(_seconds_as_text, json_schema_input_type=str | float)]
 
 Track = Annotated[str, Query(description="A track's name.")]
+Pattern = Annotated[str, Query(description="A track's name, or a pattern such as robot-*.")]
 Tracks = Annotated[
     list[str] | None,
     Query(max_length=256, description="Names, or patterns such as robot-*. All if left out."),

@@ -48,8 +48,9 @@ _ROUTERS = (
 )
 _DESCRIPTION = """Compact, signed tracks and reviewed exploration notes.
 
-Every route under /v1/ needs `Authorization: Bearer TOKEN`. Give a time as RFC 3339 or as decimal \
-epoch seconds. In replies, each integer `*_ns` time has an RFC 3339 twin without the suffix."""
+Every route under /v1/ needs `Authorization: Bearer TOKEN`. Give a time as RFC 3339, as decimal \
+epoch seconds, as `now` or as an age such as `-7d`. In replies, each integer `*_ns` time has an \
+RFC 3339 twin without the suffix."""
 _FAILURE = {"application/json": {"schema": {"$ref": "#/components/schemas/Failure"}}}
 
 

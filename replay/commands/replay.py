@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from pipeline.api.captures import CaptureStore
-from pipeline.cli.shell import command, current_settings, emit, open_store, warn
+from pipeline.cli.shell import command, current_settings, emit, open_store, seconds_option, warn
 from pipeline.events.names import printable
 from pipeline.events.policy import make_policy
 from pipeline.events.times import SECOND_NS, format_time
@@ -18,13 +18,14 @@ from replay.engine.results import Inspection, Replayed, Undone
 from replay.readers.interface import ReadOptions, check_positive
 
 _Number = float | None
+_BOUNDS = "Bounds"
 _LISTED = 5
 _SIZEABLE_ROWS = 5000
 
 
 def _bound(flag: str, metavar: str | None, text: str) -> Any:
     return typer.Option(
-        flag, metavar=metavar, help=text, rich_help_panel="Bounds", show_default=False
+        flag, metavar=metavar, help=text, rich_help_panel=_BOUNDS, show_default=False
     )
 
 
@@ -37,10 +38,10 @@ def replay(
         _Number, _bound("--max-error", "M", "Metres from any observation. Default: 0.1.")
     ] = None,
     max_error_s: Annotated[
-        _Number, _bound("--max-error-s", "S", "Seconds from any observation. Default: 30.")
+        _Number, seconds_option("Seconds from any observation. Default: 30.", _BOUNDS)
     ] = None,
     max_gap: Annotated[
-        _Number, _bound("--max-gap", "S", "Never interpolate over more. Default: by the rate.")
+        _Number, seconds_option("Never interpolate over more. Default: by the rate.", _BOUNDS)
     ] = None,
     compress: Annotated[
         bool | None, _bound("--compress/--no-compress", None, "Off keeps every observation.")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from pipeline.cli.shell import command, current_settings, emit, print_json, warn
+from pipeline.cli.shell import command, current_settings, emit, print_json, seconds_option, warn
 from pipeline.events.policy import make_policy
 from replay.commands.reading_flags import with_reading_flags
 from replay.readers.interface import ReadOptions
@@ -26,7 +26,7 @@ def tune(
     ] = None,
     max_error_s: Annotated[
         float | None,
-        typer.Option(metavar="S", help="The same in seconds. Default: the one you set, or 600."),
+        seconds_option("The same in seconds. Default: the one you set, or 600."),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**32, metavar="N", help="Of the questions.")] = 0,
     genome: Annotated[bool, _darwin("--genome", "Print the genome to search.")] = False,

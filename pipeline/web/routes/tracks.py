@@ -26,7 +26,7 @@ from pipeline.events.errors import InputError
 from pipeline.events.json_output import to_json
 from pipeline.events.observation import Observation
 from pipeline.events.rows import DEFAULT_FRAME
-from pipeline.events.times import to_ns
+from pipeline.events.times import asked_ns, with_one_now
 from pipeline.web.parameters import (
     At,
     Body,
@@ -36,6 +36,7 @@ from pipeline.web.parameters import (
     Frame,
     Ingester,
     Operator,
+    Pattern,
     Reader,
     Source,
     Start,
@@ -142,18 +143,23 @@ def where_at_times(caller: Reader, body: Times) -> list[Answer]:
 @positions.get("/last-seen")
 def last_seen(
     caller: Reader,
-    track: Track,
+    track: Pattern,
     before: str | None = None,
     zone: str | None = None,
     frame: Frame = None,
     exact: Exact = False,
-) -> Answer:
-    """The latest position up to `before`; with `zone`, the end of the last visit there."""
+) -> Answer | list[Answer]:
+    """The latest position up to `before`; with `zone`, the end of the last visit there.
+
+    A name gives one answer, and a pattern a list.
+    """
     return caller.last_seen(track, before=before, zone=zone, frame=frame, exact=exact)
 
 
 @positions.get("/snapshot")
-def snapshot(caller: Reader, at: At, track: Tracks = None, frame: Frame = None) -> list[Answer]:
+def snapshot(
+    caller: Reader, at: At = "now", track: Tracks = None, frame: Frame = None
+) -> list[Answer]:
     """`where` for every track that had been seen by then."""
     return caller.snapshot(at, track=track, frame=frame)
 
@@ -184,13 +190,14 @@ def get_scene(
     source: Source = False,
 ) -> Response:
     """Many tracks' lines over a period as columns, for drawing. `where` gives the receipts."""
-    lines, from_ns = [], to_ns(start)
+    start, end = with_one_now([start, end])
+    lines, from_ns = [], asked_ns(start)
     scene = caller.scene(frame, start, end, track, source)
     for line in scene.lines:
         x, y, _ = line.rows.xyz.T.tolist()
         t_s = ((line.rows.t_ns - from_ns) / 1e9).tolist()
         lines.append(Line(line.track, line.error_m, t_s, x, y))
-    head = to_json({"frame": frame, "from_ns": from_ns, "to_ns": to_ns(end)})
+    head = to_json({"frame": frame, "from_ns": from_ns, "to_ns": asked_ns(end)})
     # The columns skip to_json, which would visit every number.
     body = orjson.dumps({**head, "lines": lines, "left_out": scene.left_out})
     return Response(body, media_type="application/json")
@@ -292,7 +299,7 @@ class VectorQuery(Body):
 
 
 @meaning.get("/phases")
-def phases(caller: Reader, track: Track, start: Start = None, end: End = None) -> list[Phase]:
+def phases(caller: Reader, track: Pattern, start: Start = None, end: End = None) -> list[Phase]:
     """When a track was stationary, moving, turning or unobserved."""
     return caller.phases(track, start=start, end=end)
 

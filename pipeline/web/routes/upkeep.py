@@ -9,6 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import Field, StrictBool
 
 from pipeline.api.results import Erased, LoggedReject, Packed, Pruned, Repaired, Role, Status
+from pipeline.events.times import Days
 from pipeline.web.parameters import Anyone, Body, BodyTime, Operator, Reader
 from pipeline.web.routing import new_router
 
@@ -18,7 +19,9 @@ probes = APIRouter(tags=["health"])
 
 
 class Pruning(Body):
-    older_than_days: float | None = Field(None, description="By default, `retention_days`.")
+    older_than_days: Days | None = Field(
+        None, description="Days, or an age such as 12h. By default, `retention_days`."
+    )
     dry_run: StrictBool = False
 
 
