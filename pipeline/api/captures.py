@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pipeline.api.store import Store
 from pipeline.events.errors import StoreError
 from pipeline.events.policy import Policy
+from pipeline.events.rows import Rows
 from pipeline.events.topics import Topic
 from pipeline.ingest.writer import BatchWriter
 from pipeline.upkeep.erasure import Erased, undo_capture
@@ -29,6 +30,15 @@ class CaptureStore:
 
     def captured(self, capture: bytes) -> Captured:
         return summaries.captured(self._wiring.tracks.reader(strict=False), capture)
+
+    def has_erasures(self) -> bool:
+        return summaries.store_totals(self._wiring.tracks.database).erased > 0
+
+    def was_cut(self, capture: bytes) -> bool:
+        return summaries.was_cut(self._wiring.tracks.database, capture)
+
+    def anchors(self, capture: bytes) -> dict[str, Rows]:
+        return summaries.capture_anchors(self._wiring.tracks.reader(strict=False), capture)
 
     def count_rejects(self, captures: Collection[bytes]) -> int:
         return count_capture_rejects(self._wiring.log, captures)

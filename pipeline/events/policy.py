@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from pipeline.events.errors import validated
 from pipeline.events.times import SECOND_NS, Seconds
 
-_RESOLUTIONS_M = frozenset(float(f"1e{power}") for power in range(-9, 4))
+RESOLUTIONS_M = frozenset(float(f"1e{power}") for power in range(-9, 4))
 
 
 class Policy(BaseModel):
@@ -31,7 +31,7 @@ class Policy(BaseModel):
     @field_validator("resolution_m")
     @classmethod
     def _power_of_ten(cls, resolution_m: float | None) -> float | None:
-        if resolution_m is not None and resolution_m not in _RESOLUTIONS_M:
+        if resolution_m is not None and resolution_m not in RESOLUTIONS_M:
             raise ValueError("give a power of ten from 1e-9 to 1000, such as 0.001 for 1 mm")
         return resolution_m
 

@@ -39,7 +39,12 @@ from pipeline.upkeep.removal import erasure_entries, is_corrupt, remove_annotati
 from pipeline.views.tracks import damage, epochs
 from pipeline.views.tracks.epochs import SegmentRow
 from pipeline.views.tracks.reader import TrackReader
-from pipeline.views.tracks.summaries import capture_segments, has_other_captures
+from pipeline.views.tracks.summaries import (
+    UNDONE,
+    capture_segments,
+    has_other_captures,
+    undo_markers,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,11 +121,38 @@ def undo_capture(backend: Backend, capture: bytes) -> Erased:
         backend.flush()
         database = backend.tracks.database
         selected = [epochs.segment_row(database, i) for i in capture_segments(database, capture)]
+        by_track = defaultdict(list)
         for row in selected:
             periods[row.track].append((row.from_ns, row.to_ns))
+            by_track[row.track].append(row)
+        reader, markers = backend.tracks.reader(list(by_track), strict=False), []
+        for track, rows in by_track.items():
+            if has_other_captures(database, track, capture):
+                markers += _break_at_start(reader, rows)
+            else:
+                selected += [epochs.segment_row(database, i) for i in undo_markers(database, track)]
         return _erase(
-            backend, "undo", selected, [], annotation, lambda r: r.capture == capture.hex()
+            backend, "undo", selected, markers, annotation, lambda r: r.capture == capture.hex()
         )
+
+
+def _break_at_start(reader: TrackReader, undone: list[SegmentRow]) -> list[_Survivor]:
+    """A marker where one track's undone rows began, if a line could go on across them.
+
+    A marker breaks only a step between two segments. So rows that are stored for that time later,
+    with the same flags or others, cover it, and their line is whole.
+    """
+    first = min(undone, key=lambda row: row.from_ns)
+    row = epochs.last_before(reader.database, first.track, first.from_ns, [r.id for r in undone])
+    if row and row.to_ns < max(each.to_ns for each in undone):
+        with suppress(VerificationError):  # a damaged one gives no line
+            policy = reader.segments.segment(row.id).policy
+            if first.from_ns - row.to_ns <= policy.max_gap_ns:
+                marker = _marker(max(first.from_ns, row.to_ns))
+                record = Slices([row.track], [1], [policy], marker, UNDONE)
+                # It must not expire before the line that it ends.
+                return [_Survivor(record, first._replace(origin=max(first.origin, row.origin)))]
+    return []
 
 
 def _plan(
@@ -238,7 +270,8 @@ def _erase(
     for row in selected:
         by_partition[partition_of(row.track, log.partitions)].append(row.id)
     for partition, ids in by_partition.items():
-        entries, kept = _written_again(backend, partition, survivors)
+        own = [s for s in survivors if partition_of(s.of.track, log.partitions) == partition]
+        entries, kept = _written_again(backend, partition, own)
         log.append([*entries, *erasure_entries(backend, partition, reason, ids, kept)])
     if survivors:
         backend.flush(by_partition)

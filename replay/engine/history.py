@@ -1,11 +1,17 @@
 """What a store already holds of a capture: all of it, its start, or the file before it grew."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import accumulate
+from operator import or_
+
+import numpy as np
 
 from pipeline.api.captures import CaptureStore
-from pipeline.events.policy import Policy
+from pipeline.events.policy import RESOLUTIONS_M, Policy
+from pipeline.events.rounding import round_rows
+from pipeline.events.rows import Rows
 from pipeline.views.tracks.summaries import Held
 from replay.engine.capture import Capture
 from replay.engine.survey import TrackHash, capture_id
@@ -57,6 +63,8 @@ def history_of(store: CaptureStore, capture: Capture) -> History:
             others[id_] = tracks
     own = others.pop(capture.id, None)
     held = _earlier_parts(capture, others)
+    if len(held) < len(others) and store.has_erasures():
+        held = _parts_with_erasures(store, capture, others, held)
     if own:
         held[capture.id] = own
     return History(held, next((t for id_, t in overlaps.items() if id_ not in held), None))
@@ -111,6 +119,63 @@ def _earlier_parts(
         parts[link] = candidates[link]
         before += _rows(candidates[link])
     return parts
+
+
+def _parts_with_erasures(
+    store: CaptureStore,
+    capture: Capture,
+    candidates: dict[bytes, dict[str, Held]],
+    whole: Collection[bytes],
+) -> dict[bytes, Mapping[str, Held]]:
+    """The earlier parts, where erasures have changed the counts that `_earlier_parts` goes by.
+
+    A part whose tracks still end where they did has the id of the rows up to those times. One
+    that has lost an end or a whole track can't be hashed again, and is known by its anchors.
+    """
+    order = sorted(candidates, key=lambda id_: _end(candidates[id_]))
+    alone = _rows_until(capture, [candidates[id_] for id_ in order])
+    ids = _prefix_ids(capture, [*alone, *accumulate(alone, or_)])
+    facts = capture.survey.tracks
+
+    def is_part(id_: bytes) -> bool:
+        if id_ in whole or id_ in ids:
+            return True
+        end_ns, tracks = _end(candidates[id_]), candidates[id_]
+        lacks_track = any(t not in tracks and facts[t].first_ns <= end_ns for t in facts)
+        return (lacks_track or store.was_cut(id_)) and _has_anchors(store, capture, id_)
+
+    return {id_: candidates[id_] for id_ in order if is_part(id_)}
+
+
+def _rows_until(capture: Capture, parts: list[dict[str, Held]]) -> list[Counter[str]]:
+    """For each part, how many rows of its tracks the capture has up to their last stored times."""
+    counts = [Counter[str]() for _ in parts]
+    for track, rows in capture.parts():
+        for count, tracks in zip(counts, parts, strict=True):
+            if track in tracks:
+                count[track] += int(rows.t_ns.searchsorted(tracks[track].last_ns, "right"))
+    return counts
+
+
+def _has_anchors(store: CaptureStore, capture: Capture, part: bytes) -> bool:
+    """Whether the capture has a row at the time and place of each anchor of a stored part."""
+    anchors, same_time = store.anchors(part), defaultdict(list)
+    for track, rows in capture.parts():
+        if (name := store.stored_name(track)) in anchors:
+            t_ns = anchors[name].t_ns
+            at = t_ns.searchsorted(rows.t_ns).clip(max=len(t_ns) - 1)
+            same_time[name].append(rows.take(t_ns[at] == rows.t_ns))
+
+    def fits(name: str, resolution_m: float | None) -> bool:
+        stored, rows = anchors[name], Rows.concat(same_time[name])
+        xyz = round_rows(rows, resolution_m).xyz if resolution_m else rows.xyz
+        same = (stored.xyz[stored.t_ns.searchsorted(rows.t_ns)] == xyz).all(axis=1)
+        return bool(np.isin(stored.t_ns, rows.t_ns[same]).all())
+
+    # The resolution that they were stored with is not recorded.
+    return bool(anchors) and all(
+        any(fits(name, each) for each in (None, *RESOLUTIONS_M)) for name in anchors
+    )
 
 
 def _prefix_ids(capture: Capture, prefixes: list[Counter[str]]) -> list[bytes]:

@@ -2,16 +2,21 @@
 
 import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from pipeline.events import limits
 from pipeline.events.errors import VerificationError
 from pipeline.events.policy import Policy
+from pipeline.events.rows import Rows
 from pipeline.log.sqlite import Database
 from pipeline.views.tracks.damage import REMEDY, known_faults
 from pipeline.views.tracks.reader import TrackReader
 from pipeline.views.tracks.tables import LOST_FRAME, SUMMED
+
+# The capture id of the markers that `replay --undo` leaves. It is part of the stored format.
+UNDONE = b"undone\0\0"
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,7 +156,7 @@ def captures(reader: TrackReader, tracks: Sequence[str]) -> list[bytes]:
         (json.dumps(list(tracks)),),
     )
     live = {window.capture for track in tracks for window, _ in reader.tail(track).windows(track)}
-    return sorted(live.union(capture for (capture,) in rows) - {b""})
+    return sorted(live.union(capture for (capture,) in rows) - {b"", UNDONE})
 
 
 def capture_segments(database: Database, capture: bytes) -> list[bytes]:
@@ -160,10 +165,33 @@ def capture_segments(database: Database, capture: bytes) -> list[bytes]:
     ]
 
 
+def was_cut(database: Database, capture: bytes) -> bool:
+    """Whether `forget` took a period out of the capture, and wrote the rows round it again."""
+    sql = "SELECT 1 FROM segments WHERE capture = ? AND origin < first_offset LIMIT 1"
+    return bool(database.query(sql, (capture,)))
+
+
+def capture_anchors(reader: TrackReader, capture: bytes) -> dict[str, Rows]:
+    """Each track's anchors in time order."""
+    parts: dict[str, list[Rows]] = {}
+    for id_ in capture_segments(reader.database, capture):
+        with suppress(VerificationError):  # the other segments still tell which capture it is
+            segment = reader.segments.segment(id_)
+            if len(segment.runs.anchors):
+                parts.setdefault(segment.track, []).append(segment.runs.anchors)
+    joined = ((track, Rows.concat(rows)) for track, rows in parts.items())
+    return {track: rows.take(rows.t_ns.argsort()) for track, rows in joined}
+
+
+def undo_markers(database: Database, track: str) -> list[bytes]:
+    sql = "SELECT id FROM segments WHERE track = ? AND capture = ?"
+    return [id_ for (id_,) in database.query(sql, (track, UNDONE))]
+
+
 def has_other_captures(database: Database, track: str, capture: bytes) -> bool:
     """Whether the track has segments that are live, or of another capture."""
-    sql = "SELECT 1 FROM segments WHERE track = ? AND capture != ? LIMIT 1"
-    return bool(database.query(sql, (track, capture)))
+    sql = "SELECT 1 FROM segments WHERE track = ? AND capture NOT IN (?, ?) LIMIT 1"
+    return bool(database.query(sql, (track, capture, UNDONE)))
 
 
 def tracks_by_id(database: Database, lowest: bytes, highest: bytes) -> dict[bytes, str]:
