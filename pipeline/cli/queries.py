@@ -9,7 +9,8 @@ from typing import Annotated
 
 import typer
 
-from pipeline import Answer, Phase, Receipt
+from pipeline import Answer, Receipt
+from pipeline.api.results import Phase
 from pipeline.cli.shell import (
     TIME_HELP,
     BoxOption,
