@@ -16,6 +16,7 @@ from pipeline.events.envelope import Domain, Envelope, Signer, Trust
 from pipeline.events.errors import FormatError, StoreError
 from pipeline.events.records import Barrier, Slices, decode_record, encode_record
 from pipeline.events.rejects import Reject
+from pipeline.events.state import EPOCH_OPEN_CHANGES
 from pipeline.events.times import SECOND_NS
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Entry, Log, Record, reject_entries
@@ -30,7 +31,7 @@ from pipeline.tracks.checkpoints import (
     encode_erasure,
 )
 from pipeline.tracks.damage import lost_rows, record_key
-from pipeline.tracks.segment import encode_segment, seal, window_source
+from pipeline.tracks.segment import seal, sign_segment, window_source
 from pipeline.tracks.windows import Window, Windows
 
 # A paused worker may wake and write an old checkpoint, so the topic's last needn't be the head.
@@ -152,6 +153,7 @@ class Compactor(Agent):
     def _epoch_is_full(self) -> bool:
         return (
             self._windows.open_rows >= limits.EPOCH_OPEN_ROWS
+            or self._windows.open_changes >= EPOCH_OPEN_CHANGES
             or self._rows >= limits.EPOCH_ROWS
             or len(self._ids) + len(self._sealing) + self.open_windows >= limits.EPOCH_SEGMENTS
             or self._next_offset - self._head.end >= limits.EPOCH_RECORDS
@@ -167,7 +169,7 @@ class Compactor(Agent):
 
     def _signed(self, window: Window) -> Envelope:
         segment = seal(*window_source(window, self._namespace, self._partition))
-        return self._signer.sign(Domain.SEGMENT, encode_segment(segment))
+        return sign_segment(self._signer, segment)
 
     def _sealed(self) -> list[Entry]:
         """The segments under way, in the order their windows closed, whichever finishes first."""
@@ -249,7 +251,7 @@ def _signed_again(
         if erasures is None:
             erasures = _erasures(log, partition, ours)
         rebuilt = {s.id: s for s in source.rebuild(checkpoint.offsets, checkpoint.segments, [])}
-        signed = [signer.sign(Domain.SEGMENT, encode_segment(s)) for s in rebuilt.values()]
+        signed = [sign_segment(signer, s) for s in rebuilt.values()]
         signed.append(signer.sign(Domain.CHECKPOINT, encode_checkpoint(checkpoint)))
         # A stolen key may have signed an erasure, so one counts only if it was carried out.
         if erased := tuple(i for i in checkpoint.segments if i in erasures and i not in rebuilt):

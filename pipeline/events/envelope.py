@@ -38,12 +38,16 @@ class Domain(Enum):
     def header(self) -> bytes:
         return self.value + bytes([VERSIONS[self]])
 
+    def body(self, payload: bytes, version: int | None = None) -> bytes:
+        return (self.value + bytes([version]) if version else self.header) + payload
+
     def tags(self, record: bytes) -> bool:
         """Whether a record looks like an envelope of this domain. It is quick, and no check."""
         return self.value in record[:10]  # at most six bytes of msgpack framing come first
 
 
 # The version that each domain is signed with: the highest in its table of decoders.
+# Segments use the lowest that fits, and `sign_segment` gives a later one where it is needed.
 VERSIONS = {
     Domain.SEGMENT: 1,
     Domain.CHECKPOINT: 1,
@@ -104,8 +108,8 @@ class Signer:
         self.public_key = key.public_key()
         self.key_id = key_id(self.public_key)
 
-    def sign(self, domain: Domain, payload: bytes) -> Envelope:
-        body = domain.header + payload
+    def sign(self, domain: Domain, payload: bytes, version: int | None = None) -> Envelope:
+        body = domain.body(payload, version)
         return Envelope(body, self.key_id, self._key.sign(body))
 
 

@@ -29,8 +29,14 @@ def decoder_for(name: str, version: int, decoders: Decoders[_T]) -> Callable[...
     return decoders[version]
 
 
-def pack(kind: str, fields: Mapping[str, object], kinds: Mapping[str, Decoders[Any]]) -> bytes:
-    packed: bytes = msgpack.packb({"v": max(kinds[kind]), "kind": kind, **fields})
+def pack(
+    kind: str,
+    fields: Mapping[str, object],
+    kinds: Mapping[str, Decoders[Any]],
+    version: int | None = None,
+) -> bytes:
+    """A kind that is written in the lowest version that fits gives that `version`."""
+    packed: bytes = msgpack.packb({"v": version or max(kinds[kind]), "kind": kind, **fields})
     return packed
 
 

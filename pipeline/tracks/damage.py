@@ -53,9 +53,11 @@ def suspects(value: bytes, is_known: Callable[[str], bool]) -> list[Suspect]:
     try:
         fields = wire.unpack_value(bytes(value))
         t_ns = np.frombuffer(fields["columns"]["t_ns"], "<i8")
+        changed_ns = np.array([change[1] for change in fields.get("changes", ())], np.int64)
+        t_ns = np.concatenate([t_ns, changed_ns])
         period = np.clip([t_ns.min(), t_ns.max()], -limits.TIME_NS, limits.TIME_NS).tolist()
         names = [name for name in fields["tracks"] if type(name) is str]
         whole = len(names) == len(fields["counts"]) > 0 and all(map(is_known, names))
-    except (FormatError, KeyError, TypeError, ValueError):
+    except (FormatError, LookupError, OverflowError, TypeError, ValueError):
         return [Suspect()]
     return [Suspect(name, *period) for name in (names if whole else [*names, None])]

@@ -4,7 +4,7 @@ Neither is signed, since the receipt's Merkle root proves the rows. docs/formats
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -26,23 +26,23 @@ def encode_packed(header: Header, rows: Rows) -> bytes:
     """`rows` are canonical and in log order, as the receipt's root covers them."""
     columns = rows.t_ns, rows.frame.astype(np.int64), *rows.xyz.T, *rows.extras.values()
     data = pack_header(header) + pack_layout(rows) + pack_columns(*columns)
-    return wire.pack("packed", {"data": data}, PACKED_DECODERS)
+    return wire.pack("packed", {"data": data}, PACKED_DECODERS, header.version)
 
 
 def decode_packed(value: bytes) -> tuple[Header, Rows]:
     return wire.unpack(value, PACKED_DECODERS)
 
 
-def _packed_v1(record: dict[str, Any]) -> tuple[Header, Rows]:
+def _packed(version: int, record: dict[str, Any]) -> tuple[Header, Rows]:
     if type(data := record.get("data")) is not bytes:
         raise FormatError("The packed record holds no data.")
     with read_fields(data, "packed record") as fields:
-        header = read_header(fields)
+        header = read_header(fields, version)
         frames, extras = read_layout(fields)
         count = header.receipt.count
         t_ns, frame = fields.ints(count), fields.ints(count)
-        if not count or frame.min() < LOST or frame.max() >= len(frames):
-            raise ValueError("it has no rows, or a row names a frame that isn't listed")
+        if count and (frame.min() < LOST or frame.max() >= len(frames)):
+            raise ValueError("a row names a frame that isn't listed")
         xyz = np.stack([fields.floats(count) for _ in range(3)], axis=1)
         columns = {name: fields.floats(count) for name in extras}
         rows = Rows(t_ns, xyz, frame.astype(np.int32), frames, columns)
@@ -104,5 +104,5 @@ def _pack_v1(fields: dict[str, Any]) -> Pack:
     return pack
 
 
-PACKED_DECODERS: dict[str, wire.Decoders[tuple[Header, Rows]]] = {"packed": {1: _packed_v1}}
+PACKED_DECODERS: dict[str, wire.Decoders[tuple[Header, Rows]]] = {"packed": {version: partial(_packed, version) for version in (1, 2)}}
 PACK_DECODERS: dict[str, wire.Decoders[Pack]] = {"pack": {1: _pack_v1}}

@@ -4,20 +4,24 @@ docs/formats.md specifies the bytes of both.
 """
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from pipeline.events import limits
-from pipeline.events.envelope import ID_BYTES, Domain, Envelope
+from pipeline.events.envelope import ID_BYTES, Domain, Envelope, Signer
 from pipeline.events.policy import Policy, policy_values, shared_policy
 from pipeline.events.rejects import row_faults
 from pipeline.events.rows import EXTRAS, LOST, Rows
+from pipeline.events.state import Change
 from pipeline.events.topics import Topic
 from pipeline.events.wire import Decoders
 from pipeline.kernels.column_coding import pack_columns, pack_floats, pack_ints, pack_varint
 from pipeline.kernels.merkle import merkle_root
 from pipeline.tracks.binary import Fields, pack_bytes, pack_text, read_fields
+from pipeline.tracks.changes import pack_changes, read_changes
 from pipeline.tracks.runs import STRAY, Runs, quality, simplified_runs, starts_of
 from pipeline.tracks.windows import Window
 
@@ -45,12 +49,26 @@ class SourceRange:
 
 @dataclass(frozen=True, slots=True)
 class Header:
-    """All of a segment but its runs, which follow from this and its source rows."""
+    """All of a segment but its runs, which follow from this and its source rows.
+
+    `changes` are the window's changes of state, in log order.
+    """
 
     receipt: SourceRange
     track: str
     capture: bytes
     policy: Policy
+    changes: tuple[Change, ...] = field(default=(), kw_only=True)
+
+    @property
+    def version(self) -> int:
+        """The lowest format version that holds it, as a segment or as a packed record."""
+        return 2 if self.changes else 1
+
+    def with_runs(self, runs: Runs) -> "Segment":
+        return Segment(
+            self.receipt, self.track, self.capture, self.policy, runs, changes=self.changes
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +77,13 @@ class Segment(Header):
 
     runs: Runs
     id: bytes = field(default=b"", compare=False)
+
+    @property
+    def period(self) -> tuple[int, int]:
+        """The first and last time of any row or change."""
+        times = [change.t_ns for change in self.changes]
+        times += self.runs.period if self.receipt.count else ()
+        return min(times), max(times)
 
     @property
     def observations(self) -> int:
@@ -79,6 +104,11 @@ def source_root(track: str, rows: Rows) -> bytes:
     return merkle_root(leaves(track, rows))
 
 
+def content_key(root: bytes, changes: Sequence[Change]) -> bytes:
+    """What an erasure knows a kept window by: its Merkle root, joined with its changes if any."""
+    return hashlib.sha256(root + pack_changes(changes)).digest() if changes else root
+
+
 def window_source(window: Window, namespace: str, partition: int) -> tuple[Header, Rows]:
     rows = window.rows()
     receipt = SourceRange(
@@ -90,17 +120,21 @@ def window_source(window: Window, namespace: str, partition: int) -> tuple[Heade
         len(rows),
         source_root(window.track, rows),
     )
-    return Header(receipt, window.track, window.capture, window.policy), rows
+    changes = tuple(window.changes)
+    return Header(receipt, window.track, window.capture, window.policy, changes=changes), rows
 
 
 def seal(header: Header, rows: Rows) -> Segment:
-    runs = simplified_runs(rows, header.policy)
-    return Segment(header.receipt, header.track, header.capture, header.policy, runs)
+    return header.with_runs(simplified_runs(rows, header.policy))
+
+
+def sign_segment(signer: Signer, segment: Segment) -> Envelope:
+    return signer.sign(Domain.SEGMENT, encode_segment(segment), segment.version)
 
 
 def with_id(segment: Segment) -> Segment:
     """The segment with the id that it has once signed."""
-    body = Domain.SEGMENT.header + encode_segment(segment)
+    body = Domain.SEGMENT.body(encode_segment(segment), segment.version)
     return replace(segment, id=hashlib.sha256(body).digest())
 
 
@@ -129,6 +163,7 @@ def pack_header(header: Header) -> bytes:
             pack_bytes(header.capture),
             pack_floats(np.array(bounds)),
             pack_varint(int(compress)),
+            pack_changes(header.changes) if header.changes else b"",
         ]
     )
 
@@ -164,7 +199,7 @@ def decode_segment(envelope: Envelope) -> Segment:
     return replace(envelope.read(Domain.SEGMENT, SEGMENT_DECODERS), id=envelope.id)
 
 
-def read_header(fields: Fields) -> Header:
+def read_header(fields: Fields, version: int) -> Header:
     namespace = fields.text()
     topic = _SOURCE_TOPICS[fields.varint(len(_SOURCE_TOPICS) - 1)]
     partition, first = fields.varint(limits.PARTITIONS - 1), fields.varint()
@@ -173,18 +208,21 @@ def read_header(fields: Fields) -> Header:
     receipt = SourceRange(namespace, topic, partition, first, last, count, fields.raw(ID_BYTES))
     track, capture = fields.text(), fields.blob()
     policy = shared_policy(*fields.floats(3).tolist(), bool(fields.varint(1)))
-    return Header(receipt, track, capture, policy)
+    changes = read_changes(fields) if version > 1 else ()
+    if not (count or changes):
+        raise ValueError("it has no rows")
+    return Header(receipt, track, capture, policy, changes=changes)
 
 
-def _segment_v1(payload: bytes) -> Segment:
+def _segment(version: int, payload: bytes) -> Segment:
     with read_fields(payload, "segment") as fields:
-        header = read_header(fields)
+        header = read_header(fields, version)
         runs = _read_runs(fields, header.receipt.count)
         _check_runs(runs)
-    return Segment(header.receipt, header.track, header.capture, header.policy, runs)
+    return header.with_runs(runs)
 
 
-SEGMENT_DECODERS: Decoders[Segment] = {1: _segment_v1}
+SEGMENT_DECODERS: Decoders[Segment] = {version: partial(_segment, version) for version in (1, 2)}
 
 
 def _read_runs(fields: Fields, count: int) -> Runs:
@@ -198,7 +236,7 @@ def _read_runs(fields: Fields, count: int) -> Runs:
     if size and (frame.max() >= len(frames) or not anchor_counts.all() or flags.max() > STRAY):
         raise ValueError("a run has no frame, no anchor or an unknown flag")
     kept = int(anchor_counts.sum())
-    if not count or kept + int(dropped.sum()) + len(lost_ns) != count:
+    if kept + int(dropped.sum()) + len(lost_ns) != count:
         raise ValueError(f"its runs don't add up to its {count} rows")
     lossy = np.flatnonzero(dropped)
     error_m, error_ns = np.zeros(size), np.zeros(size, np.int64)

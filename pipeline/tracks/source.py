@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import numpy as np
 
 from pipeline.events.errors import FormatError, VerificationError
 from pipeline.events.records import Slices, decode_record
 from pipeline.events.rows import Ints, Rows
+from pipeline.events.state import Change
+from pipeline.tracks.changes import pack_changes
 from pipeline.tracks.runs import STRAY, Runs, build_runs
 from pipeline.tracks.segment import Header, Segment, source_root
 from pipeline.tracks.windows import Window, Windows
@@ -79,9 +81,17 @@ def rows_in(
 
 
 def check_source(segment: Segment, header: Header, rows: Rows) -> None:
-    if header != Header(segment.receipt, segment.track, segment.capture, segment.policy):
+    own = Header(segment.receipt, segment.track, segment.capture, segment.policy)
+    if replace(header, changes=()) != own:
         raise VerificationError("It has another receipt, track, policy or capture.")
+    _check_changes(segment, header.changes)
     check_root(segment, rows)
+
+
+def _check_changes(segment: Segment, changes: Sequence[Change]) -> None:
+    # As bytes, since True equals 1.0 and 0.0 equals -0.0.
+    if (changes or segment.changes) and pack_changes(changes) != pack_changes(segment.changes):
+        raise VerificationError("The source has other changes of state than the segment.")
 
 
 def _proven_rows(segment: Segment, window: Window) -> Rows:
@@ -93,6 +103,7 @@ def _proven_rows(segment: Segment, window: Window) -> Rows:
         )
     if window.policy != segment.policy or window.capture != segment.capture:
         raise VerificationError("The source has another policy or capture than the segment.")
+    _check_changes(segment, window.changes)
     rows = window.rows()
     check_root(segment, rows)
     return rows

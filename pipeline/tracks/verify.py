@@ -7,7 +7,7 @@ expired or isn't in the bundle:
 2. A checkpoint lists it, and that checkpoint is part of an unbroken chain.
 3. Its receipt lies inside that checkpoint's partition and offsets, where its track belongs.
 4. The errors that it states are within its policy.
-5. The source rows give the receipt's count and Merkle root.
+5. The source rows give the receipt's count and Merkle root, and the source has its changes.
 6. Its runs, anchors and statistics are what those rows give.
 """
 
@@ -32,7 +32,7 @@ from pipeline.tracks.checkpoints import (
     Repair,
 )
 from pipeline.tracks.damage import Fault, record_key
-from pipeline.tracks.segment import Segment, decode_segment
+from pipeline.tracks.segment import Segment, content_key, decode_segment
 from pipeline.tracks.source import Found, Stored, check_bound, check_runs
 
 Verdict = Literal["verified", "signed", "erased", "lost", "failed"]
@@ -318,7 +318,8 @@ class PartitionCheck:
         start = self._source_start() if failed else 0
         for segment, why in failed:
             receipt = segment.receipt
-            if min(self._origins.get(receipt.root, 2**63), receipt.first_offset) >= start:
+            origin = self._origins.get(content_key(receipt.root, segment.changes), 2**63)
+            if min(origin, receipt.first_offset) >= start:
                 self.fail(Kind.SOURCE, segment.id, why, offsets, segment.track)
         return others and not failed
 

@@ -4,7 +4,7 @@ Rows wait as bytes, row after row, so taking a slice costs one append however ma
 They become arrays only when the window is read.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,6 +13,7 @@ from pipeline.events import limits
 from pipeline.events.policy import Policy
 from pipeline.events.records import Slices
 from pipeline.events.rows import LOST, Ints, Rows, used_codes
+from pipeline.events.state import WINDOW_CHANGES, Change
 
 _FIXED_COLUMNS = 5  # t_ns, x, y, z, frame
 _STREAK_RECORDS = 32
@@ -30,12 +31,15 @@ class Window:
     frames: list[str]
     count: int = 0
     chunks: list[tuple[tuple[str, ...], bytearray]] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
 
     def rows(self) -> Rows:
         return Rows.concat([self._unpacked(*chunk) for chunk in self.chunks]).canonical()
 
     def spans(self) -> list[tuple[str, int, int, int]]:
         """Each frame's name, first and last time, and count of observations."""
+        if not self.count:
+            return []
         tables = [_table(*chunk) for chunk in self.chunks]
         t_ns, frame = (np.concatenate([table[:, i] for table in tables]) for i in (0, 4))
         found = []
@@ -74,7 +78,7 @@ class _Streak:
     tables: list[Ints] = field(default_factory=list)
 
     def take(self, offset: int, record: Slices, table: Ints) -> bool:
-        if _layout(record) != _layout(self.first) or len(self.tables) >= _STREAK_RECORDS:
+        if record.changes or _layout(record) != _layout(self.first) or len(self.tables) >= _STREAK_RECORDS:
             return False
         self.room -= max(record.counts)
         if self.room <= 0:
@@ -103,7 +107,7 @@ class Windows:
     def __init__(self) -> None:
         self._open: dict[str, Window] = {}
         self._streak: _Streak | None = None
-        self.open_rows = 0
+        self.open_rows = self.open_changes = 0
         self.frames: list[str] = []
         self._frame_codes: dict[str, int] = {}
 
@@ -122,7 +126,7 @@ class Windows:
         if self._streak and self._streak.take(offset, record, table):
             return []
         self._settle()
-        closed = self._deal(offset, record, record.counts, table)
+        closed = self._deal(offset, record, record.counts, table, record.changes)
         if not closed and len(record.tracks) > 1:
             fullest = max(self._open[track].count for track in record.tracks)
             self._streak = _Streak(record, limits.WINDOW_ROWS - fullest)
@@ -131,10 +135,10 @@ class Windows:
     def _settle(self) -> None:
         streak, self._streak = self._streak, None
         if streak and streak.tables:
-            self._deal(streak.offset, streak.first, *streak.joined())
+            self._deal(streak.offset, streak.first, *streak.joined(), {})
 
     def _deal(
-        self, offset: int, record: Slices, counts: Sequence[int], table: Ints
+        self, offset: int, record: Slices, counts: Sequence[int], table: Ints, changes: Mapping[str, Sequence[Change]],
     ) -> list[Window]:
         extras = tuple(record.rows.extras)
         data, row_bytes = table.reshape(-1).view(np.uint8).data, 8 * table.shape[1]
@@ -157,7 +161,10 @@ class Windows:
             start = stop
             window.last_offset = offset
             window.count += count
-            if window.count >= limits.WINDOW_ROWS:
+            if track in changes:
+                window.changes += changes[track]
+                self.open_changes += len(changes[track])
+            if window.count >= limits.WINDOW_ROWS or len(window.changes) >= WINDOW_CHANGES:
                 closed += self.close(track)
         return closed
 
@@ -166,6 +173,7 @@ class Windows:
         if (window := self.open.pop(track, None)) is None:
             return []
         self.open_rows -= window.count
+        self.open_changes -= len(window.changes)
         return [window]
 
     def close_all(self) -> list[Window]:

@@ -16,7 +16,7 @@ from pipeline.log.source import Source
 from pipeline.queries.checks import unreadable_packs
 from pipeline.tracks.checkpoints import Head, decode_checkpoint, encode_checkpoint
 from pipeline.tracks.packed import NOT_PACKED, PACK_DECODERS, Pack, decode_packed, encode_pack
-from pipeline.tracks.segment import Segment, encode_segment, seal, with_id
+from pipeline.tracks.segment import Segment, seal, sign_segment, with_id
 from pipeline.upkeep.backend import Backend
 from pipeline.views.tracks import epochs
 
@@ -40,7 +40,7 @@ def rebuild_segments(
     if checkpoint := epochs.checkpoint_at(database, partition, epoch.start):
         _, free = _places(backend, partition, epochs.records_of(database, partition, checkpoint))
         segments = from_source(backend, partition, epoch, ids)
-        signed = [signer.sign(Domain.SEGMENT, encode_segment(each)).encode() for each in segments]
+        signed = [sign_segment(signer, each).encode() for each in segments]
         backend.log.rewrite(Topic.SEGMENTS, partition, dict(zip(free, signed, strict=False)))
 
 
