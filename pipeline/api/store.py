@@ -68,13 +68,14 @@ class Queries:
     def positions(
         self, track: str, times: Iterable[Time], *, frame: str | None = None, exact: bool = False
     ) -> "pd.DataFrame":
-        """`where` for many times, a row each."""
+        """`where` for many times, a row each, without speed, heading, zones and state."""
         with IMPORT_LOCK:
             from pipeline.export import dataframes  # pandas is slow to import
 
         times = times if isinstance(times, str) else list(times)
         self._scope.check_units(track, times)
-        return dataframes.answers_to_frame(positions.where(self._scope, track, times, frame, exact))
+        found = positions.where(self._scope, track, times, frame, exact, details=False)
+        return dataframes.answers_to_frame(found)
 
     def snapshot(
         self, at: Time = "now", *, track: Tracks = None, frame: str | None = None

@@ -1,5 +1,6 @@
 """Commands that ask about tracks: positions, paths, visits, and search with its captions."""
 
+import json
 import math
 import sys
 import time
@@ -45,6 +46,7 @@ EmbeddingOption = Annotated[
 ]
 
 _LISTED = 5
+_UNBOUNDED = "* Not covered by the error bound."
 _TIMES_BYTES = 64 * 2**20
 _EMBEDDING_BYTES = 2**20
 
@@ -277,14 +279,21 @@ def _emit_answers(answers: Sequence[Answer]) -> None:
         "frame",
         ("position", lambda a: _position(a) if a.frame else ""),
         ("error", lambda a: "" if a.error_m is None else _bound(a.error_m)),
+        ("speed*", lambda a: "" if a.speed_m_per_s is None else f"{a.speed_m_per_s:.2f} m/s"),
+        ("heading*", lambda a: "" if a.heading is None else f"{a.heading:.2f} rad"),
+        ("zones*", lambda a: ", ".join(a.zones or ())),
         ("receipts", lambda a: _receipt_ids(a.receipts)),
+        *([("state*", _state)] if any(answer.state for answer in answers) else []),
         empty="No track had been seen by then.",
     )
+    if answers and not wants_json():
+        print(_UNBOUNDED)
 
 
 def describe(answer: Answer) -> str:
     if answer.frame is None or answer.error_m is None:
-        return f"{answer.track}: unknown. It had not been seen by {short_time(answer.at_ns)}."
+        text = f"{answer.track}: unknown. It had not been seen by {short_time(answer.at_ns)}."
+        return "\n".join([text, *_details(answer)])
     lines = [
         f"{answer.track}: {_status(answer)} at {short_time(answer.t_ns)}",
         f"  position    {_position(answer)} in {answer.frame}",
@@ -296,12 +305,31 @@ def describe(answer: Answer) -> str:
         lines.append(f"  sensor      {math.sqrt(answer.variance_m2):.3g} m, one sigma")
     if answer.confidence is not None:
         lines.append(f"  confidence  {answer.confidence:g}")
+    lines += _details(answer)
     lines += [
         f"  receipt     {r.id[:12]}: {r.count:,} rows at {r.topic}/{r.partition} offsets "
         f"{r.first_offset} to {r.last_offset}, key {r.key_id}"
         for r in answer.receipts
     ]
-    return "\n".join(lines)
+    return "\n".join([*lines, *([_UNBOUNDED] if answer.unbounded else [])])
+
+
+def _details(answer: Answer) -> list[str]:
+    lines = []
+    if answer.speed_m_per_s is not None:
+        lines.append(f"  speed*      {answer.speed_m_per_s:.2f} m/s")
+    if answer.heading is not None:
+        lines.append(f"  heading*    {answer.heading:.2f} rad from the x axis, as it travelled")
+    if answer.zones:
+        lines.append(f"  zones*      {', '.join(answer.zones)}")
+    if answer.state and answer.stated_ns is not None:
+        lines.append(f"  state*      {_state(answer)} (stated {short_time(answer.stated_ns)})")
+    return lines
+
+
+def _state(answer: Answer) -> str:
+    """Values as JSON, so that text can't pass for another field or line."""
+    return " ".join(f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in answer.state.items())
 
 
 def _status(answer: Answer) -> str:

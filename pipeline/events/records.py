@@ -4,9 +4,9 @@ Columns run across all slices of a record, so one array operation checks them ho
 tracks share it.
 """
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from functools import cache, lru_cache
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from pipeline.events.names import name_fault
 from pipeline.events.policy import Policy, policy_values, shared_policy
 from pipeline.events.rejects import row_faults
 from pipeline.events.rows import EXTRAS, LOST, Batch, Rows, used_codes
+from pipeline.events.state import RECORD_CHANGES, SLICE_CHANGES, Change, is_storable
 from pipeline.events.topics import partition_of
 
 CAPTURE_ID_BYTES = 8
@@ -32,6 +33,7 @@ class Slices:
 
     `capture` identifies the replayed file that the rows came from, and is empty for live data.
     `rewritten` rows are those that `forget` kept of a segment, and so are no news to the watcher.
+    `changes` holds the changes of state of some of `tracks`, which may then have no rows.
     """
 
     tracks: Sequence[str]
@@ -40,6 +42,7 @@ class Slices:
     rows: Rows
     capture: bytes = b""
     rewritten: bool = False
+    changes: Mapping[str, Sequence[Change]] = field(default_factory=dict)
 
     def batch(self) -> Batch:
         codes = np.repeat(np.arange(len(self.tracks), dtype=np.int32), self.counts)
@@ -48,13 +51,15 @@ class Slices:
     def only(self, keep: Sequence[bool]) -> "Slices":
         """The slices for which `keep` is true."""
         kept = [index for index, wanted in enumerate(keep) if wanted]
+        tracks = [self.tracks[index] for index in kept]
         return Slices(
-            [self.tracks[index] for index in kept],
+            tracks,
             [self.counts[index] for index in kept],
             [self.policies[index] for index in kept],
             self.rows.take(np.repeat(np.array(keep, np.bool_), self.counts)),
             self.capture if kept else b"",
             self.rewritten,
+            {track: self.changes[track] for track in tracks if track in self.changes},
         )
 
 
@@ -101,7 +106,12 @@ def encode_record(record: SourceRecord) -> bytes:
     fields |= {"policies": list(table), "frames": frames}
     if record.rewritten:
         fields["rewritten"] = True
-    return wire.pack("slices", {**fields, "capture": record.capture, "columns": columns}, DECODERS)
+    fields |= {"capture": record.capture, "columns": columns}
+    if not record.changes:
+        return wire.pack("slices", fields, DECODERS, 1)
+    places = {track: place for place, track in enumerate(record.tracks)}
+    changes = [(places[track], *each) for track, own in record.changes.items() for each in own]
+    return wire.pack("slices", fields | {"changes": changes}, DECODERS, 2)
 
 
 def decode_record(data: bytes, partition: int = 0, partitions: int = 1) -> SourceRecord:
@@ -128,9 +138,11 @@ def _tick_adapter() -> TypeAdapter[Tick]:
     return TypeAdapter(Tick)
 
 
-def _slices_v1(fields: dict[str, Any], partition: int, partitions: int) -> Slices:
+def _checked_slices(
+    version: int, fields: dict[str, Any], partition: int, partitions: int
+) -> Slices:
     try:
-        slices = _slices(fields, partition, partitions)
+        slices = _slices(version, fields, partition, partitions)
     except (KeyError, IndexError, TypeError, ValueError):
         raise FormatError("A field of the record is missing or has the wrong form.") from None
     for _, message, _ in row_faults(slices.rows):
@@ -139,7 +151,7 @@ def _slices_v1(fields: dict[str, Any], partition: int, partitions: int) -> Slice
 
 
 DECODERS: dict[str, wire.Decoders[SourceRecord]] = {
-    "slices": {1: _slices_v1},
+    "slices": {version: partial(_checked_slices, version) for version in (1, 2)},
     "barrier": {1: _barrier_v1},
     "tick": {1: _tick_v1},
 }
@@ -149,7 +161,7 @@ def _raw(values: np.ndarray[Any, Any], dtype: str) -> memoryview:
     return np.ascontiguousarray(values, dtype).reshape(-1).view(np.uint8).data
 
 
-def _slices(fields: dict[str, Any], partition: int, partitions: int) -> Slices:
+def _slices(version: int, fields: dict[str, Any], partition: int, partitions: int) -> Slices:
     tracks = _names(fields["tracks"], partition, partitions)
     counts, capture = fields["counts"], fields["capture"]
     policies = [_policy(values) for values in fields["policies"]]
@@ -158,7 +170,10 @@ def _slices(fields: dict[str, Any], partition: int, partitions: int) -> Slices:
         raise FormatError("The record's tracks, counts and policy must be lists of one length.")
     if tracks and not (set(map(type, counts + policy)) == {int} and min(policy) >= 0):
         raise FormatError("The record's counts and policy must hold whole numbers.")
-    if tracks and not 1 <= min(counts) <= max(counts) <= limits.SLICE_ROWS:
+    changes = _changes(fields["changes"], tracks) if version > 1 else {}
+    # A slice with changes of state needs no rows.
+    sizes = [n or t in changes for t, n in zip(tracks, counts, strict=True)] if changes else counts
+    if tracks and not 1 <= min(sizes) <= max(sizes) <= limits.SLICE_ROWS:
         raise FormatError(f"A slice must hold 1 to {limits.SLICE_ROWS} rows.")
     if (total := sum(counts)) > limits.RECORD_ROWS:
         raise FormatError(f"The record has {total} rows; the limit is {limits.RECORD_ROWS}.")
@@ -166,7 +181,21 @@ def _slices(fields: dict[str, Any], partition: int, partitions: int) -> Slices:
         raise FormatError(f"The record's capture must be 0 or {CAPTURE_ID_BYTES} bytes.")
     rows = _rows(fields["columns"], _names(fields["frames"]), total)
     rewritten = fields.get("rewritten") is True
-    return Slices(tracks, counts, [policies[index] for index in policy], rows, capture, rewritten)
+    policies = [policies[index] for index in policy]
+    return Slices(tracks, counts, policies, rows, capture, rewritten, changes)
+
+
+def _changes(listed: Any, tracks: Sequence[str]) -> dict[str, list[Change]]:
+    if type(listed) is not list or len(listed) > RECORD_CHANGES:
+        raise FormatError(f"The record's changes must be a list of at most {RECORD_CHANGES}.")
+    found: dict[str, list[Change]] = {}
+    for place, *values in listed:
+        if type(place) is not int or place < 0 or not is_storable(change := Change(*values)):
+            raise FormatError("A change of state has an unusable track, time, field or value.")
+        found.setdefault(tracks[place], []).append(change)
+    if any(len(own) > SLICE_CHANGES for own in found.values()):
+        raise FormatError(f"A slice must hold at most {SLICE_CHANGES} changes of state.")
+    return found
 
 
 def _policy(values: Any) -> Policy:

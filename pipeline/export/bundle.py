@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from pipeline.events.errors import NotFoundError
+from pipeline.events.state import LOOKBACK_NS
 from pipeline.events.topics import partition_of
 from pipeline.export.target import Sink
 from pipeline.queries.lines import Selection
@@ -16,6 +17,7 @@ from pipeline.tracks.segment import leaves
 from pipeline.upkeep.backend import Backend
 from pipeline.views.tracks.epochs import checkpoints_after
 from pipeline.views.tracks.reader import TrackReader
+from pipeline.views.tracks.state import state_at
 
 
 def write_bundle(backend: Backend, selection: Selection, sink: Sink) -> int:
@@ -35,12 +37,14 @@ def write_bundle(backend: Backend, selection: Selection, sink: Sink) -> int:
 
 
 def _provisional_in(reader: TrackReader, track: str, from_ns: int, to_ns: int) -> bool:
+    if any(from_ns - LOOKBACK_NS <= c.t_ns <= to_ns for c in reader.tail(track).changes(track)):
+        return True
     lines = (reader.timeline(track, frame, from_ns, to_ns) for frame in reader.frames(track))
     return any(line.citing_range(from_ns, to_ns)[1] for line in lines)
 
 
 def _neighbours(reader: TrackReader, tracks: Sequence[str], period: Period) -> list[bytes]:
-    """Segments just outside the period, from which a line is drawn into it."""
+    """Segments just outside the period, from which a line is drawn or state carries into it."""
     ids = []
     for track in tracks:
         for t_ns in set(period) - set(ALL_TIME):
@@ -49,6 +53,8 @@ def _neighbours(reader: TrackReader, tracks: Sequence[str], period: Period) -> l
                 firsts, lasts = line.stretches
                 if ((firsts <= t_ns) & (t_ns <= lasts)).any():
                     ids += [bytes.fromhex(r.id) for r in line.citing_range(t_ns, t_ns)[0]]
+        if reader.segments_of([track], *period):
+            ids += [bytes.fromhex(r.id) for r in state_at(reader, track, period[0]).receipts]
     return ids
 
 

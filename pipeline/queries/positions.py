@@ -13,11 +13,13 @@ from pipeline.events.errors import InputError, VerificationError
 from pipeline.events.rows import Ints
 from pipeline.events.times import SECOND_NS, Time, asked_ns
 from pipeline.kernels.degrees import is_geographic, to_degrees
+from pipeline.queries.details import with_details
 from pipeline.queries.scope import Scope, Tracks, frames_of
 from pipeline.queries.visits import last_visit
 from pipeline.queries.zones import find_zones, placed_frames, zone_regions
 from pipeline.tracks.answers import Answer, answers, preference
 from pipeline.views.tracks.reader import TrackReader
+from pipeline.views.tracks.state import State, state_at
 
 # Stands for tracks whose every record is damaged, so that not even their names are known.
 ANY_TRACK = "*"
@@ -27,27 +29,45 @@ _GROUP_TIMES = 8192
 
 
 def where(
-    scope: Scope, track: str, times: Iterable[Time], frame: str | None, exact: bool
+    scope: Scope,
+    track: str,
+    times: Iterable[Time],
+    frame: str | None,
+    exact: bool,
+    *,
+    details: bool = True,
 ) -> list[Answer]:
+    """Without `details`, the answers have no speed, heading, zones or state."""
     if isinstance(times, str):
         raise InputError("Give a list of times, not one text.")
     now_ns = time.time_ns()
     times_ns = [asked_ns(at, now_ns) for at in times]
     reader, name = scope.one(track)
-    found = positions_at(reader, name, times_ns, frames_of(reader, name, frame), exact)
+    found = positions_at(reader, name, times_ns, frames_of(reader, name, frame), exact, details)
+    if details:
+        if len(times_ns) < 2 or reader.has_state(name):
+            states = [state_at(reader, name, t_ns) for t_ns in times_ns]
+        else:
+            states = [State({}) for _ in times_ns]
+        found = with_details(scope.view, found, states)
     return with_degrees(found)
 
 
 def snapshot(scope: Scope, at: Time, tracks: Tracks, frame: str | None) -> list[Answer]:
     at_ns = asked_ns(at)
     reader, names = scope.many(tracks, strict=False)
-    found = []
+    found, states = [], []
     for name in names:
         try:
             frames = reader.frames(name) if frame is None else [frame]
-            found += [a for a in positions_at(reader, name, [at_ns], frames) if a.frame]
+            (answer,) = positions_at(reader, name, [at_ns], frames, motion=True)
+            if answer.frame:
+                states.append(state_at(reader, name, at_ns))
+                found.append(answer)
         except VerificationError as error:
             found.append(Answer(name, "unknown", at_ns, at_ns, damage=str(error)))
+            states.append(State({}))
+    found = with_details(scope.view, found, states)
     if tracks is None:
         unknown = (hole for hole in reader.holes if hole.suspect.track is None)
         found += [
@@ -103,7 +123,8 @@ def _last_seen(
 ) -> Answer:
     until_ns = limits.TIME_NS if at_ns is None else at_ns
     if zones is None:
-        (answer,) = positions_at(reader, name, [until_ns], frames, exact)
+        (answer,) = positions_at(reader, name, [until_ns], frames, exact, motion=True)
+        state = state_at(reader, name, until_ns)
     else:
         found = [Answer(name, "unknown", until_ns, until_ns)]
         if placed_frames({area.frame for area in zones}, frames).isdisjoint(frames):
@@ -117,10 +138,12 @@ def _last_seen(
             if place in frames and (
                 visit := last_visit(reader, name, place, region, until_ns, exact)
             ):
-                found += positions_at(reader, name, [visit.exit_ns], [place], exact)
+                found += positions_at(reader, name, [visit.exit_ns], [place], exact, motion=True)
         answer = min(found, key=preference)
         if answer.status == "observed" and answer.t_ns < until_ns:
             answer = replace(answer, status="last_seen")
+        state = state_at(reader, name, answer.t_ns) if answer.frame else State({})
+    (answer,) = with_details(scope.view, [answer], [state])
     if at_ns is None and answer.frame is None:
         at_ns = time.time_ns()
         answer = replace(answer, t_ns=at_ns)
@@ -143,22 +166,24 @@ def positions_at(
     times: Sequence[int],
     frames: Sequence[str],
     exact: bool = False,
+    motion: bool = False,
 ) -> list[Answer]:
     """One answer for each time, in the order given, from the best of `frames`."""
-    found = {t_ns: Answer(track, "unknown", t_ns, t_ns) for t_ns in times}
-    for group in _groups(np.array(sorted(found), np.int64)):
+    found: dict[int, Answer] = {}
+    for group in _groups(np.array(sorted(set(times)), np.int64)):
         for frame in frames:
-            for answer in _in_frame(reader, track, frame, group, exact):
-                if answer.frame and preference(answer) < preference(found[answer.at_ns]):
+            for answer in _in_frame(reader, track, frame, group, exact, motion):
+                best = found.get(answer.at_ns)
+                if best is None or (answer.frame and preference(answer) < preference(best)):
                     found[answer.at_ns] = answer
-    return [found[t_ns] for t_ns in times]
+    return [found.get(t_ns) or Answer(track, "unknown", t_ns, t_ns) for t_ns in times]
 
 
 def _in_frame(
-    reader: TrackReader, track: str, frame: str, times: Ints, exact: bool
+    reader: TrackReader, track: str, frame: str, times: Ints, exact: bool, motion: bool
 ) -> list[Answer]:
     period = int(times[0]), int(times[-1])
-    found = answers(track, reader.timeline(track, frame, *period), times)
+    found = answers(track, reader.timeline(track, frame, *period), times, motion)
     if not exact or not any(answer.error_m or answer.status == "interpolated" for answer in found):
         return found
     # Only the segments in use are read, so a pruned neighbour does no harm.
@@ -166,7 +191,7 @@ def _in_frame(
     line = reader.timeline(
         track, frame, *period, exact=True, needs=lambda spans: [s for s in spans if s.id in used]
     )
-    return answers(track, line, times)
+    return answers(track, line, times, motion)
 
 
 def _groups(times: Ints) -> Iterator[Ints]:

@@ -23,6 +23,7 @@ from pipeline.events.times import (
 )
 from pipeline.ingest.privacy import Privacy
 from pipeline.views.tracks.reader import TrackReader
+from pipeline.views.tracks.summaries import labelled
 from pipeline.views.tracks.view import TrackView
 
 Tracks = str | Sequence[str] | None
@@ -34,6 +35,7 @@ _OTHER_UNITS = {
     "milliseconds": range(10**12, limits.TIME_NS // 10**6),
     "microseconds": range(10**15, limits.TIME_NS // 10**3),
 }
+_LISTED = 20
 _YEAR_NS = 365 * 86_400 * SECOND_NS
 
 
@@ -52,10 +54,15 @@ class Scope:
     def sees_all(self) -> bool:
         return self.patterns is None or "*" in self.patterns
 
-    def one(self, track: str) -> tuple[TrackReader, str]:
-        """A reader of the track, and the name that it is stored under."""
+    def one(self, track: str, *, labels: bool = True) -> tuple[TrackReader, str]:
+        """A reader of the track, and the name that it is stored under.
+
+        With `labels`, a name that no track has may be one track's label.
+        """
         if found := self._find(track):
             return found
+        for name in self._labelled(track) if labels else ():
+            return self.view.reader([name]), name
         raise self._missing(track)
 
     def many(self, tracks: Tracks, *, strict: bool = True) -> tuple[TrackReader, list[str]]:
@@ -76,7 +83,7 @@ class Scope:
         for wanted in [tracks] if isinstance(tracks, str) else tracks:
             matching = [name for name in self._aliases(wanted) if name in known][:1]
             matching = matching or [name for name in names if fnmatchcase(name, wanted)]
-            if not matching:
+            if not (matching := matching or self._labelled(wanted)):
                 raise self._missing(wanted)
             chosen.update(matching)
         return reader, sorted(chosen)
@@ -115,6 +122,18 @@ class Scope:
             if strict and self.visible(name):
                 reader.require_whole(name, *ALL_TIME)
         return None
+
+    def _labelled(self, label: str) -> list[str]:
+        """The one visible track that has the label, if any."""
+        self.view.sync_annotations()
+        names = list(filter(self.visible, labelled(self.view.database, label)))
+        if names:
+            names = list(filter(self.view.reader(names, strict=False).has, names))
+        if len(names) > 1:
+            more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
+            listed = ", ".join(map(repr, names[:_LISTED])) + more
+            raise InputError(f"Several tracks have the label {label!r}: {listed}. Name one.")
+        return names
 
     def _aliases(self, track: str) -> list[str]:
         if fault := name_fault(track):

@@ -10,6 +10,7 @@ import numpy as np
 from pipeline.events import annotations
 from pipeline.events.annotations import Caption, Label, unit_vector
 from pipeline.events.errors import InputError, LimitError, validated
+from pipeline.queries.details import with_details
 from pipeline.queries.embedding import sentence_model
 from pipeline.queries.positions import with_degrees
 from pipeline.queries.scope import ALL_TIME, Period, Scope, Tracks
@@ -26,6 +27,7 @@ from pipeline.views.search.tables import ANNOTATION
 from pipeline.views.tracks.indexes import Index, unindexed
 from pipeline.views.tracks.places import refresh_places
 from pipeline.views.tracks.reader import TrackReader
+from pipeline.views.tracks.state import state_at
 from pipeline.views.tracks.view import TrackView
 
 _MOST_HITS = 1000
@@ -111,14 +113,13 @@ def search(
         )
 
     if not isinstance(query, str):
-        return _hits(
-            reader, by_embedding(reader, unit_vector(query), names, filters), in_zone, limit
-        )
+        near = by_embedding(reader, unit_vector(query), names, filters)
+        return _hits(scope.view, reader, near, in_zone, limit)
     text = _checked(query)
     require_phases(reader, names, period)
     ranked = scope.view.ranking.ranked(text, names, period, sentence_model(model))
     with closing(by_caption(reader, ranked, filters)) as scored:
-        return _hits(reader, scored, in_zone, limit)
+        return _hits(scope.view, reader, scored, in_zone, limit)
 
 
 def index_steps(view: TrackView, semantic: bool) -> Iterator[None]:
@@ -145,6 +146,7 @@ def _checked(text: str) -> str:
 
 
 def _hits(
+    view: TrackView,
     reader: TrackReader,
     scored: Iterable[tuple[float, Captioned]],
     in_zone: Callable[[Captioned], bool],
@@ -159,7 +161,8 @@ def _hits(
         if len(found) == limit:
             break
     hits = [_hit(reader, period, score) for period, score in found.items()]
-    positions = with_degrees([hit.position for hit in hits])
+    states = [state_at(reader, hit.track, hit.position.at_ns) for hit in hits]
+    positions = with_degrees(with_details(view, [hit.position for hit in hits], states))
     return [replace(hit, position=position) for hit, position in zip(hits, positions, strict=True)]
 
 
@@ -170,7 +173,8 @@ def _hit(reader: TrackReader, period: Captioned, score: float) -> Hit:
     receipts: dict[str, Receipt] = {}
     for name in [frame] if frame else reader.frames(track):
         line = reader.timeline(track, name, from_ns, to_ns)
-        positions += [a for a in answers(track, line, np.array([middle_ns])) if a.frame]
+        found = answers(track, line, np.array([middle_ns]), motion=True)
+        positions += [answer for answer in found if answer.frame]
         receipts |= {receipt.id: receipt for receipt in line.citing_range(from_ns, to_ns)[0]}
     position = min(positions, key=preference)
     return Hit(track, from_ns, to_ns, kind, text, score, position, tuple(receipts.values()))

@@ -154,7 +154,7 @@ def _checked(reader: TrackReader, id_: bytes) -> ReceiptVerdict:
         evidence.receipt,
         verdict,
         reason,
-        *runs.period,
+        *segment.period,
         runs.anchors.frames,
         segment.observations,
         len(runs.anchors),

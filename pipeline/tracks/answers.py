@@ -6,12 +6,14 @@ whose error covers the lines of all runs at that time covers every observation a
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
 from pipeline.events.rows import DEFAULT_FRAME, Floats, Ints
+from pipeline.events.state import Value
+from pipeline.events.times import SECOND_NS
 from pipeline.kernels.interpolate import distance, interpolate
 from pipeline.tracks.runs import REPEATS, STRAY, starts_of
 from pipeline.tracks.timeline import Receipt, Timeline, cite
@@ -21,6 +23,9 @@ AnswerStatus = Literal["observed", "interpolated", "last_seen", "unknown"]
 # Room for rounding in the triangle inequality that widens an error.
 _WIDEN = 1 + 1e-12
 
+_Motion = tuple[float | None, float | None]  # speed and heading
+_UNKNOWN: _Motion = None, None
+
 
 @dataclass(frozen=True, slots=True)
 class Answer:
@@ -29,6 +34,11 @@ class Answer:
     `error_m` bounds what compression added. `confidence` and `variance_m2` are the sensor's own,
     and None when unknown. `lat` and `lon` are set when the frame is an EPSG code.
     Only `snapshot` sets `damage`: it says why a track that it left out is `unknown`.
+
+    `speed_m_per_s` and `heading` are those of the line between the anchors around `t_ns`. The
+    heading is the direction of travel in radians, anticlockwise from the x axis, and None at rest.
+    `zones` hold the position. `state` is the track's fields at `at_ns`, last stored at `stated_ns`.
+    `unbounded` names those of the four that are given, since `error_m` covers none of them.
     """
 
     track: str
@@ -47,6 +57,12 @@ class Answer:
     lat: float | None = None
     lon: float | None = None
     damage: str | None = None
+    speed_m_per_s: float | None = None
+    heading: float | None = None
+    zones: tuple[str, ...] | None = None
+    state: dict[str, Value] = field(default_factory=dict, hash=False)
+    stated_ns: int | None = None
+    unbounded: tuple[str, ...] = ()
 
 
 def preference(answer: Answer) -> tuple[object, ...]:
@@ -54,13 +70,13 @@ def preference(answer: Answer) -> tuple[object, ...]:
     return answer.status == "unknown", -answer.t_ns, answer.frame != DEFAULT_FRAME, answer.frame
 
 
-def answers(track: str, line: Timeline, times: Ints) -> list[Answer]:
-    """One answer for each of `times`, which must be sorted."""
+def answers(track: str, line: Timeline, times: Ints, motion: bool = False) -> list[Answer]:
+    """One answer for each of `times`, which must be sorted. `motion` adds speed and heading."""
     found: list[Answer | None] = [None] * len(times)
-    for index, answer in _covered(track, line, times):
+    for index, answer in _covered(track, line, times, motion):
         found[index] = answer
     return [
-        answer or _uncovered(track, line, at_ns)
+        answer or _uncovered(track, line, at_ns, motion)
         for answer, at_ns in zip(found, times.tolist(), strict=True)
     ]
 
@@ -77,7 +93,7 @@ def _on_runs(line: Timeline, times: Ints) -> tuple[Ints, Ints, Ints, Floats]:
     return time, run, before, interpolate(line.t_ns, line.xyz, before, times[time])
 
 
-def _covered(track: str, line: Timeline, times: Ints) -> Iterator[tuple[int, Answer]]:
+def _covered(track: str, line: Timeline, times: Ints, motion: bool) -> Iterator[tuple[int, Answer]]:
     time, run, before, xyz = _on_runs(line, times)
     if not len(time):
         return
@@ -106,10 +122,11 @@ def _covered(track: str, line: Timeline, times: Ints) -> Iterator[tuple[int, Ans
     columns = (time[best], times[time[best]], exact, values, best, best + sizes)
     for index, t_ns, is_exact, row, start, stop in zip(*(c.tolist() for c in columns), strict=True):
         status: AnswerStatus = "observed" if is_exact else "interpolated"
-        yield index, _answer(track, line, status, t_ns, t_ns, row, sources[start:stop])
+        moving = _motion(line, int(run[start]), int(before[start])) if motion else _UNKNOWN
+        yield index, _answer(track, line, status, t_ns, t_ns, row, sources[start:stop], moving)
 
 
-def _uncovered(track: str, line: Timeline, at_ns: int) -> Answer:
+def _uncovered(track: str, line: Timeline, at_ns: int, motion: bool) -> Answer:
     if not line or at_ns < line.first_ns[line.order[0]]:
         return Answer(track, "unknown", at_ns, at_ns)
     holes = line.holes
@@ -125,12 +142,33 @@ def _uncovered(track: str, line: Timeline, at_ns: int) -> Answer:
             line.run_variance_m2[runs].max(),
         ]
         sources = line.run_evidence[runs].tolist()
-        return _answer(track, line, "interpolated", at_ns, at_ns, values, sources)
+        moving = _between(line, ends[0], ends[1], values[3]) if motion else _UNKNOWN
+        return _answer(track, line, "interpolated", at_ns, at_ns, values, sources, moving)
     run = holes.before[hole] if hole < len(holes.after) else line.leader[-1]
     last = line.last_anchor[run]
     values = [*line.xyz[last], 0.0, line.confidence[last], line.variance_m2[last]]
-    seen_ns = int(line.t_ns[last])
-    return _answer(track, line, "last_seen", at_ns, seen_ns, values, [line.run_evidence[run]])
+    seen_ns, sources = int(line.t_ns[last]), [line.run_evidence[run]]
+    moving = _motion(line, run, last) if motion else _UNKNOWN
+    return _answer(track, line, "last_seen", at_ns, seen_ns, values, sources, moving)
+
+
+def _motion(line: Timeline, run: int, anchor: int) -> _Motion:
+    """Along the edge that leaves the anchor, or at the end of a run, the one that reaches it."""
+    if line.anchor_counts[run] > 1:
+        start = anchor - (anchor == line.last_anchor[run])
+        return _between(line, start, start + 1, line.run_error_m[run])
+    holes = line.holes
+    for hole in np.flatnonzero(holes.bridged & ((holes.before == run) | (holes.after == run))):
+        start, end = line.last_anchor[holes.before[hole]], line.first_anchor[holes.after[hole]]
+        return _between(line, start, end, 0.0)
+    return _UNKNOWN
+
+
+def _between(line: Timeline, start: int, end: int, error_m: float) -> _Motion:
+    """A move that is no longer than the line's own error shows no direction."""
+    dx, dy, dz = (line.xyz[end] - line.xyz[start]).tolist()
+    speed = math.hypot(dx, dy, dz) * SECOND_NS / int(line.t_ns[end] - line.t_ns[start])
+    return speed, math.atan2(dy, dx) if math.hypot(dx, dy) > error_m else None
 
 
 def _answer(
@@ -141,6 +179,7 @@ def _answer(
     t_ns: int,
     values: list[float],
     sources: list[int],
+    motion: _Motion,
 ) -> Answer:
     x, y, z, error_m, confidence, variance = (None if math.isnan(v) else float(v) for v in values)
     receipts, provisional = cite(line.evidence, sources)
@@ -158,4 +197,6 @@ def _answer(
         variance,
         receipts,
         provisional,
+        speed_m_per_s=motion[0],
+        heading=motion[1],
     )

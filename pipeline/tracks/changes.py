@@ -26,7 +26,7 @@ def pack_changes(changes: Sequence[Change]) -> bytes:
     for _, field, value in changes:
         if isinstance(value, str):
             kind, text = _TEXT, value.encode()
-            shared = len(commonprefix([last_text.get(field, b""), text]))
+            shared = len(commonprefix([last_text.get(field, b""), text]))  # noqa: RUF071
             texts.append(pack_varint(shared) + pack_bytes(text[shared:]))
             last_text[field] = text
         elif isinstance(value, float):

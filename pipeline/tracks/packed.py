@@ -104,5 +104,7 @@ def _pack_v1(fields: dict[str, Any]) -> Pack:
     return pack
 
 
-PACKED_DECODERS: dict[str, wire.Decoders[tuple[Header, Rows]]] = {"packed": {version: partial(_packed, version) for version in (1, 2)}}
+PACKED_DECODERS: dict[str, wire.Decoders[tuple[Header, Rows]]] = {
+    "packed": {version: partial(_packed, version) for version in (1, 2)}
+}
 PACK_DECODERS: dict[str, wire.Decoders[Pack]] = {"pack": {1: _pack_v1}}

@@ -78,7 +78,11 @@ class _Streak:
     tables: list[Ints] = field(default_factory=list)
 
     def take(self, offset: int, record: Slices, table: Ints) -> bool:
-        if record.changes or _layout(record) != _layout(self.first) or len(self.tables) >= _STREAK_RECORDS:
+        if (
+            record.changes
+            or _layout(record) != _layout(self.first)
+            or len(self.tables) >= _STREAK_RECORDS
+        ):
             return False
         self.room -= max(record.counts)
         if self.room <= 0:
@@ -138,7 +142,12 @@ class Windows:
             self._deal(streak.offset, streak.first, *streak.joined(), {})
 
     def _deal(
-        self, offset: int, record: Slices, counts: Sequence[int], table: Ints, changes: Mapping[str, Sequence[Change]],
+        self,
+        offset: int,
+        record: Slices,
+        counts: Sequence[int],
+        table: Ints,
+        changes: Mapping[str, Sequence[Change]],
     ) -> list[Window]:
         extras = tuple(record.rows.extras)
         data, row_bytes = table.reshape(-1).view(np.uint8).data, 8 * table.shape[1]

@@ -18,12 +18,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.events import limits
 from pipeline.events.annotations import Caption, Label
 from pipeline.events.errors import FormatError, InputError, NotFoundError, VerificationError
 from pipeline.events.records import Barrier, Slices, encode_record
 from pipeline.events.rejects import Reject, decode_rejects
 from pipeline.events.rows import LOST, Rows
+from pipeline.events.state import EVERY_FIELD, LOOKBACK_NS, Change, in_slices, state_break
 from pipeline.events.times import format_time
 from pipeline.events.topics import Topic, partition_of
 from pipeline.events.wire import Damaged
@@ -31,7 +31,7 @@ from pipeline.log.interface import Entry, Log, reject_entries
 from pipeline.queries.scope import ALL_TIME, Period, Scope
 from pipeline.tracks.checkpoints import Kept
 from pipeline.tracks.damage import suspects
-from pipeline.tracks.segment import Segment, source_root
+from pipeline.tracks.segment import Segment, content_key, source_root
 from pipeline.upkeep.backend import UPKEEP_LOCK, Backend
 from pipeline.upkeep.packing import pack
 from pipeline.upkeep.rebuilding import from_source
@@ -39,6 +39,7 @@ from pipeline.upkeep.removal import erasure_entries, is_corrupt, remove_annotati
 from pipeline.views.tracks import damage, epochs
 from pipeline.views.tracks.epochs import SegmentRow
 from pipeline.views.tracks.reader import TrackReader
+from pipeline.views.tracks.state import recent_changes
 from pipeline.views.tracks.summaries import (
     UNDONE,
     capture_segments,
@@ -61,7 +62,7 @@ class Erased:
 
 
 class _Survivor(NamedTuple):
-    """Rows to be written again, and the segment that they come from."""
+    """Rows and changes to be written again, and the segment that they come from."""
 
     record: Slices
     of: SegmentRow
@@ -97,7 +98,7 @@ def forget(
         # Its raw records stay, and writers look for repeats among those that are not packed.
         pack(backend, [partition], backend.raw_retention_s)
     if not (erased.segments or erased.annotations or erased.rejects or keys):
-        scope.one(track)  # raises if there is no such track
+        scope.one(track, labels=False)  # raises if there is no such track
     try:
         backend.tracks.reader([name], strict=False).require_whole(name, *period)
     except VerificationError as error:
@@ -158,23 +159,32 @@ def _break_at_start(reader: TrackReader, undone: list[SegmentRow]) -> list[_Surv
 def _plan(
     backend: Backend, reader: TrackReader, track: str, period: Period, whole_segments: bool
 ) -> tuple[list[SegmentRow], list[_Survivor]]:
-    """The segments to erase, and their rows outside the period, to be written again."""
-    selected, survivors = [], []
+    """The segments to erase, and what they hold outside the period, to be written again."""
+    selected, survivors, first_rows_ns = [], [], []
+    start_ns = period[0]
     for id_ in reader.segments_of([track], *period):
         row = epochs.segment_row(reader.database, id_)
-        if not (whole_segments or period[0] <= row.from_ns <= row.to_ns <= period[1]):
+        loses_rows = True
+        if whole_segments or period[0] <= row.from_ns <= row.to_ns <= period[1]:
+            start_ns = min(start_ns, row.from_ns)
+        else:
             segment, rows = _source_of(backend, reader, row)
             inside = (rows.t_ns >= period[0]) & (rows.t_ns <= period[1])
-            if not inside.any():
+            changes = [c for c in segment.changes if not period[0] <= c.t_ns <= period[1]]
+            loses_rows = bool(inside.any())
+            if not loses_rows and len(changes) == len(segment.changes):
                 continue
-            if len(before := rows.t_ns[rows.t_ns < period[0]]):
+            if loses_rows and len(before := rows.t_ns[rows.t_ns < period[0]]):
                 rows, inside = Rows.concat([_marker(before.max()), rows]), np.append(False, inside)
-            survivors += [_Survivor(record, row) for record in _slices(segment, rows.take(~inside))]
+            records = _slices(segment, rows.take(~inside), changes)
+            survivors += [_Survivor(record, row) for record in records]
         selected.append(row)
-    if selected and not any((each.record.rows.t_ns < period[0]).any() for each in survivors):
-        first_ns = min(row.from_ns for row in selected)
-        survivors += _end_of_line(reader, track, first_ns, selected)
-    return selected, survivors
+        if loses_rows and row.first_row_ns is not None:
+            first_rows_ns.append(row.first_row_ns)
+    marked = (each.record.rows for each in survivors if each.of.first_row_ns in first_rows_ns)
+    if first_rows_ns and not any((rows.t_ns < period[0]).any() for rows in marked):
+        survivors += _end_of_line(reader, track, min(first_rows_ns), selected)
+    return selected, survivors + _end_of_state(reader, track, start_ns, selected)
 
 
 def _source_of(backend: Backend, reader: TrackReader, row: SegmentRow) -> tuple[Segment, Rows]:
@@ -185,6 +195,8 @@ def _source_of(backend: Backend, reader: TrackReader, row: SegmentRow) -> tuple[
         except VerificationError:
             epoch = epochs.checkpoint_at(reader.database, partition, row.epoch)
             segments = from_source(backend, partition, epoch.offsets, [row.id]) if epoch else []
+        if segments and not segments[0].receipt.count:
+            return segments[0], Rows.concat([])
         for found in reader.source(segments):
             return found
     except NotFoundError:
@@ -213,15 +225,37 @@ def _end_of_line(
     return []
 
 
+def _end_of_state(
+    reader: TrackReader, track: str, start_ns: int, selected: list[SegmentRow]
+) -> list[_Survivor]:
+    """A break before the period, if state could carry into it. It has the age of that state."""
+    if start_ns <= ALL_TIME[0] or not reader.has_state(track):
+        return []
+    before = TrackReader(reader.log, reader.database, reader.segments, reader.sealed().tails, [])
+    with suppress(VerificationError):  # a damaged segment gives no state
+        for change, receipt in recent_changes(before, track, start_ns - 1)[-1:]:
+            broken = (c for c, _ in recent_changes(before, track, start_ns))
+            if change.field == EVERY_FIELD or state_break(start_ns - 1) in broken:
+                return []
+            if receipt and (selected or start_ns - change.t_ns <= LOOKBACK_NS):
+                segment = reader.segments.segment(bytes.fromhex(receipt.id))
+                (record,) = _slices(segment, Rows.concat([]), [state_break(start_ns - 1)])
+                return [_Survivor(record, epochs.segment_row(reader.database, segment.id))]
+    return []
+
+
 def _marker(t_ns: int) -> Rows:
     """So that no line is ever drawn through the forgotten period."""
     return Rows(np.array([t_ns], np.int64), np.zeros((1, 3)), np.array([LOST], np.int32), ())
 
 
-def _slices(segment: Segment, rows: Rows) -> list[Slices]:
-    size = limits.SLICE_ROWS
-    parts = (rows.take(slice(start, start + size)) for start in range(0, len(rows), size))
-    return [Slices([segment.track], [len(p)], [segment.policy], p, segment.capture) for p in parts]
+def _slices(segment: Segment, rows: Rows, changes: Sequence[Change] = ()) -> list[Slices]:
+    records, start = [], 0
+    for count, some in in_slices(rows.t_ns, changes):
+        part = rows.take(slice(start, start := start + count))
+        record = Slices([segment.track], [count], [segment.policy], part, segment.capture)
+        records.append(replace(record, changes={segment.track: some}) if some else record)
+    return records
 
 
 def _remove_damaged(
@@ -266,7 +300,8 @@ def _erase(
     log = backend.log
     annotations = remove_annotations(log, annotation)
     rejects = _remove_rejects(log, reject)
-    by_partition = defaultdict(list)
+    by_partition: dict[int, list[bytes]] = defaultdict(list)
+    by_partition |= {partition_of(each.of.track, log.partitions): [] for each in survivors}
     for row in selected:
         by_partition[partition_of(row.track, log.partitions)].append(row.id)
     for partition, ids in by_partition.items():
@@ -299,6 +334,7 @@ def _written_again(
     kept = []
     for record, row in survivors:
         root = source_root(row.track, record.rows.canonical())
+        root = content_key(root, record.changes.get(row.track, ()))
         # On Kafka, a run that was cut off may have written it without the erasure.
         stored = epochs.with_root(backend.tracks.database, row, root)
         kept.append(Kept(root, row.origin, stored.epoch if stored else end))

@@ -18,6 +18,7 @@ from pipeline.views.search.zones import NearbyZones
 from pipeline.views.tiling import MARGIN_NS, TILE_NS, tile_of
 from pipeline.views.tracks.indexes import DamagedTile, refresh
 from pipeline.views.tracks.reader import TrackReader
+from pipeline.views.tracks.tables import STATE_FRAME
 
 
 class _Found(NamedTuple):
@@ -47,8 +48,8 @@ def _gap_may_last(reader: TrackReader, track: str, from_ns: int, to_ns: int) -> 
         rows = list(rows_of_period(db, [track], from_ns, to_ns))
         followed = db.execute(
             "SELECT 1 FROM frames CROSS JOIN spans INDEXED BY spans_by_last USING (track, frame) "
-            "WHERE track = ? AND last_ns >= ? LIMIT 1",
-            (track, to_ns),
+            "WHERE track = ? AND frame != ? AND last_ns >= ? LIMIT 1",
+            (track, STATE_FRAME, to_ns),
         ).fetchall()
     return bool(followed) and not any(from_ns <= row.from_ns[0] < to_ns for _, row in rows)
 

@@ -7,8 +7,8 @@ from pipeline.log.sqlite import Database
 from pipeline.tracks.checkpoints import Kind
 
 _CHECKPOINT = "start, end, id, cursor, barrier_ns, appended_ms FROM checkpoints"
-_SEGMENT = """id, epoch, track, first_offset, last_offset, origin, from_ns, to_ns, observations
-    FROM segments"""
+_SEGMENT = """id, epoch, track, first_offset, last_offset, origin, from_ns, to_ns, observations,
+    iif(rows, coalesce(first_row_ns, from_ns), NULL) FROM segments"""
 _PAGE = 1024
 
 
@@ -28,7 +28,10 @@ class CheckpointRow(NamedTuple):
 
 
 class SegmentRow(NamedTuple):
-    """`origin` is the offset at which its rows were first stored."""
+    """`origin` is the offset at which its rows were first stored.
+
+    The period covers its changes of state too. `first_row_ns` is None if it has only those.
+    """
 
     id: bytes
     epoch: int
@@ -39,6 +42,7 @@ class SegmentRow(NamedTuple):
     from_ns: int
     to_ns: int
     observations: int
+    first_row_ns: int | None
 
     @property
     def offsets(self) -> range:
@@ -107,7 +111,7 @@ def last_before(
 
 
 def with_root(database: Database, of: SegmentRow, root: bytes) -> SegmentRow | None:
-    """A later segment of the same track and period that has this Merkle root."""
+    """A later segment of the same track and period that has this `content_key`."""
     rows = database.query(
         f"SELECT {_SEGMENT} WHERE track = ? AND to_ns BETWEEN ? AND ? AND first_offset > ? "
         "AND root = substr(?, 1, length(root))",

@@ -12,6 +12,7 @@ from cachetools import LRUCache
 from pipeline.events.envelope import Envelope, Trust
 from pipeline.events.errors import FormatError, NotFoundError, VerificationError
 from pipeline.events.rows import Rows
+from pipeline.events.state import LOOKBACK_NS
 from pipeline.events.topics import Topic, partition_of
 from pipeline.log.interface import Log
 from pipeline.log.source import Source
@@ -21,7 +22,7 @@ from pipeline.tracks.segment import Segment, decode_segment
 from pipeline.tracks.timeline import Evidence, Timeline
 from pipeline.views.tracks.damage import REMEDY, Hole
 from pipeline.views.tracks.epochs import has_source
-from pipeline.views.tracks.tables import LOST_FRAME
+from pipeline.views.tracks.tables import LOST_FRAME, STATE_FRAME
 from pipeline.views.tracks.tail import Tail
 from pipeline.views.tracks.turns import Turns
 
@@ -40,6 +41,13 @@ _AROUND = f"""{_OVERLAPPING}
     UNION SELECT last_offset, id, first_ns, last_ns FROM spans INDEXED BY spans_by_first
     WHERE {_MINE} AND first_ns = (SELECT first_ns FROM spans INDEXED BY spans_by_first
         WHERE {_MINE} AND first_ns > ?5 ORDER BY first_ns LIMIT 1)"""
+# The last change by a time is no earlier than the start of the last span that starts by then.
+_STATE_BEFORE = f"""
+    SELECT last_offset, id, first_ns, last_ns FROM (
+        SELECT first_ns - {LOOKBACK_NS} AS from_ns FROM spans INDEXED BY spans_by_first
+        WHERE {_MINE} AND first_ns <= ?4 ORDER BY first_ns DESC LIMIT 1)
+    CROSS JOIN levels CROSS JOIN spans USING (level)
+    WHERE {_MINE} AND first_ns BETWEEN from_ns - width_ns AND ?4 AND last_ns >= from_ns"""
 _INT64 = 2**63 - 1
 
 
@@ -110,7 +118,7 @@ class CheckedSegments:
 
 
 def _weight(evidence: Evidence) -> int:
-    return len(evidence.runs.anchors) + _SEGMENT_WEIGHT
+    return len(evidence.runs.anchors) + 2 * len(evidence.changes) + _SEGMENT_WEIGHT
 
 
 class TrackReader:
@@ -152,9 +160,16 @@ class TrackReader:
         sql = "SELECT 1 FROM frames WHERE track = ? LIMIT 1"
         return bool(self.database.query(sql, (track,))) or track in self.tail(track).tracks()
 
+    def has_state(self, track: str) -> bool:
+        sql = "SELECT 1 FROM frames WHERE track = ? AND frame = ?"
+        return bool(
+            self.database.query(sql, (track, STATE_FRAME)) or self.tail(track).changes(track)
+        )
+
     def frames(self, track: str) -> list[str]:
         rows = self.database.query("SELECT frame FROM frames WHERE track = ?", (track,))
-        found = sorted({row[0] for row in (*rows, *self.tail(track).spans(track))} - {LOST_FRAME})
+        named = {row[0] for row in (*rows, *self.tail(track).spans(track))}
+        found = sorted(named - {LOST_FRAME, STATE_FRAME})
         if not found:
             self.require_whole(track, -_INT64, _INT64)
         return found
@@ -170,6 +185,11 @@ class TrackReader:
     def spans(self, track: str, frame: str, from_ns: int, to_ns: int) -> list[Span]:
         """The segments that overlap the period in `frame`, in log order."""
         return self._select(_OVERLAPPING, track, frame, from_ns, to_ns)
+
+    def state_spans(self, track: str, at_ns: int) -> list[Span]:
+        """The segments whose changes may make up the track's state at that time."""
+        given = track, STATE_FRAME, self.tail(track).start, at_ns
+        return list(map(Span._make, self.database.query(_STATE_BEFORE, given)))
 
     def timeline(
         self,

@@ -13,7 +13,7 @@ from pipeline.events.rows import Rows
 from pipeline.log.sqlite import Database
 from pipeline.views.tracks.damage import REMEDY, known_faults
 from pipeline.views.tracks.reader import TrackReader
-from pipeline.views.tracks.tables import LOST_FRAME, SUMMED
+from pipeline.views.tracks.tables import STATE_FRAME, SUMMED
 
 # The capture id of the markers that `replay --undo` leaves. It is part of the stored format.
 UNDONE = b"undone\0\0"
@@ -81,8 +81,8 @@ def track_summaries(reader: TrackReader, visible: Callable[[str], bool]) -> list
     for track, *span in db.query(
         f"SELECT track, frame, (SELECT min(first_ns) FROM spans INDEXED BY spans_by_first {mine}), "
         f"(SELECT max(last_ns) FROM spans INDEXED BY spans_by_last {mine}), 0 "
-        "FROM frames AS f WHERE frame != ?",
-        (LOST_FRAME,),
+        "FROM frames AS f WHERE frame > ?",
+        (STATE_FRAME,),
     ):
         spans.setdefault(track, []).append(tuple(span))
     live = {track for tail in reader.tails.values() for track in tail.tracks() if visible(track)}
@@ -128,13 +128,15 @@ def captured(reader: TrackReader, capture: bytes) -> Captured:
     tracks = {
         track: Held(rows, last_ns, reader.segments.evidence(id_).policy)
         for track, rows, last_ns, id_ in db.query(
-            f"SELECT track, sum(rows), max(to_ns), id {mine} GROUP BY track", given
+            f"SELECT track, sum(rows), max(coalesce(last_row_ns, to_ns)), id {mine} AND rows "
+            "GROUP BY track",
+            given,
         )
     }
     for tail in reader.tails.values():
         for track in tail.tracks():
             for window, item in tail.windows(track):
-                if window.capture == capture:
+                if window.capture == capture and window.count:
                     last_ns = item.runs.period[1]
                     held = tracks.get(track, Held(0, last_ns, window.policy))
                     rows = held.rows + window.count
@@ -147,6 +149,25 @@ def captured(reader: TrackReader, capture: bytes) -> Captured:
         given,
     )[0][0]
     return Captured(tracks, segments, anchors, dense_bytes, segment_bytes + int(checkpoint_bytes))
+
+
+def written_until(reader: TrackReader, capture: bytes) -> dict[str, int]:
+    """The last time of each track's rows and changes from one capture."""
+    sql = "SELECT track, max(to_ns) FROM segments WHERE capture = ? GROUP BY track"
+    found: dict[str, int] = dict(reader.database.query(sql, (capture,)))
+    for tail in reader.tails.values():
+        for track in tail.tracks():
+            for window, item in tail.windows(track):
+                if window.capture == capture:
+                    times = [change.t_ns for change in window.changes]
+                    times += item.runs.period if window.count else ()
+                    found[track] = max(*times, found.get(track, -limits.TIME_NS))
+    return found
+
+
+def labelled(database: Database, label: str) -> list[str]:
+    sql = "SELECT track FROM labels WHERE label = ? ORDER BY track"
+    return [track for (track,) in database.query(sql, (label,))]
 
 
 def captures(reader: TrackReader, tracks: Sequence[str]) -> list[bytes]:

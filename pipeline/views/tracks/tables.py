@@ -14,13 +14,12 @@ from pipeline.log.interface import Record
 from pipeline.log.sqlite import insert
 from pipeline.tracks.checkpoints import Epoch, Erasure, Kind, Repair
 from pipeline.tracks.damage import Fault, Suspect
-from pipeline.tracks.runs import Runs
-from pipeline.tracks.segment import Segment
+from pipeline.tracks.segment import Segment, content_key
 from pipeline.tracks.verify import listed_segment, why_missing
 from pipeline.views.signers import SIGNERS
 from pipeline.views.tracks import damage, tiles
 
-VERSION = 2
+VERSION = 3
 SUMMED = ("observations", "anchors", "dense_bytes", "bytes", "incompressible")
 # The place of a segment that is known only from its source.
 NOWHERE = -1
@@ -40,12 +39,13 @@ SCHEMA = (
         dense_bytes INTEGER, PRIMARY KEY (partition, start)) WITHOUT ROWID""",
     "CREATE INDEX checkpoints_with_strays ON checkpoints (partition) WHERE strays",
     # `epoch` is the start of the checkpoint that lists the segment, and `offset` its own place.
-    # `origin` is where its rows were first stored, and `root` the start of its Merkle root.
+    # `origin` is where its rows were first stored, and `root` the start of its `content_key`.
+    # The period is that of its rows and changes. With both, `*_row_ns` is that of its rows.
     """CREATE TABLE segments (
         id BLOB UNIQUE, partition INTEGER, epoch INTEGER, offset INTEGER, first_offset INTEGER,
         last_offset INTEGER, origin INTEGER, root BLOB, track TEXT, capture BLOB, rows INTEGER,
         observations INTEGER, anchors INTEGER, from_ns INTEGER, to_ns INTEGER, dense_bytes INTEGER,
-        bytes INTEGER, incompressible INTEGER)""",
+        bytes INTEGER, incompressible INTEGER, first_row_ns INTEGER, last_row_ns INTEGER)""",
     "CREATE INDEX segments_by_track ON segments (track, to_ns)",
     "CREATE INDEX segments_by_epoch ON segments (partition, epoch)",
     "CREATE INDEX segments_by_capture ON segments (capture)",
@@ -61,8 +61,9 @@ SCHEMA = (
         UPDATE totals SET segments = segments - 1,
         {", ".join(f"{c} = {c} - old.{c}" for c in SUMMED)} WHERE track = old.track;
         DELETE FROM totals WHERE track = old.track AND NOT segments; END""",
-    # A segment's period in one frame; its `lost` markers are in the frame ''. Spans of one level
-    # are about equally long, so those that cover a time start within a known distance of it.
+    # A segment's period in one frame; its `lost` markers are in LOST_FRAME, and its changes in
+    # STATE_FRAME. Spans of one level are about equally long, so those that cover a time start
+    # within a known distance of it.
     """CREATE TABLE spans (
         track TEXT, frame TEXT, level INTEGER, first_ns INTEGER, last_offset INTEGER,
         last_ns INTEGER, id BLOB, observations INTEGER, anchors INTEGER,
@@ -79,7 +80,9 @@ SCHEMA = (
     *damage.SCHEMA,
     *tiles.SCHEMA,
 )
+# No real frame has these names, and all sort after them.
 LOST_FRAME = ""
+STATE_FRAME = "\x01"
 
 
 class FrameSpan(NamedTuple):
@@ -90,8 +93,10 @@ class FrameSpan(NamedTuple):
     anchors: int = 0
 
 
-def spans_of(runs: Runs) -> Iterator[FrameSpan]:
-    anchors = runs.anchors
+def spans_of(segment: Segment) -> Iterator[FrameSpan]:
+    runs, anchors = segment.runs, segment.runs.anchors
+    if times := [change.t_ns for change in segment.changes]:
+        yield FrameSpan(STATE_FRAME, min(times), max(times), 0)
     if len(runs.lost_ns):
         yield FrameSpan(LOST_FRAME, int(runs.lost_ns[0]), int(runs.lost_ns[-1]), 0)
     run_frames = anchors.frame[runs.starts]
@@ -139,8 +144,12 @@ def add_epoch(db: Connection, epoch: Epoch, record: Record) -> None:
 def add_segment(
     db: Connection, segment: Segment, epoch: int, offset: int | None, size: int
 ) -> None:
-    source, track, root = segment.receipt, segment.track, segment.receipt.root[:_ROOT_BYTES]
-    from_ns, to_ns = segment.runs.period
+    source, track = segment.receipt, segment.track
+    root = content_key(source.root, segment.changes)[:_ROOT_BYTES]
+    from_ns, to_ns = segment.period
+    first_row_ns, last_row_ns = (
+        segment.runs.period if segment.changes and source.count else (None, None)
+    )
     kept = db.execute("DELETE FROM origins WHERE root = ? RETURNING origin", (root,)).fetchall()
     insert(
         db,
@@ -164,13 +173,16 @@ def add_segment(
         dense_bytes=segment.dense_bytes,
         bytes=size,
         incompressible=segment.incompressible,
+        first_row_ns=first_row_ns,
+        last_row_ns=last_row_ns,
     )
-    for span in spans_of(segment.runs):
+    for span in spans_of(segment):
         level = ((span.last_ns - span.first_ns).bit_length() + 3) // 4
         key = {"track": track, "level": level, "last_offset": source.last_offset, "id": segment.id}
         insert(db, "spans", "IGNORE", **key, **span._asdict())
         insert(db, "frames", "IGNORE", track=track, frame=span.frame)
-    tiles.segment_added(db, track, segment.runs)
+    if source.count:
+        tiles.segment_added(db, track, segment.runs)
 
 
 class Dropped(NamedTuple):
@@ -226,7 +238,7 @@ def _drop(db: Connection, partition: int, keys: Iterable[tuple[Kind | None, byte
         sql += "(SELECT 1 FROM spans WHERE track = ?1 AND frame = frames.frame)"
         gone = db.execute(f"{sql} RETURNING frame", (track,)).fetchall()
         last = not db.execute("SELECT 1 FROM frames WHERE track = ?", (track,)).fetchone()
-        names += last or any(frame != LOST_FRAME for (frame,) in gone)
+        names += last or any(frame > STATE_FRAME for (frame,) in gone)
     for period in periods:
         tiles.period_erased(db, *period)
     return Dropped(bool(periods), bool(names))

@@ -7,6 +7,7 @@ from cachetools import FIFOCache
 
 from pipeline.events import limits
 from pipeline.events.errors import StoreError
+from pipeline.events.state import Change
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Log
 from pipeline.tracks.damage import lost_rows
@@ -52,7 +53,7 @@ class Tail:
                 for offset, record in slices_in([stored], partition, log.partitions):
                     for window in self._windows.add(offset, record):
                         self._closed[window.track].append(window)
-                    self._rows += len(record.rows)
+                    self._rows += len(record.rows) + sum(map(len, record.changes.values()))
                 self._next += 1
             return self._next >= end
 
@@ -60,6 +61,10 @@ class Tail:
         """For each frame of each window: its name, first and last time, and observations."""
         with self._lock:
             return [span for window in self._of(track) for span in self._spans_of(window)]
+
+    def changes(self, track: str) -> list[Change]:
+        with self._lock:
+            return [change for window in self._of(track) for change in window.changes]
 
     def tracks(self) -> set[str]:
         with self._lock:
