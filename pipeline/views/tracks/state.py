@@ -50,7 +50,10 @@ def recent_changes(
         if not (end := bisect_right(changes, (at_ns, False), key=time_order)):
             return from_ns
         start_ns = max(from_ns, changes[end - 1].t_ns - LOOKBACK_NS)
-        parts[offset] = changes[bisect_left(changes, (start_ns, False), key=time_order) : end], receipt
+        parts[offset] = (
+            changes[bisect_left(changes, (start_ns, False), key=time_order) : end],
+            receipt,
+        )
         return start_ns
 
     if live := reader.tail(track).changes(track):
