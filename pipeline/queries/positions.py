@@ -83,7 +83,7 @@ def last_seen(
     at_ns = None if before is None else asked_ns(before)
     zones = None if zone is None else find_zones(scope.view, zone)
     reader, name = scope.one(track)
-    return _last_seen(reader, name, frames_of(reader, name, frame), at_ns, zones, exact)
+    return _last_seen(scope, reader, name, frames_of(reader, name, frame), at_ns, zones, exact)
 
 
 def last_seen_each(
@@ -105,7 +105,9 @@ def last_seen_each(
         answer = Answer(name, "unknown", unknown_ns, unknown_ns)
         try:
             if frame is None or frame in reader.frames(name):
-                seen = _last_seen(reader, name, frames_of(reader, name, frame), at_ns, zones, exact)
+                seen = _last_seen(
+                    scope, reader, name, frames_of(reader, name, frame), at_ns, zones, exact
+                )
                 answer = seen if seen.frame else answer
         except VerificationError as error:
             answer = replace(answer, damage=str(error))
@@ -114,6 +116,7 @@ def last_seen_each(
 
 
 def _last_seen(
+    scope: Scope,
     reader: TrackReader,
     name: str,
     frames: list[str],

@@ -143,6 +143,9 @@ def _break_at_start(reader: TrackReader, undone: list[SegmentRow]) -> list[_Surv
     A marker breaks only a step between two segments. So rows that are stored for that time later,
     with the same flags or others, cover it, and their line is whole.
     """
+    undone = [r._replace(from_ns=r.first_row_ns) for r in undone if r.first_row_ns is not None]
+    if not undone:
+        return []
     first = min(undone, key=lambda row: row.from_ns)
     row = epochs.last_before(reader.database, first.track, first.from_ns, [r.id for r in undone])
     if row and row.to_ns < max(each.to_ns for each in undone):
