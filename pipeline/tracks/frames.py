@@ -5,13 +5,18 @@ so a signed run may span a short stay elsewhere. This is decided when a question
 
 A step is the time between two observations in one frame. It is steady if it is short, or not much
 longer than the steps next to it. The track left during a step that is not steady, if another frame
-was observed within it and that frame has no steady step across either of its ends.
+was observed within it and that frame has no steady step across either of its ends. A step of that
+frame in which the track left it, by the same rule, doesn't count as steady.
+
+A slow reporter's steady step is long enough for a trip too. The track left during one if the other
+frame's stamps within it stand apart from that frame's others, as a stay does.
 
 That takes every stamp, and so the source. Without it, the track left if a short stretch of another
 frame lies between two anchors, and all between those two counts as unobserved.
 """
 
 import hashlib
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -28,7 +33,11 @@ from pipeline.tracks.timeline import Evidence, Timeline
 REACH_GAPS = 4
 # Nothing leaves a floor and is back sooner.
 _SHORT_NS = SECOND_NS
+# From this length on, a trip to another floor can pass between two regular reports.
+_SLOW_NS = 5 * SECOND_NS
 _STEADY_RATIO = 1.5
+# At the start of a word: `odom`, `r1/odom_combined`, `wheelOdometry`.
+_ODOMETRY = re.compile(r"(?<![^\W\d_])(?i:odom)|(?<=[a-z])O(?i:dom)")
 
 # A segment's source rows, or None if they can't be had.
 SourceOf = Callable[[Evidence], Rows | None]
@@ -62,7 +71,7 @@ class FrameRules(BaseModel):
 
 
 def _is_odometry(frame: str) -> bool:
-    return "odom" in frame.lower()
+    return _ODOMETRY.search(frame) is not None
 
 
 def departures(own: Timeline, other: Timeline, source_of: SourceOf, always: bool) -> Ints:
@@ -76,13 +85,19 @@ def departures(own: Timeline, other: Timeline, source_of: SourceOf, always: bool
     reach_ns = min(REACH_GAPS * max(gap_ns, other_gap_ns), 2**61)
     near = starts - reach_ns, stops + reach_ns
     own_ns, unknown = _stamps(own, *near, source_of)
-    doubtful = np.flatnonzero((np.diff(own_ns) <= gap_ns) & ~_steady(own_ns, gap_ns))
-    if not (always or unknown or len(doubtful)):
+    steps = np.diff(own_ns)
+    doubtful = (steps <= gap_ns) & (~_steady(own_ns, gap_ns) | (steps >= _SLOW_NS))
+    if not (always or unknown or doubtful.any()):
         return starts[:0]
     other_ns, other_unknown = _stamps(other, *near, source_of)
     unknown += other_unknown
-    steps = np.arange(len(own_ns) - 1) if always else doubtful
-    left_ns = _left(own_ns[steps], own_ns[steps + 1], other_ns, None if always else other_gap_ns)
+    first = np.searchsorted(other_ns, own_ns[:-1], "right")
+    left = first < np.searchsorted(other_ns, own_ns[1:])
+    if not always:
+        back = _left(other_ns, other_gap_ns, own_ns, gap_ns, _steady(own_ns, gap_ns))
+        carries_on = _steady(other_ns, other_gap_ns) & ~back
+        left &= _left(own_ns, gap_ns, other_ns, other_gap_ns, carries_on)
+    left_ns = other_ns[first[left]]
     if always or not unknown:
         return left_ns
     alone = np.searchsorted(own_ns, starts) == np.searchsorted(own_ns, stops, "right")
@@ -125,16 +140,24 @@ def _stamps(
     return t_ns[np.append(True, t_ns[1:] != t_ns[:-1])], unknown
 
 
-def _left(from_ns: Ints, to_ns: Ints, other_ns: Ints, other_gap_ns: int | None) -> Ints:
-    """The other frame's first stamp in each step. With its gap limit, not where it carried on."""
-    first = np.searchsorted(other_ns, from_ns, "right")
-    left = first < np.searchsorted(other_ns, to_ns)
-    if other_gap_ns is not None:
-        steady = _steady(other_ns, other_gap_ns)
-        starts, stops = other_ns[:-1][steady], other_ns[1:][steady]
-        for end_ns in from_ns, to_ns:
-            left &= np.searchsorted(starts, end_ns, "right") == np.searchsorted(stops, end_ns)
-    return other_ns[first[left]]
+def _left(own_ns: Ints, gap_ns: int, other_ns: Ints, other_gap_ns: int, carries_on: Mask) -> Mask:
+    """The steps in which the track left. `carries_on` marks the other frame's steady steps."""
+    from_ns, to_ns = own_ns[:-1], own_ns[1:]
+    first, stop = np.searchsorted(other_ns, from_ns, "right"), np.searchsorted(other_ns, to_ns)
+    left: Mask = (first < stop) & (to_ns - from_ns <= gap_ns)
+    starts, stops = other_ns[:-1][carries_on], other_ns[1:][carries_on]
+    for end_ns in from_ns, to_ns:
+        left &= np.searchsorted(starts, end_ns, "right") == np.searchsorted(stops, end_ns)
+    steady = _steady(own_ns, gap_ns)
+    left &= ~steady | (to_ns - from_ns >= _SLOW_NS)
+    # The step into each of the other frame's stamps, and the one out of its last.
+    steps = np.diff(other_ns)
+    into = np.pad(np.where(steps <= other_gap_ns, steps, np.inf), 1, constant_values=np.inf)
+    for at in np.flatnonzero(left & steady):
+        inner = into[first[at] + 1 : stop[at]]
+        usual = inner.max() if len(inner) else np.inf
+        left[at] = min(into[first[at]], into[stop[at]]) >= _STEADY_RATIO * usual
+    return left
 
 
 def _steady(t_ns: Ints, gap_ns: int) -> Mask:

@@ -105,6 +105,57 @@ def test_back_and_forth_and_a_stay_of_one_observation(store):
     assert spans(store, "f2") == [(15, 20), (35, 45), (55, 60)]
 
 
+EVERY_30_S = [(0, "f1", 0), (30, "f1", 1), (60, "f1", 9), (90, "f1", 10)]
+TRIPS = {
+    "two reports": ([40, 50], [(0, 30), (60, 90)], [(40, 50)]),
+    "one report": ([45], [(0, 30), (60, 90)], [(45, 45)]),
+    "a report a second": (range(32, 60), [(0, 30), (60, 90)], [(32, 59)]),
+    "three trips": (
+        [10, 20, 40, 50, 70, 80],
+        [(0, 0), (30, 30), (60, 60), (90, 90)],
+        [(10, 20), (40, 50), (70, 80)],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TRIPS)
+def test_a_trip_between_two_regular_slow_reports_breaks_the_line(store, name):
+    upstairs, f1, f2 = TRIPS[name]
+    store.write(
+        table(sorted(EVERY_30_S + [(s, "f2", s / 9) for s in upstairs])), track="r", policy=SLOW
+    )
+    for _ in "provisional", "sealed":
+        assert (spans(store, "f1"), spans(store, "f2")) == (f1, f2)
+        assert store.where("r", at(45)).frame == "f2" and store.visits(**BOX) == []
+        store.flush()
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [
+        np.arange(0, 301, 30),
+        np.arange(15, 300, 30),
+        np.arange(3, 300, 10),
+        np.arange(0.5, 300),
+        np.cumsum(np.random.default_rng(1).uniform(2, 8, 60)),
+        np.cumsum(np.random.default_rng(2).uniform(25, 40, 9)),
+    ],
+)
+def test_a_slow_frame_stays_whole_beside_another(store, beside):
+    rows = [(s, "map", s) for s in range(0, 301, 30)] + [(s, "gps", s) for s in beside]
+    store.write(table(sorted(rows)), track="r", policy=SLOW)
+    assert store.gaps() == []
+
+
+@pytest.mark.parametrize(
+    ("frame", "lines"),
+    [("sodom_hall", 2), ("Hippodome", 2), ("r1/odom", 1), ("wheel_ODOM", 1), ("wheelOdometry", 1)],
+)
+def test_only_a_word_that_starts_with_odom_names_odometry(store, frame, lines):
+    store.write(table(LIFT).replace("f2", frame), track="r", policy=SLOW)
+    assert len(spans(store, "f1")) == lines
+
+
 def test_odometry_goes_on_through_a_lift(store):
     odometry = [(second, "odom", second) for second in (1, 12, 14, 44, 49)]
     store.write(table(LIFT + odometry), track="r", policy=SLOW)
