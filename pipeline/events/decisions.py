@@ -90,7 +90,7 @@ class _WithVerdicts(Message):
             for version in (1, 2, *cls.added.values())
         }
 
-    @field_validator("path_rules", "undo", check_fields=False)
+    @field_validator("path_rules", "undo", "unjudged", check_fields=False)
     @classmethod
     def _since_its_version(cls, value: object, info: ValidationInfo) -> object:
         if info.context and info.context["version"] < cls.added[info.field_name or ""]:
@@ -119,11 +119,12 @@ class Decision(_WithVerdicts):
 
     `seen` holds the revision of every file, and of every `verdict/<cell>`, that it rests on.
     `path_rules` says by which rules its paths and ids are judged. With `undo`, the writes put
-    back what that decision changed.
+    back what that decision changed. `unjudged` has the runs, by draft id, for which a verdict that
+    names no run doesn't count.
     """
 
     kind: ClassVar[str] = "decision"
-    added: ClassVar[dict[str, int]] = {"path_rules": 3, "undo": 4}
+    added: ClassVar[dict[str, int]] = {"path_rules": 3, "undo": 4, "unjudged": 5}
 
     namespace: str
     robot: Tag
@@ -138,6 +139,7 @@ class Decision(_WithVerdicts):
     items: tuple[Item, ...] = Field(default=(), max_length=DECISION_ITEMS)
     path_rules: PathRules = 1
     undo: Undo | None = None
+    unjudged: tuple[str, ...] = Field(default=(), max_length=DECISION_ITEMS)
 
 
 class Result(Part):

@@ -199,6 +199,8 @@ class _Attempt:
     def solved(self, cell: str, draft_id: str) -> bool | None:
         given, earlier, key = self._given, self._ledger, (self._decision.robot, cell)
         any_run = given.solved.get(key, earlier.solved.get(key))
+        if draft_id in self._decision.unjudged:
+            any_run = None
         run = *key, draft_id
         return given.solved_runs.get(run, earlier.solved_runs.get(run, any_run))
 

@@ -95,7 +95,15 @@ class MemoryClient:
         who = {"robot": robot, "actor": _login() if actor is None else actor}
         when = {"namespace": self.backend.log.namespace, "t_ns": time.time_ns()}
         decision = validated(Decision, "The decision", **who, **when, **fields)
-        return decision.model_copy(update={"path_rules": rules_needed(decision)})
+        later = {"path_rules": rules_needed(decision), "unjudged": self._unjudged(decision)}
+        return decision.model_copy(update=later)
+
+    def _unjudged(self, decision: Decision) -> tuple[str, ...]:
+        """The merger never sees when a run was sent, so it must be told which came too late."""
+        if not (runs := [item.draft for item in decision.items if item.draft.note is None]):
+            return ()
+        view = RobotView(self.fresh(), decision.robot)
+        return tuple(run.id for run in runs if view.outran_verdict(run.cell, run.id))
 
     def decide(self, robot: str, actor: str | None, **fields: Any) -> Decided:
         """Sign a decision, and return its outcome once the merger has given one."""

@@ -69,3 +69,36 @@ def test_a_stored_verdict_on_the_cell_counts_until_the_cell_gets_another(store, 
     with pytest.raises(InputError, match="no success verdict"):
         arm.settle("replaces", third)
     assert client.rebuild().same
+
+
+@pytest.mark.parametrize("approved", [True, False])
+@pytest.mark.parametrize("ended", [True, False])
+def test_a_stored_verdict_on_the_cell_is_not_one_on_a_later_run(store, arm, approved, ended):
+    client, first = store._wiring.part(MemoryClient), run(arm)
+    verdicts = [Verdict(cell=CELL, solved=True, source="operator")]
+    client.decide("arm", "ann", verdicts=verdicts, seen={f"verdict/{CELL}": 0})
+    if approved:
+        arm.approve(first)
+    second = run(arm, WORSE)
+    if ended:
+        arm.end_cell(CELL, solved=False)
+    assert (arm.review(first).solved, arm.review(second).standing) == (True, "awaits_verdict")
+    assert arm.approve(second).results[0].effect == "held"
+    with pytest.raises(InputError, match="no success verdict"):
+        arm.settle("replaces", second)
+    assert published(arm) == [RECIPE] * approved
+    arm.verdict(CELL, solved=True)
+    assert arm.review(second).standing == ("revision" if approved else "new")
+    assert client.rebuild().same
+
+
+def test_a_stored_decision_that_used_an_earlier_runs_verdict_folds_as_it_did(
+    store, arm, monkeypatch
+):
+    client, first = store._wiring.part(MemoryClient), run(arm)
+    verdicts = [Verdict(cell=CELL, solved=True, source="operator")]
+    client.decide("arm", "ann", verdicts=verdicts, seen={f"verdict/{CELL}": 0})
+    arm.approve(first)
+    monkeypatch.setattr(client, "_unjudged", lambda _: ())
+    arm.settle("replaces", run(arm, WORSE))
+    assert published(arm) == [WORSE] and client.rebuild().same

@@ -126,8 +126,23 @@ class RobotView:
         """The verdict on one run or, with no `draft_id`, the cell's latest."""
         given = [row for row in self._verdicts(cell) if (row[1].source == "claim") == claimed]
         own = [each for _, each, holds in given if holds and draft_id in (None, each.draft)]
-        found = own or [each for _, each, _ in given[-1:] if each.draft is None]
-        return found[-1].solved if found else None
+        if own or not given:
+            return own[-1].solved if own else None
+        number, last, _ = given[-1]
+        counts = last.draft is None and not (draft_id and self._came_after(cell, draft_id, number))
+        return last.solved if counts else None
+
+    def outran_verdict(self, cell: str, draft_id: str) -> bool:
+        """Whether the cell's latest verdict names no run, and was given for one before this."""
+        given = [(n, each) for n, each, _ in self._verdicts(cell) if each.source != "claim"]
+        return any(v.draft is None and self._came_after(cell, draft_id, n) for n, v in given[-1:])
+
+    def _came_after(self, cell: str, draft_id: str, number: int) -> bool:
+        """Whether the run was sent after that decision, and is not the cell's first."""
+        sql = "SELECT id, submitted_ms * 1000000 <= (SELECT t_ns FROM decisions WHERE number = ?) "
+        sql += "FROM drafts WHERE robot = ? AND cell = ? AND path = ? ORDER BY offset"
+        runs = self._query(sql, (number, self.robot, cell, paths.pair_paths(cell)[0]))
+        return bool(runs) and runs[0][0] != draft_id and not dict(runs).get(draft_id)
 
     def verdicts(self, cell: str) -> list[tuple[int, CellVerdict]]:
         """Those that weren't taken back, each with its decision's number, oldest first."""
