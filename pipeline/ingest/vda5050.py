@@ -4,6 +4,8 @@ A last will is stamped when its robot connects, and a broker may hand it over la
 stamp nor its time of receipt says where it belongs. Its place in the stream does: the break goes
 just after the robot's latest position or, if none has been seen, just before its earliest to come.
 Nothing orders `state` against `visualization`, so those are by their stamps, not by their arrival.
+A position may also arrive after the will. If it is stamped before the robot's `ONLINE`, the outage
+lies after it, and gets a second break.
 """
 
 import re
@@ -33,7 +35,11 @@ _LATE_NS = 45 * SECOND_NS
 
 @dataclass(slots=True)
 class _Robot:
-    """`last_ns` is the stamp that came last. `back_ns` is the earliest after a `break_due`."""
+    """`last_ns` is the stamp that came last. `back_ns` is the earliest after a `break_due`.
+
+    `after_will_ns` is the first position past a will's break, and `online_ns` the end of that
+    outage. Both count only while `in_outage`, which lasts until the second break is placed.
+    """
 
     last_ns: int | None = None
     latest_ns: int | None = None
@@ -41,6 +47,9 @@ class _Robot:
     break_due: bool = False
     retained_will: bool = False
     last_will: int | None = None
+    in_outage: bool = False
+    after_will_ns: int | None = None
+    online_ns: int | None = None
 
 
 class Vda5050Decoder(Decoder):
@@ -69,6 +78,8 @@ class Vda5050Decoder(Decoder):
             robot = self._robots[track] = _Robot()
         if "connectionState" in body:
             self._read_connection(message, track, robot, body["connectionState"])
+            if body["connectionState"] == "ONLINE" and not message.retained:
+                self._read_online(message, track, robot, body.get("timestamp"))
         elif (position := body.get("agvPosition") or body.get("mobileRobotPosition")) is not None:
             self._read_position(message, track, robot, body.get("timestamp"), position)
 
@@ -98,6 +109,7 @@ class Vda5050Decoder(Decoder):
         robot.retained_will = False
         if not broken:
             return
+        robot.in_outage, robot.after_will_ns, robot.online_ns = True, None, None
         if robot.last_ns is None or robot.latest_ns is None:
             robot.break_due = True
             return
@@ -106,6 +118,23 @@ class Vda5050Decoder(Decoder):
             self._break_at(message, track, robot.latest_ns + 1)
             robot.latest_ns = robot.last_ns
         self._break_at(message, track, robot.latest_ns + 1)
+
+    def _read_online(self, message: Message, track: str, robot: _Robot, stamp: Any) -> None:
+        if robot.in_outage and robot.online_ns is None:
+            try:
+                robot.online_ns = as_time(stamp)
+            except ValueError:  # then all that came before it lies before it
+                robot.online_ns = None if robot.latest_ns is None else robot.latest_ns + 1
+            self._break_after_stragglers(message, track, robot)
+
+    def _break_after_stragglers(self, message: Message, track: str, robot: _Robot) -> None:
+        if robot.after_will_ns is None or robot.online_ns is None or robot.latest_ns is None:
+            return
+        if robot.after_will_ns < robot.online_ns:
+            robot.in_outage, self.differs_from_v1 = False, True
+            if not self.as_v1:
+                # Just before ONLINE, so that it also lies after any that are still on their way.
+                self._break_at(message, track, robot.online_ns - 1)
 
     def _break_at(self, message: Message, track: str, t_ns: int) -> None:
         self._add(message, {"track": track, "t_ns": t_ns, "lost": True})
@@ -131,10 +160,14 @@ class Vda5050Decoder(Decoder):
         if robot.break_due or (earlier and not self.as_v1):
             self._break_at(message, track, t_ns - 1)
             robot.back_ns = t_ns
-        if robot.latest_ns is None or t_ns > robot.latest_ns or self.as_v1:
+        past_break = robot.latest_ns is None or t_ns > robot.latest_ns
+        if past_break or self.as_v1:
             robot.latest_ns = t_ns
         self._add(message, {"track": track, "t_ns": t_ns, **fields})
         robot.last_ns, robot.break_due, robot.retained_will = t_ns, False, False
+        if robot.in_outage and past_break and robot.after_will_ns is None:
+            robot.after_will_ns = t_ns
+            self._break_after_stragglers(message, track, robot)
 
 
 def _position_fields(position: Any) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 import pytest
 
+import replay
+from pipeline import Store
 from pipeline.events.rows import LOST
 from pipeline.ingest.decoder import Message
 from pipeline.ingest.vda5050 import Vda5050Decoder
@@ -99,3 +101,30 @@ def test_on_a_cloud_brokers_topics_the_payload_names_the_robot():
     messages = vda_position(1, 1.0, "r1"), vda_position(1, 9.0, "r2"), WILL
     batch, _ = decode(*(m._replace(topic="devices/d/messages/events/state") for m in messages))
     assert [batch.tracks[code] for code in batch.track] == ["acme/r1", "acme/r2", "acme/r1"]
+
+
+BACK = vda_connection("ONLINE", second=40)
+FIRST, LATE, AGAIN = vda_position(0.5, 0.5), vda_position(1, 1.0), vda_position(41, 30.0)
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        (FIRST, WILL, LATE, BACK, AGAIN),
+        (FIRST, WILL, LATE, AGAIN, BACK),
+        (FIRST, WILL, BACK, LATE, AGAIN),
+        (WILL, FIRST, LATE, BACK, AGAIN),
+        (FIRST, WILL, LATE, vda_connection("ONLINE", second=None), AGAIN),
+    ],
+)
+def test_a_position_that_arrives_after_the_will_does_not_bridge_the_outage(messages, tmp_path):
+    lines = [m.topic.encode() + b" " + m.payload for m in (*messages, vda_position(42, 31.0))]
+    (log := tmp_path / "a.log").write_bytes(b"\n".join(lines))
+    with Store(tmp_path / "store") as store:
+        replay.replay(store, log)
+        answers = [store.where("acme/r1", at_ns(second)) for second in (20, 41.5)]
+    assert [(a.status, a.x) for a in answers] == [("last_seen", 1), ("interpolated", 30.5)]
+
+
+def test_a_position_from_after_the_outage_needs_no_second_break():
+    assert breaks(FIRST, WILL, AGAIN, BACK, vda_position(42, 31.0)) == [at_ns(0.5) + 1]

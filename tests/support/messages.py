@@ -20,8 +20,8 @@ def vda_position(second, x, serial="r1", *, version=2, valid=True, **more):
     return _vda(second, serial, version, "visualization", {name: position})
 
 
-def vda_connection(state, serial="r1", *, version=2):
-    return _vda(-7200, serial, version, "connection", {"connectionState": state})
+def vda_connection(state, serial="r1", *, version=2, second=-7200):
+    return _vda(second, serial, version, "connection", {"connectionState": state})
 
 
 def ruview_update(second, tick, *persons, source="esp32"):
