@@ -4,9 +4,11 @@ import logging
 import re
 import ssl
 import time
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from cachetools import LRUCache
 from paho.mqtt import client as paho
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.matcher import MQTTMatcher
@@ -16,6 +18,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from pipeline.events.errors import AccessError, InputError
+from pipeline.events.limits import CACHED_TRACKS
 from pipeline.ingest.bridge import Endpoint, Reconnection, Source, certificate_error
 from pipeline.ingest.decoder import Message
 from pipeline.ingest.payloads import MESSAGE_BYTES
@@ -28,6 +31,7 @@ _POLL_MESSAGES = 512
 # Brokers send only so many unacknowledged messages: often 20 or 32, unless MQTT 5 asks for more.
 _LEAST_WINDOW = 10
 _WANTED_WINDOW = 65_535
+_LAST_SUBSCRIPTION_ID = 2**28 - 1
 _ACCESS_REFUSALS = (133, 134, 135, 138, 140)
 # These prefixes say how a subscription is shared, and are no part of the topics that it brings.
 _SHARING = re.compile(r"^\$(o?share/[^/]+|queue|exclusive)/")
@@ -60,6 +64,11 @@ class MqttSource(Source):
         self._inbox: list[Message] = []
         self._inbox_bytes = 0
         self._unmarked: list[int] = []
+        # The filter's number for each request that has no answer yet, and those that were refused.
+        self._subscribing: dict[int | None, int] = {}
+        self._refused: list[int] = []
+        # A hash of each topic's last payload, and the subscriptions that have brought it.
+        self._last: LRUCache[str, tuple[int, set[int]]] = LRUCache(CACHED_TRACKS)
 
     def poll(self, timeout_s: float) -> list[Message]:
         if self._client is None and self._reconnection.is_due(timeout_s):
@@ -127,13 +136,19 @@ class MqttSource(Source):
 
     def _drop(self) -> None:
         self._client, self._unmarked = None, []
+        self._last.clear()
         if not self._answered:
             # An older broker may refuse MQTT 5, or just hang up on it.
             self._version = paho.MQTTv311 if self._version == paho.MQTTv5 else paho.MQTTv5
         self._reconnection.failed(self._fault or "it closed the connection")
 
     def _on_connect(
-        self, client: paho.Client, _data: Any, flags: paho.ConnectFlags, reason: ReasonCode, _: Any
+        self,
+        client: paho.Client,
+        _data: Any,
+        flags: paho.ConnectFlags,
+        reason: ReasonCode,
+        offered: Properties | None,
     ) -> None:
         if reason.value in _ACCESS_REFUSALS:
             raise AccessError(
@@ -146,30 +161,55 @@ class MqttSource(Source):
         if self._answered and not flags.session_present:
             _logger.warning("The broker lost the session, and any messages that it held for us.")
         self._answered, self._resumed = True, flags.session_present
-        if self._version == paho.MQTTv5:
-            # Retained messages come with a new subscription only, not after each reconnection.
-            options = SubscribeOptions(1, retainHandling=SubscribeOptions.RETAIN_SEND_IF_NEW_SUB)
-            client.subscribe([(topic, options) for topic in self._topics])
-        else:
-            client.subscribe([(topic, 1) for topic in self._topics])
+        with_ids = bool(getattr(offered, "SubscriptionIdentifierAvailable", True))
+        self._refused = []
+        self._subscribing = {
+            self._subscribe(client, topic, with_ids): number
+            for number, topic in enumerate(self._topics, 1)
+        }
+
+    def _subscribe(self, client: paho.Client, topic: str, with_id: bool) -> int | None:
+        if self._version != paho.MQTTv5:
+            return client.subscribe(topic, 1)[1]
+        # Retained messages come with a new subscription only, not after each reconnection.
+        options = SubscribeOptions(1, retainHandling=SubscribeOptions.RETAIN_SEND_IF_NEW_SUB)
+        properties = Properties(PacketTypes.SUBSCRIBE)  # type: ignore[no-untyped-call]
+        if with_id:
+            properties.SubscriptionIdentifier = (
+                zlib.crc32(topic.encode()) % _LAST_SUBSCRIPTION_ID + 1
+            )
+        return client.subscribe(topic, options=options, properties=properties)[1]
 
     def _on_subscribe(
-        self, _client: paho.Client, _data: Any, _id: int, reasons: list[ReasonCode], _: Any
+        self, _client: paho.Client, _data: Any, id_: int, reasons: list[ReasonCode], _: Any
     ) -> None:
-        refused = [str(at) for at, reason in enumerate(reasons, 1) if reason.is_failure]
-        if len(refused) == len(reasons):
+        number = self._subscribing.pop(id_)
+        if reasons[0].is_failure:
+            self._refused.append(number)
+        if self._subscribing:
+            return
+        if len(self._refused) == len(self._topics):
             raise AccessError("The MQTT broker refused every subscription. Check --topic.")
-        if refused:
-            _logger.warning("The broker refused topic filter number %s.", ", ".join(refused))
+        if refused := ", ".join(map(str, sorted(self._refused))):
+            _logger.warning("The broker refused topic filter number %s.", refused)
         self._reconnection.succeeded()
 
     def _on_message(self, _client: paho.Client, _data: Any, found: paho.MQTTMessage) -> None:
-        # A stray goes on with no content, so that it is acknowledged in its turn.
-        payload = b"" if self._is_stray(found.topic) else bytes(found.payload[: MESSAGE_BYTES + 1])
+        # What is dropped goes on with no content, so that it is acknowledged in its turn.
+        dropped = self._is_stray(found.topic) or self._is_copy(found)
+        payload = b"" if dropped else bytes(found.payload[: MESSAGE_BYTES + 1])
         self._inbox.append(Message(payload, found.topic, None, time.time_ns(), None, found.retain))
         self._inbox_bytes += len(payload)
         if found.qos:
             self._unmarked.append(found.mid)
+
+    def _is_copy(self, found: paho.MQTTMessage) -> bool:
+        """A broker may send a message once for each filter that it matches, of any run."""
+        ids = set(getattr(found.properties, "SubscriptionIdentifier", [0]))
+        payload, (last, seen) = hash(found.payload), self._last.get(found.topic, (None, set()))
+        is_copy = payload == last and ids.isdisjoint(seen)
+        self._last[found.topic] = payload, (ids | seen if is_copy else ids)
+        return is_copy
 
     def _is_stray(self, topic: str) -> bool:
         """Whether only an earlier run's filter brought it. MQTT can't list those, to end them."""

@@ -132,6 +132,28 @@ def test_a_topic_taken_off_the_command_line_is_no_longer_stored(mosquitto, folde
     assert [track for track, *_ in logged(store._wiring.log)] == ["arms/1", "carts/1", "carts/1"]
 
 
+@pytest.mark.parametrize("version", [4, 5])
+@pytest.mark.parametrize("filters", [["a/+"], ["a/+", "+/1"]])
+def test_a_message_that_matches_several_filters_comes_once(mosquitto, filters, version):
+    def subscribed(topics):
+        source = MqttSource(endpoint(mosquitto.url, PORTS, Credentials()), topics, "me")
+        source._version = type(source._version)(version)
+        eventually(lambda: take(source) or (source._answered and not source._subscribing))
+        return source
+
+    def take(source):
+        got.extend(message.payload for message in source.poll(0.01) if message.payload)
+
+    got = []
+    subscribed(["a/#"]).close()
+    mosquitto.publish(Message(b"queued", "a/1"))
+    source = subscribed(filters)
+    mosquitto.publish(Message(b"same", "a/1"), Message(b"same", "a/1"), Message(b"end", "a/2"))
+    eventually(lambda: take(source) or b"end" in got)
+    source.close()
+    assert got == [b"queued", b"same", b"same", b"end"]
+
+
 def test_a_wrong_password_or_an_unknown_authority_is_an_error_at_once(mosquitto, folder, tmp_path):
     (tmp_path / "password").write_text("wrong\n")
     command = ["ingest", "mqtt", mosquitto.secure_url, "--store", folder, "--json"]
