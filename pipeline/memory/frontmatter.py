@@ -29,6 +29,7 @@ _KEYWORDS = {"y", "n", "yes", "no", "on", "off", "true", "false", "null"}
 _ESCAPED = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _LONG_NUMBER = re.compile(r"[-+]?[\d_:.xa-fA-F]{200,}")
 _TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "null", "seq", "map")}
+_HAS_TAG = "the front matter holds a YAML tag: use plain values"
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
@@ -127,6 +128,9 @@ def _load(head: str, first_line: int) -> Mapping[Any, Any]:
     except (InputError, MemoryError):
         raise
     except Exception as error:  # PyYAML lets KeyError, OverflowError and others through
+        # The merger signs these messages, so those that a store may hold keep their wording.
+        if "!" in head and not isinstance(error, yaml.YAMLError | ValueError | IndexError):
+            raise InputError(_HAS_TAG) from None
         mark = getattr(error, "problem_mark", None)
         where = f" at line {mark.line + first_line}" if mark else ""
         raise InputError(
@@ -148,7 +152,7 @@ def _measure(head: str) -> None:
     total = 0
     for event in yaml.parse(head, _Loader):
         if getattr(event, "tag", None) not in (None, "!", *_TAGS):
-            raise InputError("the front matter holds a YAML tag: use plain values")
+            raise InputError(_HAS_TAG)
         if isinstance(event, yaml.ScalarEvent):
             if not event.style and _LONG_NUMBER.fullmatch(event.value):
                 raise LimitError("the front matter holds a number of 200 digits or more")

@@ -32,6 +32,7 @@ def evidence(**given):
         ("---\n---\n", "must be a mapping"),
         ("---\nscope: global\ntitle: a: b\n---\n", "at line 3"),
         ("---\na: !!python/object:os.system x\n---\n", "YAML tag"),
+        (f'---\na: !!float "{"1:" * 200}1"\n---\n', "holds a YAML tag"),
         ("---\na: !!int ''\n---\n", "invalid YAML"),
         ("---\n? [a]\n: b\n---\n", "invalid YAML"),
         (note(scope="suite"), "memory migrate"),
