@@ -51,6 +51,13 @@ def test_a_changed_snapshot_is_passed_over(environment, change):
     assert ledger(environment) == ledger(environment, cache=None)
 
 
+def test_a_snapshot_of_a_release_that_kept_less_is_passed_over(environment):
+    earlier = ledger(environment)
+    del earlier.retractions
+    merger._write_snapshot(environment, environment.cache, earlier)
+    assert merger._read_snapshot(environment, environment.cache) is None
+
+
 def test_a_snapshot_of_other_keys_or_another_log_is_passed_over(environment, tmp_path):
     assert ledger(environment, trust=Trust({})).next_offset == 0
     with closing(EmbeddedLog(tmp_path / "new.db", "trackseal")) as log:

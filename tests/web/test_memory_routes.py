@@ -126,3 +126,20 @@ def test_receipts_are_shown_only_for_the_tokens_tracks(site):
         [cited] = site.client(tracks=tracks).get(f"/v1/robots/mast/drafts/{draft}").json()["tracks"]
         assert [receipt["verdict"] for receipt in cited["receipts"]] == verdicts
         assert cited["to_ns"] == 2 * 10**9
+
+
+def test_only_a_robots_operator_previews_and_takes_back_its_decisions(site):
+    root, operator = "/v1/robots/undone", site.client(name="uma", robots=["undone"])
+    body = {"drafts": [{"draft": submit(site, "undone").json()["id"], "action": "approve"}]}
+    body["drafts"][0]["revision"] = 0
+    said = operator.post(f"{root}/decisions/preview", json=body).json()
+    made = operator.post(f"{root}/decisions", json=body).json()
+    assert said["results"] == made["results"]
+    undo = {"decision": made["number"]}
+    for other in (site.client(Role.READ), planner(site, "undone"), site.client(robots=["arm"])):
+        assert other.post(f"{root}/decisions/preview", json=body).status_code == 403
+        assert other.post(f"{root}/decisions/undo", json=undo).status_code == 403
+    assert site.client().post("/v1/robots/arm/decisions/undo", json=undo).status_code == 404
+    assert operator.post(f"{root}/decisions/undo", json=undo).json()["actor"] == "uma"
+    assert operator.post(f"{root}/decisions/undo", json=undo).status_code == 409
+    assert operator.get(f"{root}/notes").json() == []

@@ -95,6 +95,7 @@ def test_retracted_and_contradicted_notes_are_marked_and_found(site, open_consol
 def test_an_index_is_readable_its_links_open_notes_and_back_returns(site, open_console, tmp_path):
     files = {"MEMORY.md": INDEX, "global/grip.md": note("grip", title="Grip")}
     files |= {"task_card/mug/card.md": "# Mug card", "flash/mug/plan.json": '{"steps": 3}'}
+    files["global/deep.md"] = f"# Deep\n{'>' * 500} Still here"
     site.store.memory("arm").import_folder(write_files(tmp_path / "corpus", files))
     page = open_console("health")
     page.get_by_role("link", name="Memory").click()
@@ -115,12 +116,14 @@ def test_an_index_is_readable_its_links_open_notes_and_back_returns(site, open_c
     reviewing(page, "Mug card")
     page.get_by_role("region", name="Flash plans").get_by_role("button").click()
     expect(page.locator("section.text")).to_contain_text('{"steps": 3}')
-    for title in ("Mug card", "Field guide", "Recent decisions for arm"):
+    listed(page).filter(has_text="Deep").click()
+    expect(page.locator(".card > pre")).to_contain_text("Still here")
+    for title in ("plan", "Mug card", "Field guide", "Recent decisions for arm"):
         page.go_back()
         reviewing(page, title)
 
 
-def test_memory_notices_a_revocation_and_shows_the_next_token_nothing_of_it(site, open_console):
+def test_memory_keeps_nothing_of_a_token_that_was_revoked_or_signed_out(site, open_console):
     publish(site, "secret")
     site.store.memory("cart").approve(submit(site, "plain", robot="cart"))
     page = open_console("memory?robot=arm&note=global/secret.md", name="wide")
@@ -132,6 +135,12 @@ def test_memory_notices_a_revocation_and_shows_the_next_token_nothing_of_it(site
     page.keyboard.press("Enter")
     expect(listed(page)).to_have_text([re.compile("Title of plain")])
     assert "secret" not in page.content()
+
+    other_tab = page.context.new_page()
+    other_tab.goto(site.url)
+    other_tab.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_role("dialog", name="Sign in")).to_be_visible()
+    assert "Title of" not in page.content()
 
 
 def test_memory_notices_a_dead_server_and_catches_up_when_it_is_back(site, open_console):

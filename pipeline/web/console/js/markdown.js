@@ -6,6 +6,9 @@ import { fill, h } from "./dom.js";
 
 const NOTE_LINK = /^(?!\/)[^:?#\\]+\.(md|jsonl?)(#.*)?$/;
 const WIKI_LINK = /\[\[([^[\]\n|#]{1,200})\]\]/y;
+// Past these, the browser takes minutes or the parser drops text, so the note is shown as typed.
+const DEPTH = 40;
+const TOKENS = 100_000;
 const TAGS = /^(p|ul|ol|li|blockquote|table|thead|tbody|tr|th|td|strong|em|s)$/;
 
 // Definitions of references are off too, since they would hide text that a planner reads.
@@ -18,10 +21,13 @@ parser.inline.ruler.before("link", "wiki_link", wikiLink);
  * @param {(target: {file?: string, id?: string}) => HTMLElement} link An empty link to a note.
  */
 export function markdown(text, link) {
+  const tokens = parser.parse(text, {}).flatMap((block) => block.children ?? block);
+  if (tokens.length > TOKENS) return h("pre", text);
   const root = h("div.prose");
   /** @type {HTMLElement[]} */
   const open = [root];
-  for (const token of parser.parse(text, {}).flatMap((block) => block.children ?? block)) {
+  for (const token of tokens) {
+    if (open.length > DEPTH) return h("pre", text);
     if (token.hidden) continue;
     if (token.nesting < 0) open.pop();
     else if (token.nesting === 0) open.at(-1).append(leaf(token, link));

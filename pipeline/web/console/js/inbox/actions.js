@@ -8,7 +8,7 @@ import { ACTIONS, isEditing, offersFor } from "./offers.js";
 import { resultOf } from "./results.js";
 import { keepTyped, typed } from "./typed.js";
 
-const ASKING = "Reason, kept in the note's history (needed to reject)";
+const ASKING = "Reason for the history (needed to reject)";
 const NOT_SOLVED = "The run was not solved.";
 
 /** @param {import("./inbox.js").Inbox} inbox */
@@ -82,7 +82,9 @@ export function actionBar(inbox, signal) {
 
   function tileFor(offer, index) {
     const { action, label } = offer;
-    const likeliest = index === 0 && ["approve", "solved", "edit"].includes(action);
+    const likeliest = state.ticked.size
+      ? action === "approve"
+      : index === 0 && ["approve", "solved", "edit"].includes(action);
     const tone = action === "reject" ? ".danger" : likeliest ? ".primary" : "";
     const editKey = action === "edit" && "Ctrl ↵";
     const key = isEditing(state) ? editKey : ACTIONS[action][1].toUpperCase();
@@ -111,6 +113,7 @@ export function actionBar(inbox, signal) {
         tile(button("", "Discard edit", "", discard), "Back to the draft's words."),
       refusing,
     );
+    row.classList.toggle("several", ticked.size > 0);
     selection.hidden = !ticked.size;
     fill(
       selection,

@@ -3,7 +3,7 @@
 // Only the queue follows the server. The open draft and the ticked ones keep the revisions that
 // the operator saw, so a decision on something that has changed is refused and never misapplied.
 
-import { get, subscribe } from "../data.js";
+import { client, get, subscribe } from "../data.js";
 import { robotRoute } from "../memory/routes.js";
 import { toastWithUndo } from "../memory/undo.js";
 import { State } from "../state.js";
@@ -106,9 +106,10 @@ export class Inbox {
   /** @param {import("./offers.js").Offer} offer */
   async decide(offer, reason) {
     const { state } = this;
-    const before = state.drafts;
+    const [before, { session }] = [state.drafts, client];
     state.set({ busy: true, notice: "" });
     const { decisions, refused, notice } = await send(offer, reason);
+    if (client.session !== session) return;
     const results = decisions.flatMap((each) => each.results);
     const done = new Set(results.filter((r) => r.effect !== "held").map(({ draft }) => draft));
     const edits = new Map([...done].map((id) => [id, typed(id).text]));

@@ -21,6 +21,7 @@ export const ACTIONS = {
  * @property {string} action
  * @property {string} label
  * @property {any[]} drafts
+ * @property {boolean} [partial] It applies to only some of the selected drafts.
  * @property {{robot: string, body: {drafts: any[], verdicts: any[]}}[]} requests
  *   Each robot has its own memory, so it takes a decision of its own.
  */
@@ -51,7 +52,8 @@ function selectionOffers(selected) {
         (action !== "contradicts" || editOf(draft) === undefined),
     );
     const label = `${labelOf(action, drafts)} ${drafts.length}`;
-    return drafts.length ? [offer(action, label, drafts, editOf)] : [];
+    const partial = drafts.length < selected.length;
+    return drafts.length ? [{ ...offer(action, label, drafts, editOf), partial }] : [];
   });
 }
 

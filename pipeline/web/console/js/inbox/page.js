@@ -57,7 +57,11 @@ export async function inboxPage(element, visit) {
     pane.scrollTop = 0;
   });
   const parts = [alerts(inbox, signal), pane, actionBar(inbox, signal)];
-  fill(element, queue(inbox), h("section.pane", { "aria-label": "Review" }, parts));
+  const section = h("section.pane", { "aria-label": "Review" }, parts);
+  // On a phone the buttons are below the draft, so the next one must be read from its top.
+  const toTop = () => element.scrollTop > 0 && section.scrollIntoView();
+  state.watch("busy", () => state.busy || toTop());
+  fill(element, queue(inbox), section);
 }
 
 function alerts(inbox, signal) {

@@ -42,7 +42,9 @@ export async function resultOf(offer) {
   const several = offer.drafts.length > 1;
   const held = results.filter(({ effect }) => effect === "held");
   const sentences = [
+    offer.partial && !several && `For “${offer.drafts[0].title}” from ${offer.drafts[0].cell}:`,
     { solved: "Records a success.", unsolved: "Records a failure." }[offer.action],
+    several && results.length > 0 && "Result:",
     several ? effectCounts(results, edits.length) : results.map((one) => effectOn(one, notes[0])),
     moved.map(({ path }) => `It goes to ${path}.`),
     several ? noteCounts(notes) : notes.map(standing),

@@ -9,7 +9,7 @@ import { historyOf } from "./history.js";
 import { orNull, robotRoute } from "./routes.js";
 
 export const LAYERS = {
-  root: "Index",
+  root: "Top level",
   global: "Global",
   "task-family": "Task family",
   "task-specific": "Task-specific",
@@ -72,11 +72,18 @@ function published(note, link) {
     applies_when && h("p", h("strong", "Applies when: "), applies_when),
     path.endsWith(".md")
       ? [
-          h("div.card", markdown(body.replace(INDEX_MARKER, ""), linkFrom)),
+          h("div.card", markdown(prose(body, title), linkFrom)),
           h("details", h("summary", `The whole file, ${path}`), h("pre", text)),
         ]
       : h("section.text", h("h2", path), h("pre", text)),
   ];
+}
+
+/** Without a first heading that only repeats the title. */
+function prose(body, title) {
+  const text = body.replace(INDEX_MARKER, "");
+  const [heading, words] = text.match(/^\s*# +(.+)/) ?? [];
+  return words?.trim() === title ? text.slice(heading.length) : text;
 }
 
 /** The path that a link in the note at `from` leads to. */
