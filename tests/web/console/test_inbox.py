@@ -36,7 +36,7 @@ def test_approving_a_selection_publishes_the_edit_on_screen(site, open_console):
     page = open_console("inbox")
     edit(page, "500 N", "5 N")
     page.get_by_label("Select all of arm").check()
-    promises(page, "Approve 2", "2 drafts published; 1 with your edit")
+    promises(page, "Approve 2", "2 drafts will be published; 1 with your edit")
     button(page, "Approve 2").click()
     expect(page.get_by_text("No drafts are waiting")).to_be_visible()
     assert published(site) == {"global/a.md": "Grip with 5 N.", "global/b.md": BODY}
@@ -148,7 +148,7 @@ def test_two_conflicts_cannot_both_replace_a_note_and_one_may_follow_the_other(s
 
     # The drafts that stay selected must not be stale through the operator's own decision.
     button(page, "Approve 1").click()
-    promises(page, "Agrees 2", "2 drafts credited.*probable to verified")
+    promises(page, "Agrees 2", "2 drafts will be credited.*probable to verified")
     button(page, "Agrees 2").click()
     expect(page.get_by_text("No drafts are waiting")).to_be_visible()
     assert site.store.memory("arm").read("a").cells == 4

@@ -44,8 +44,9 @@ export async function resultOf(offer) {
   const sentences = [
     offer.partial && !several && `For “${offer.drafts[0].title}” from ${offer.drafts[0].cell}:`,
     { solved: "Records a success.", unsolved: "Records a failure." }[offer.action],
-    several && results.length > 0 && "Result:",
-    several ? effectCounts(results, edits.length) : results.map((one) => effectOn(one, notes[0])),
+    several
+      ? effectCounts(results, { edits: edits.length, future: true })
+      : results.map((one) => effectOn(one, notes[0])),
     moved.map(({ path }) => `It goes to ${path}.`),
     several ? noteCounts(notes) : notes.map(standing),
     held.length > 0 && `${several ? "Held" : "It stays in the inbox"}: ${held[0].message}.`,
@@ -79,9 +80,9 @@ function standing({ before, after }) {
 }
 
 /** Such as "2 drafts published, 1 draft held." */
-export function effectCounts(results, edits = 0) {
+export function effectCounts(results, { edits = 0, future = false } = {}) {
   const parts = [...Map.groupBy(results, ({ effect }) => effect)].map(
-    ([effect, some]) => `${count(some.length, "draft")} ${effect}`,
+    ([effect, some]) => `${count(some.length, "draft")} ${future ? "will be " : ""}${effect}`,
   );
   return parts.length ? `${parts.join(", ")}${edits ? `; ${edits} with your edit` : ""}.` : "";
 }
