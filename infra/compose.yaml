@@ -1,11 +1,11 @@
-# One machine: Kafka, two workers and the server. docs/kafka.md says how to use it.
+# One machine: Kafka, two workers, the server and an MQTT bridge. See docs/kafka.md.
 name: trackseal
 
 x-trackseal: &trackseal
   build:
     context: ..
     dockerfile: infra/Dockerfile
-  environment:
+  environment: &environment
     TRACKSEAL_BROKER: kafka:19092
   volumes:
     # One store folder, so that all share the signing key, which the first to start makes.
@@ -64,6 +64,16 @@ services:
     healthcheck:
       test: python -c "from urllib.request import urlopen; urlopen('http://127.0.0.1:8420/healthz')"
       start_period: 60s
+
+  # It needs your fleet's broker, so it starts only with `--profile mqtt`. See mqtt.env.
+  bridge:
+    <<: *trackseal
+    profiles: [mqtt]
+    command: ingest mqtt ${MQTT_URL:-} ${MQTT_FLAGS:-}
+    environment:
+      <<: *environment
+      TRACKSEAL_MQTT_USERNAME: ${TRACKSEAL_MQTT_USERNAME:-}
+      TRACKSEAL_MQTT_PASSWORD: ${TRACKSEAL_MQTT_PASSWORD:-}
 
 volumes:
   kafka:

@@ -33,3 +33,13 @@ def test_a_services_flags_exist_and_its_health_check_asks_its_port(name):
     assert re.search(r":(\d+)/healthz", service["healthcheck"]["test"])[1] in command
     broker = service["environment"]["TRACKSEAL_BROKER"]
     assert f"//{broker}," in SERVICES["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"]
+
+
+def test_the_bridge_takes_every_variable_of_the_example_file():
+    given = dict(re.findall(r"^(\w+)=(.*)", (INFRA / "mqtt.env").read_text(), re.M))
+    bridge, variable = SERVICES["bridge"], r"\$\{(\w+):-}"
+    assert set(re.findall(variable, str(bridge))) == set(given)
+    assert bridge["environment"].items() >= SERVICES["worker"]["environment"].items()
+    command = shlex.split(re.sub(variable, lambda name: given[name[1]], bridge["command"]))
+    (failure,) = run(*command, "--namespace", "not valid", "--json").lines
+    assert (failure["error"], "namespace" in failure["message"]) == ("invalid_input", True)
