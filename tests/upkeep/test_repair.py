@@ -45,6 +45,8 @@ def test_a_damaged_segment_stops_only_its_own_answers_and_is_rebuilt_to_the_same
     assert store.where("a", at(2)) == before[3] and store.where("b", at(1)).x is not None
     a, b = store.snapshot(at(1))
     assert (a.status, a.x, b.damage) == ("unknown", None, None) and "fails" in a.damage
+    a, b = store.last_seen("*", before=at(1))
+    assert (a.status, b.damage) == ("unknown", None) and "fails" in a.damage
     assert verdicts(store).count("f") == 1
     assert [bool(track.damage) for track in store.tracks()] == [True, False]
     status = store.status()
@@ -117,6 +119,7 @@ def test_a_segment_with_no_source_is_given_up_by_a_record_that_verify_reports_fo
     store = reopened(fleet, open_store, views=False)
     refuses(store.where, "b", at(0))  # nothing can say whose it was
     assert [answer.track for answer in store.snapshot(at(0)) if answer.damage] == ["a", "b", "*"]
+    refuses(store.last_seen, "*")
     assert store.repair().problems and store.repair(accept_loss=True).lost == 1
     store = reopened(fill(store, [3]), open_store, views=False)
     store.prune(older_than_days=0)
