@@ -44,6 +44,10 @@ class Session:
     def __init__(self, store: Store, token: Token) -> None:
         self._wiring, self.token = store._wiring, token
 
+    def store_name(self) -> str:
+        """Only an operator learns the server's paths and its broker."""
+        return self._wiring.settings.store_name(in_full=Role.OPERATE in self.token.roles)
+
     def reading(self) -> "ReadAccess":
         return ReadAccess(self._needs(Role.READ), self.token)
 
@@ -73,7 +77,7 @@ class _Access:
 
     def _require_all_tracks(self) -> None:
         if not self._scope.sees_all:
-            raise AccessError("This concerns every track, so it needs a token with no --track.")
+            raise AccessError("This concerns every track, so it needs a token that covers all.")
 
     def _robots(self) -> list[RobotSummary]:
         found = robots(self._wiring.part(MemoryClient))

@@ -92,6 +92,16 @@ class Settings(BaseSettings):
         days = bool(self.broker) if self.raw_retention_days is None else self.raw_retention_days
         return days * 86_400.0
 
+    def store_name(self, *, in_full: bool) -> str:
+        """Tells this store from others, for people."""
+        if self.broker:
+            return f"{self.namespace} on Kafka" + (f" at {self.broker}" if in_full else "")
+        usual = self.namespace == type(self).model_fields["namespace"].default
+        folder = str(self.store) if in_full else self.store.name
+        # A path may hold bytes that are not text.
+        folder = folder.encode(errors="replace").decode()
+        return folder if usual else f"{folder}, namespace {self.namespace}"
+
     def keyring(self) -> Keyring:
         return Keyring(self.store, self.namespace, self.key)
 

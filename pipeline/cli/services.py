@@ -53,15 +53,17 @@ def serve(
     if tls_key and not tls_cert:
         raise InputError("--tls-key goes with --tls-cert.")
     options = Options(host, port, tuple(allow_host or ()), tls_cert, tls_key, rate_limit, link)
-    with Server(open_store(create=True), options) as server:
-        lines = [f"Trackseal is serving at {server.url}. Press Ctrl-C to stop."]
+    store = open_store(create=True)
+    with Server(store, options) as server:
+        name = store.settings.store_name(in_full=True)
+        lines = [f"Trackseal is serving at {server.url}. Press Ctrl-C to stop.", f"Store: {name}"]
         if server.link:
             lines += ["Sign in to the console (an operator's link, for 24 hours):", server.link]
         else:
             lines.append("To sign in, make a token: trackseal token create NAME --role operate")
         if not (tls_cert or is_loopback(host)):
             warn("Warning: tokens cross the network in the clear. Use --tls-cert, or a TLS proxy.")
-        opening = {"url": server.url, "link": server.link, "token": server.secret}
+        opening = {"url": server.url, "link": server.link, "token": server.secret, "store": name}
         server.run(lambda: emit(opening, "\n".join(lines)))
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pipeline.events import annotations, limits
 from pipeline.events.annotations import Annotation, Zone, encode_annotation
-from pipeline.events.errors import InputError, LimitError, NotFoundError, validated
+from pipeline.events.errors import InputError, LimitError, NotFoundError, StaleError, validated
 from pipeline.events.rows import DEFAULT_FRAME
 from pipeline.events.topics import Topic
 from pipeline.kernels.degrees import convert_sides, is_geographic
@@ -124,8 +124,12 @@ class Zones:
         box: Numbers | None = None,
         polygon: Sequence[Numbers] | None = None,
         frame: str | None = None,
+        replace: bool = True,
     ) -> Zone:
-        """Name a box (x0, y0, x1, y1), or a polygon of (x, y) corners."""
+        """Name a box (x0, y0, x1, y1), or a polygon of (x, y) corners.
+
+        Without `replace`, a name that the frame has already raises StaleError.
+        """
         if (box is None) == (polygon is None):
             raise InputError("Give either a box or a polygon.")
         ring = polygon if box is None else box_ring(box)
@@ -136,7 +140,15 @@ class Zones:
             frame=frame or _default_frame(self._scope),
             polygons=[[ring]],
         )
-        return _store(self._scope, [zone])[0]
+        if replace:
+            return _store(self._scope, [zone])[0]
+        with self._scope.view.log.lock("zones"):
+            if any((z.name, z.frame) == (zone.name, zone.frame) for z in self):
+                raise StaleError(
+                    f"The frame {zone.frame!r} has a zone {zone.name!r} already. "
+                    "Choose another name, or replace it."
+                )
+            return _store(self._scope, [zone])[0]
 
     def import_file(self, path: File, *, frame: str | None = None) -> list[Zone]:
         """Add the polygons of a GeoJSON file, or the rooms of a RuView WorldGraph: all or none.

@@ -89,3 +89,11 @@ def test_it_speaks_https_with_a_certificate(tmp_path):
         assert site.link.startswith("https://localhost:")
         trust = ssl.create_default_context(cafile=path)
         assert httpx.get(f"{site.url}/healthz", verify=trust, trust_env=False).status_code == 200
+
+
+def test_it_says_which_store_it_serves(tmp_path):
+    command = [sys.executable, "-m", "pipeline.cli", "serve", "--port", "0", "--namespace", "lab"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
+        lines = [process.stdout.readline() for _ in range(2)]
+        process.kill()
+    assert lines[1] == f"Store: {tmp_path}/.trackseal, namespace lab\n"

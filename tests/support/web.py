@@ -2,7 +2,8 @@
 
 import itertools
 import threading
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 
 import httpx
 
@@ -43,6 +44,16 @@ class Site:
 
     def __exit__(self, *_):
         self._stack.close()
+
+    @contextmanager
+    def stopped(self):
+        """Afterwards a new server runs on the same port, with a new link."""
+        self._options = replace(self._options, port=int(self.url.rpartition(":")[2]))
+        self.__exit__()
+        try:
+            yield
+        finally:
+            self.__enter__()
 
     def secret(self, *roles, name=None, **scope):
         name = name or f"token-{next(self._numbers)}"

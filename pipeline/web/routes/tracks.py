@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import orjson
 from fastapi import Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from pydantic import Field
+from pydantic import Field, StrictBool
 from starlette.exceptions import HTTPException
 
 from pipeline.api.results import (
@@ -210,6 +210,7 @@ class NewZone(Body):
     box: tuple[float, float, float, float] | None = Field(None, description="x0, y0, x1, y1")
     polygon: list[tuple[float, float]] | None = Field(None, max_length=ZONE_CORNERS)
     frame: str | None = None
+    replace: StrictBool = Field(True, description="If false, a name that is taken is a 409.")
 
 
 @places.get("/visits")
@@ -254,7 +255,9 @@ def list_zones(caller: Reader) -> list[Zone]:
 @places.post("/zones")
 def add_zone(caller: Operator, body: NewZone) -> Zone:
     """Name an area. A name that its frame has already gets the new shape."""
-    return caller.zones().add(body.name, box=body.box, polygon=body.polygon, frame=body.frame)
+    return caller.zones().add(
+        body.name, box=body.box, polygon=body.polygon, frame=body.frame, replace=body.replace
+    )
 
 
 @places.post("/zones/import")

@@ -68,7 +68,7 @@ def forget(caller: Operator, body: Forgetting) -> Erased:
 
 @dataclass(frozen=True, slots=True)
 class Session:
-    """The caller's token, and the server's clock."""
+    """The caller's token, the server's clock, and which store this is."""
 
     name: str
     roles: tuple[Role, ...]
@@ -77,6 +77,7 @@ class Session:
     cell: str | None
     expires_ns: int
     now_ns: int
+    store: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +89,7 @@ class Alive:
 async def get_session(caller: Anyone) -> Session:
     """What the token allows."""
     fields = caller.token.model_dump(exclude={"created_ns", "revoked_ns"})
-    return Session(**fields, now_ns=time.time_ns())
+    return Session(**fields, now_ns=time.time_ns(), store=caller.store_name())
 
 
 @health.get("/status")

@@ -2,7 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 from replay.bench.browser import chromium, find_chromium
-from tests.support.web import Site
+from tests.support.web import Site, walk
 
 expect.set_options(timeout=30_000)
 
@@ -23,9 +23,18 @@ def site(tmp_path):
 
 
 @pytest.fixture
+def fleet(site):
+    """The cart is unobserved from 60 s to 80 s."""
+    site.store.write(walk("cart", [*range(61), *range(80, 101)]) + walk("tug", range(101), y=20))
+    site.store.flush()
+
+
+@pytest.fixture
 def profile(browser, site):
     """A browser in which a script error, policy violation or foreign request fails the test."""
-    context = browser.new_context(viewport={"width": 1280, "height": 800})
+    context = browser.new_context(
+        viewport={"width": 1280, "height": 800}, timezone_id="Europe/Berlin"
+    )
     faults = []
 
     def note_message(message):

@@ -9,51 +9,11 @@ from playwright.sync_api import expect
 from pipeline import Store
 from pipeline.events.topics import Topic, partition_of
 from pipeline.keys.tokens import Role
+from tests.support.console import VIEW, drawn_map, go_to, paint_at, pixel, until
 from tests.support.tracks import flip_bit
 from tests.support.web import START_S, walk
 
-# START_S is 2023-11-14 22:13:20 UTC. This view puts (30, 0) in the map's centre.
-VIEW = "tracks?t=2023-11-14T22:13:50Z&view=30,0,80"
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
-
-
-@pytest.fixture
-def fleet(site):
-    """The cart is unobserved from 60 s to 80 s."""
-    site.store.write(walk("cart", [*range(61), *range(80, 101)]) + walk("tug", range(101), y=20))
-    site.store.flush()
-
-
-def drawn_map(page):
-    surface = page.get_by_role("application")
-    expect(surface).to_have_attribute("aria-busy", "false")
-    return surface
-
-
-def pixel(page, x, y):
-    """Where a point in metres is, within the map of VIEW."""
-    box = drawn_map(page).bounding_box()
-    scale = min(box["width"], box["height"]) / 80
-    return {"x": box["width"] / 2 + (x - 30) * scale, "y": box["height"] / 2 - y * scale}
-
-
-def paint_at(page, x, y):
-    """What the layer of tracks holds there once it is next drawn: colour, grey or nothing."""
-    red, green, blue, alpha = page.evaluate(
-        """async ({x, y}) => {
-          await new Promise(requestAnimationFrame);
-          const pen = document.querySelector("canvas + canvas").getContext("2d");
-          return [...pen.getImageData(x, y, 1, 1).data];
-        }""",
-        pixel(page, x, y),
-    )
-    spread = max(red, green, blue) - min(red, green, blue)
-    return "nothing" if not alpha else "colour" if spread > 60 else "grey"
-
-
-def go_to(page, clock):
-    page.get_by_label("Time (UTC)").fill(clock)
-    page.keyboard.press("Enter")
 
 
 def test_the_link_signs_in_and_its_token_leaves_the_address_bar(site, profile, fleet):
@@ -103,10 +63,9 @@ def test_scrubbing_to_a_time_and_clicking_the_track_opens_its_receipt(site, open
     expect(panel).to_contain_text(f"{receipt.first_offset} to {receipt.last_offset}")
 
     assert paint_at(page, 55, 0) == "nothing"
-    with page.expect_response(re.compile("scene.*source=true")):
-        panel.get_by_role("button", name="Exact source").click()
+    panel.get_by_role("button", name="Exact source").click()
     expect(page).to_have_url(re.compile("source=1"))
-    assert paint_at(page, 55, 0) == "grey"
+    until(page, lambda: paint_at(page, 55, 0) == "grey")
 
     with page.expect_download() as saving:
         panel.get_by_role("button", name="Download proof").click()

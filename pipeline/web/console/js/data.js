@@ -35,7 +35,7 @@ const REFRESH_MS = 4 * SECOND;
  * @property {string[]} tracks
  * @property {string[]} robots
  * @property {string} expires
- * @property {string | null} store
+ * @property {string} store
  * @property {(role: string) => boolean} can
  */
 
@@ -194,7 +194,8 @@ export function subscribe(signal, { load, show, fail, everyMs = REFRESH_MS }) {
     if (signal.aborted) return;
     if (mine !== loads) return latest;
     // What is slow to answer is asked for less often.
-    const wait = Math.max(everyMs, Math.min(3 * (performance.now() - started), LIMIT_MS));
+    const pause = outcome.status === "rejected" ? Math.min(everyMs, REFRESH_MS) : everyMs;
+    const wait = Math.max(pause, Math.min(3 * (performance.now() - started), LIMIT_MS));
     timer = setTimeout(() => document.hidden || refresh(), wait);
     const before = shown;
     shown = outcome.status === "fulfilled" ? JSON.stringify([outcome.value]) : null;

@@ -43,6 +43,21 @@ export function fill(element, ...children) {
   return element;
 }
 
+/**
+ * Makes these the children, and leaves in place those that are there, with their focus.
+ * @param {Element} element
+ * @param {Element[]} children
+ */
+export function fillChanged(element, children) {
+  const wanted = new Set(children);
+  for (const child of [...element.children]) if (!wanted.has(child)) child.remove();
+  let next = element.firstElementChild;
+  for (const child of children) {
+    if (child === next) next = next.nextElementSibling;
+    else element.insertBefore(child, next);
+  }
+}
+
 // A reviewer must see all that a planner will read, in the order that it is stored.
 const HIDDEN =
   // biome-ignore lint/suspicious/noControlCharactersInRegex: these are what it looks for

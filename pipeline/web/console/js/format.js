@@ -47,18 +47,6 @@ export function exactTime(twin) {
 /** The twin's time rounded up to a millisecond, so that a cursor there is not before it. */
 export const atOrAfter = (twin) => Date.parse(twin) + (/\.\d{3}0*Z$/.test(twin) ? 0 : 1);
 
-/** What the operator typed, as milliseconds; NaN if it is no time. A bare clock time is on `day`. */
-export function parseTime(text, day) {
-  const typed = text
-    .trim()
-    .replace(/\s*UTC$/i, "")
-    .replace(" ", "T");
-  if (/^\d{9,10}(\.\d+)?$/.test(typed)) return Math.round(typed * SECOND);
-  const dated = /^\d\d:/.test(typed) ? `${iso(day).slice(0, 11)}${typed}` : typed;
-  if (!/^\d{4}-\d\d-\d\d/.test(dated)) return NaN;
-  return Date.parse(/T[\d:.]+$/.test(dated) ? `${dated}Z` : dated);
-}
-
 export function duration(ms) {
   /** @type {[number, string][]} */
   const units = [

@@ -93,9 +93,11 @@ function drawBar(session, current) {
       h("span", "Trackseal"),
     ),
     h("nav", { "aria-label": "Pages" }, tabs),
-    session.store &&
+    h(
+      "div.identity",
       h("span.store", { title: `Serving ${session.store}` }, h("bdi", session.store)),
-    h("span.who", session.name, !session.can("operate") && " · read-only"),
+      h("span.who", session.name, !session.can("operate") && " · read-only"),
+    ),
     h(
       "button.quiet",
       { onclick: switchZone, title: "Switch times between UTC and this browser's zone" },

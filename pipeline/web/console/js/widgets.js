@@ -107,22 +107,6 @@ export function panel(element, signal, { load, draw, everyMs }) {
   };
 }
 
-/** Gives `show(load, text)`, which fills `element` with what the latest `load()` resolves to. */
-export function slot(element) {
-  let latest = 0;
-  return async function show(load, text) {
-    const mine = ++latest;
-    if (text) fill(element, loading(text));
-    let content;
-    try {
-      content = await load();
-    } catch (error) {
-      content = failure(error, () => show(load, text));
-    }
-    if (mine === latest) fill(element, content);
-  };
-}
-
 export function toast(text, tone = "plain") {
   const element = h(`div.toast.${tone}`, text);
   document.querySelector(".toasts")?.replaceChildren(element);

@@ -1,13 +1,14 @@
 // The Health page: rate, lag, size, coverage, checkpoints and rejects, refreshed as it is watched.
 
-import { get, LONG_LIMIT_MS, now, post } from "../data.js";
+import { client, get, isOutage, LONG_LIMIT_MS, now, post, subscribe } from "../data.js";
 import { fill, h } from "../dom.js";
-import { ago, bytes, count, dateTime, duration, number, percent, SECOND } from "../format.js";
-import { poll } from "../timing.js";
-import { badge, failure, loading, reporting, slot, table, toast } from "../widgets.js";
+import { ago, bytes, count, duration, number, percent, SECOND, zonedTime } from "../format.js";
+import { badge, failure, loading, reporting, table, toast } from "../widgets.js";
 import { rateChart } from "./rate.js";
 import { rejectsCard } from "./rejects.js";
+import { verifier } from "./verify.js";
 
+const STATUS_LIMIT_MS = 10 * SECOND;
 const TIERS = {
   raw: "raw_bytes",
   packed: "packed_bytes",
@@ -16,17 +17,31 @@ const TIERS = {
   other: "other_bytes",
 };
 
+/**
+ * @param {HTMLElement} element
+ * @param {import("../main.js").Visit} visit
+ */
 export function healthPage(element, { session, query, signal }) {
   const [summary, problems, tiles, partitions] = [
-    h("div.row.grow"),
+    h("div.row.wraps.summary"),
     h("div.stack", { role: "alert" }),
     h("div.tiles", loading("Loading…")),
-    h("section.card", { hidden: true }),
+    h("section.card.partitions", { hidden: true }),
   ];
-  const [rate, rejects] = [rateChart(signal), rejectsCard(query)];
-  const refresh = poll(2 * SECOND, signal, async () => {
-    try {
-      const status = await get("status");
+  const [rate, rejects, verify] = [rateChart(signal), rejectsCard(query, signal), verifier()];
+  let answered = null;
+  function showUnknown() {
+    const since = answered && h("small", `The figures are from ${zonedTime(answered)}.`);
+    fill(summary, badge("Unknown", "warn"), since);
+    element.classList.add("stale");
+    verify.tick();
+  }
+  subscribe(signal, {
+    // With the time in it, every answer is shown, which the rate and the ages need.
+    load: async () => [await get("status", {}, { timeoutMs: STATUS_LIMIT_MS }), performance.now()],
+    show([status]) {
+      answered = now();
+      element.classList.remove("stale");
       fill(
         summary,
         status.problems.length ? badge("Needs attention", "bad") : badge("Healthy", "good"),
@@ -37,29 +52,29 @@ export function healthPage(element, { session, query, signal }) {
       );
       fill(tiles, tilesOf(status, rate.add(status.observations)));
       rejects.update(status.rejects);
+      verify.tick();
       partitions.hidden = !status.partitions.length;
-      fill(partitions, h("h2", "Partitions"), partitionTable(status.partitions));
-    } catch (error) {
-      fill(summary, badge("Unknown", "warn"));
-      say(problems, error.message, () => failure(error));
-    }
+      const shown = JSON.stringify(status.partitions);
+      say(partitions, shown, () => [h("h2", "Partitions"), partitionTable(status.partitions)]);
+    },
+    fail(error) {
+      showUnknown();
+      if (!answered) fill(tiles);
+      const said = isOutage(error) && !client.online;
+      say(problems, `${said} ${error.message}`, () => !said && failure(error));
+    },
+    everyMs: 2 * SECOND,
   });
+  client.watch("online", () => client.online || showUnknown(), signal);
   async function flush() {
     await post("flush", undefined, { timeoutMs: LONG_LIMIT_MS });
     toast("Everything so far is checkpointed.");
-    refresh();
   }
-  const checked = h("div.stack", { role: "status" });
-  const show = slot(checked);
   const header = h(
     "header.row.wraps",
     h("h1", "Health"),
     summary,
-    h(
-      "button",
-      { onclick: () => show(verify, "Checking every segment against its source…") },
-      "Verify",
-    ),
+    verify.button,
     session.can("operate") &&
       h("button", { onclick: reporting(flush), title: "Seal every open window" }, "Checkpoint now"),
   );
@@ -69,7 +84,7 @@ export function healthPage(element, { session, query, signal }) {
       "div.stack.sheet",
       header,
       problems,
-      checked,
+      verify.element,
       tiles,
       rate.element,
       rejects.element,
@@ -78,7 +93,7 @@ export function healthPage(element, { session, query, signal }) {
   );
 }
 
-/** An alert is read aloud whenever it is drawn, so draw it only when it changes. */
+/** Draws only what has changed: an alert is read aloud each time, and a table loses its scroll. */
 function say(element, key, draw) {
   if (element.dataset.said !== key) fill(element, draw());
   element.dataset.said = key;
@@ -120,7 +135,7 @@ function tilesOf(status, perSecond) {
       tile(
         "Last checkpoint",
         sealed ? ago(now() - sealed) : "None yet",
-        sealed ? `${dateTime(sealed)} UTC` : "One follows the first data",
+        sealed ? zonedTime(sealed) : "One follows the first data",
       ),
     tile("Bytes saved", bytes(status.saved_bytes), ratio),
     status.disk_bytes !== null &&
@@ -150,26 +165,8 @@ function partitionTable(partitions) {
     partition,
     number(end_offset),
     lag ? `${number(lag)} for ${duration(lag_s * SECOND)}` : "none",
-    checkpoint ? dateTime(Date.parse(checkpoint)) : "none yet",
+    checkpoint ? zonedTime(Date.parse(checkpoint)) : "none yet",
     head && h("code", { title: head }, head.slice(0, 12)),
   ]);
-  return table(["Partition", "End offset", "Lag", "Last checkpoint (UTC)", "Head"], rows);
-}
-
-async function verify() {
-  const report = await get("verify", {}, { timeoutMs: LONG_LIMIT_MS });
-  const counts = ["verified", "signed", "erased", "lost", "failed"]
-    .map((verdict) => `${number(report[verdict])} ${verdict}`)
-    .join(", ");
-  const faults = [
-    ...report.losses,
-    ...report.problems,
-    ...report.verdicts.slice(0, 20).map(({ id, reason }) => `${id.slice(0, 12)}: ${reason}`),
-  ];
-  const outcome = report.passed ? badge("Passed", "good") : badge("Failed", "bad");
-  return h(
-    "div.card.stack",
-    h("div.row", outcome, `${count(report.segments, "segment")}: ${counts}.`),
-    faults.map((text) => h("p.problem", text)),
-  );
+  return table(["Partition", "End offset", "Lag", "Last checkpoint", "Head"], rows);
 }

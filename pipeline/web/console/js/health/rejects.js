@@ -2,62 +2,93 @@
 
 import { get } from "../data.js";
 import { fill, h } from "../dom.js";
-import { dateTime, number } from "../format.js";
+import { number, zonedTime } from "../format.js";
 import { writeLink } from "../link.js";
-import { slot, table } from "../widgets.js";
+import { panel, table } from "../widgets.js";
 
-export function rejectsCard(query) {
+const LISTED = 20;
+
+/**
+ * @param {URLSearchParams} query
+ * @param {AbortSignal} signal
+ */
+export function rejectsCard(query, signal) {
   const [reasons, latest] = [h("div.row.wraps"), h("div")];
-  const show = slot(latest);
-  let [chosen, counted] = [query.get("reason"), null];
+  let [chosen, counts] = [query.get("reason"), {}];
+  /** The rejects whose text the operator has open, by their JSON. */
+  const reading = new Map();
 
-  async function list() {
-    const rejects = await get("rejects", { reason: chosen, limit: 20 });
-    const rows = rejects.map(({ logged, reason, source, line, track, message, text }) => [
-      dateTime(Date.parse(logged)),
+  const ask = panel(latest, signal, {
+    load: () => get("rejects", { reason: chosen, limit: LISTED }),
+    draw(rejects) {
+      if (!rejects.length) return h("p.hint", nothing(chosen));
+      // One that is being read stays when newer ones push it off the list.
+      const keys = new Set(rejects.map((reject) => JSON.stringify(reject)));
+      const pushed = [...reading].filter(([key]) => rejects.length === LISTED && !keys.has(key));
+      const rows = [...rejects, ...pushed.map(([, reject]) => reject)].map(row);
+      const headings = ["Logged", "Reason", "Source", "Track", "Message"];
+      return table(headings, rows);
+    },
+  });
+
+  function row(reject) {
+    const { logged, reason, source, line, track, message, text } = reject;
+    const key = JSON.stringify(reject);
+    const ontoggle = ({ target }) => (target.open ? reading.set(key, reject) : reading.delete(key));
+    const sent = [h("summary", "What was sent"), h("pre", text)];
+    return [
+      zonedTime(Date.parse(logged)),
       reason,
       line === null ? source : `${source}:${line}`,
       track,
-      [message, text && h("details", h("summary", "What was sent"), h("pre", text))],
-    ]);
-    return rows.length
-      ? table(["Logged (UTC)", "Reason", "Source", "Track", "Message"], rows)
-      : h(
-          "p.hint",
-          "Nothing was rejected. A row that can't be used is listed here, with the reason.",
-        );
+      [message, text && h("details", { open: reading.has(key), ontoggle }, sent)],
+    ];
   }
 
   function choose(reason) {
     chosen = reason === chosen ? null : reason;
-    for (const button of reasons.querySelectorAll("button"))
-      button.ariaPressed = String(button.value === chosen);
+    reading.clear();
+    drawReasons();
     writeLink("health", { reason: chosen });
-    show(list);
+    ask("Loading…");
   }
 
-  function update(counts) {
-    if (counted === JSON.stringify(counts)) return;
-    counted = JSON.stringify(counts);
-    const chip = ([reason, total]) =>
+  function drawReasons() {
+    const focused = reasons.querySelector(/** @type {"button"} */ (":focus"))?.value;
+    // A link may name a reason that has no reject, and the filter must still be there to turn off.
+    const totals = chosen && !Object.hasOwn(counts, chosen) ? { ...counts, [chosen]: 0 } : counts;
+    const chips = Object.entries(totals).map(([reason, total]) =>
       h(
         "button",
         { value: reason, "aria-pressed": reason === chosen, onclick: () => choose(reason) },
         reason,
         h("strong", number(total)),
-      );
-    fill(reasons, Object.entries(counts).map(chip));
-    // The list stays as it is while the operator is reading what was sent.
-    if (!latest.querySelector("details[open]")) show(list);
+      ),
+    );
+    fill(reasons, chips);
+    chips.find(({ value }) => value === focused)?.focus();
   }
-  return {
-    update,
-    element: h(
-      "section.card.stack.rejects",
-      { "aria-label": "Rejects" },
-      h("h2", "Rejects"),
-      reasons,
-      latest,
-    ),
-  };
+
+  function update(fresh) {
+    const changed = JSON.stringify(fresh) !== JSON.stringify(counts);
+    counts = fresh;
+    if (changed) {
+      drawReasons();
+      ask();
+    }
+  }
+  drawReasons();
+  const element = h(
+    "section.card.stack.rejects",
+    { "aria-label": "Rejects" },
+    h("h2", "Rejects"),
+    reasons,
+    latest,
+  );
+  return { update, element };
 }
+
+const nothing = (reason) =>
+  reason
+    ? `No reject has the reason “${reason}”. Turn that filter off to see all.`
+    : "Nothing was rejected. A row that can't be used is listed here, with the reason.";

@@ -6,9 +6,19 @@ import { FONT } from "./canvas.js";
 const HUES = 10;
 const hues = new Map();
 
-/** The name of the track's colour in theme.css. Colours go round in order of first use. */
+/**
+ * The name of the track's colour in theme.css. It depends on the name alone, so it is the same in
+ * every tab and for every token. Tracks that are numbered in a row get different colours.
+ * @param {string} track
+ */
 export function hue(track) {
-  if (!hues.has(track)) hues.set(track, `track-${hues.size % HUES}`);
+  if (!hues.has(track)) {
+    const digit = track.search(/\d\D*$/);
+    const rest =
+      digit < 0 ? track : track.slice(0, digit).replace(/\d+$/, "") + track.slice(digit + 1);
+    const start = [...rest].reduce((sum, char) => (sum * 31 + char.codePointAt(0)) % 1009, 0);
+    hues.set(track, `track-${(start + Number(track[digit] ?? 0)) % HUES}`);
+  }
   return hues.get(track);
 }
 

@@ -30,10 +30,11 @@ export class Projection {
     ];
   }
 
-  shows(x, y) {
+  /** Whether the point is within the middle `share` of the map. */
+  shows(x, y, share = 1) {
     return (
-      Math.abs(x - this.view.x) * this.scale < this.width / 2 &&
-      Math.abs(y - this.view.y) * this.scale < this.height / 2
+      Math.abs(x - this.view.x) * this.scale < (share * this.width) / 2 &&
+      Math.abs(y - this.view.y) * this.scale < (share * this.height) / 2
     );
   }
 

@@ -4,9 +4,16 @@
 import { get } from "../data.js";
 import { iso } from "../format.js";
 
-/** GET /v1/scene for whole milliseconds [from, to], with its stretches listed by track. */
-export async function fetchScene(frame, from, to, filter = {}) {
-  const reply = await get("scene", { frame, from: iso(from), to: iso(to), ...filter });
+/** GET /v1/scene for whole milliseconds [from, to]. */
+export const readScene = (frame, from, to, filter = {}) =>
+  get("scene", { frame, from: iso(from), to: iso(to), ...filter });
+
+export const fetchScene = (frame, from, to, filter = {}) =>
+  readScene(frame, from, to, filter).then(toScene);
+
+/** The reply with its stretches listed by track. */
+export function toScene(reply) {
+  const [from, to] = [reply.from, reply.to].map(Date.parse);
   const stretches = reply.lines.map(({ track, t_s, x, y, error_m }) => ({
     track,
     t: Float64Array.from(t_s, (seconds) => from + seconds * 1000),
@@ -23,7 +30,7 @@ export async function fetchScene(frame, from, to, filter = {}) {
     points,
     tracks: Map.groupBy(stretches, ({ track }) => track),
     leftOut: Object.keys(reply.left_out),
-    fetched: Date.now(),
+    frame: reply.frame,
   };
 }
 

@@ -1,18 +1,30 @@
 // What the list of tracks says about frames, times and density.
 
-import { get, now } from "../data.js";
+import { now } from "../data.js";
 import { atOrAfter, DAY, MINUTE, SECOND } from "../format.js";
 
-export async function fetchTracks() {
-  const tracks = await get("tracks");
-  return tracks.map((track) => ({
-    ...track,
-    name: track.track,
-    first: atOrAfter(track.first),
-    last: Date.parse(track.last),
-  }));
-}
+export const LIVE_RANGE_MS = 5 * MINUTE;
 
+/**
+ * @typedef {object} Track
+ * @property {string} name
+ * @property {string | null} label
+ * @property {string[]} frames
+ * @property {number} first
+ * @property {number} last
+ * @property {number} observations
+ * @property {number} anchors
+ */
+
+/** @returns {Track} */
+export const toTrack = (listed) => ({
+  ...listed,
+  name: listed.track,
+  first: atOrAfter(listed.first),
+  last: Date.parse(listed.last),
+});
+
+/** @type {(tracks: Track[], frame: string) => Track[]} */
 export const inFrame = (tracks, frame) => tracks.filter(({ frames }) => frames.includes(frame));
 
 /** The frames, the one with the most tracks first. */
@@ -28,7 +40,7 @@ export function framesOf(tracks) {
 
 /** The first and last time of any of the tracks, at least a second apart. */
 export function extent(tracks) {
-  if (!tracks.length) return [now() - 5 * MINUTE, now()].map(Math.round);
+  if (!tracks.length) return [now() - LIVE_RANGE_MS, now()].map(Math.round);
   const last = tracks.reduce((latest, track) => Math.max(latest, track.last), -Infinity);
   return [tracks.reduce((earliest, track) => Math.min(earliest, track.first), last - SECOND), last];
 }
@@ -45,10 +57,19 @@ export function opening(tracks, time = null) {
     Math.min(Math.max(first, end - DAY), end - SECOND),
     Math.max(Math.min(last, end + DAY), end),
   ];
-  if (time !== null) return { range: near.length ? range : [time - MINUTE, time + MINUTE], time };
+  if (time !== null)
+    return { range: near.length ? range : [time - MINUTE, time + MINUTE], time, live: false };
+  if (!tracks.length || tracks.some(isArriving)) {
+    const present = Math.round(now());
+    return {
+      range: [Math.min(range[0], present - LIVE_RANGE_MS), present],
+      time: present,
+      live: true,
+    };
+  }
   const closing = near.filter((track) => track.last >= end - (end - range[0]) / 100);
   const together = closing.reduce((earliest, track) => Math.min(earliest, track.last), end);
-  return { range, time: together, live: tracks.length === 0 || tracks.some(isArriving) };
+  return { range, time: together, live: false };
 }
 
 /** The most anchors a millisecond that the tracks make together. */
@@ -69,16 +90,28 @@ export function peakDensity(tracks) {
   return peak;
 }
 
-/** The earliest time that differs between two listings; Infinity if none does. */
-export function changedSince(before, after) {
+/**
+ * `since` is the earliest time that may differ, or Infinity. `erased` says that something is gone.
+ * @typedef {{since: number, erased: boolean}} Change
+ */
+
+/**
+ * @param {Track[]} before
+ * @param {Track[]} after
+ * @returns {Change}
+ */
+export function changeBetween(before, after) {
   const old = new Map(before.map((track) => [track.name, track]));
-  let since = Infinity;
+  let [since, erased] = [Infinity, false];
   for (const track of after) {
     const was = old.get(track.name);
     old.delete(track.name);
     if (was?.observations === track.observations && was.anchors === track.anchors) continue;
-    const grew = was?.first === track.first && track.last > was.last;
+    erased ||= track.observations < was?.observations || track.anchors < was?.anchors;
+    // New rows may hide an erasure from the counts, but it changes the anchors.
+    const grew =
+      was?.first === track.first && track.last > was.last && was.anchors === track.anchors;
     since = Math.min(since, grew ? was.last : Math.min(track.first, was?.first ?? Infinity));
   }
-  return old.size ? -Infinity : since;
+  return erased || old.size ? { since: -Infinity, erased: true } : { since, erased: false };
 }

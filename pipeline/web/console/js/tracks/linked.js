@@ -3,14 +3,15 @@
 import { iso, MINUTE } from "../format.js";
 
 export const LINKED =
-  "frame time live range view trail selected pick pickTime source box zone words";
+  "frame time live range view fitting trail selected pick pickTime source box zone words";
 export const TRAILS = [MINUTE / 6, MINUTE, 5 * MINUTE, 15 * MINUTE];
 
-export function numbers(text, length) {
-  const values = (text ?? "").split(",").map(parseFloat);
+function numbers(text, length) {
+  const values = (text ?? "").split(",").map((part) => (part.trim() ? Number(part) : NaN));
   return values.length === length && values.every(Number.isFinite) ? values : null;
 }
 
+/** @param {URLSearchParams} query */
 export function fromLink(query) {
   const time = (name) => {
     const ms = Date.parse(query.get(name));
@@ -23,7 +24,7 @@ export function fromLink(query) {
     live: query.has("live"),
     range: time("from") !== null && time("from") < time("to") ? [time("from"), time("to")] : null,
     view: span > 0 ? { x, y, span } : null,
-    trail: TRAILS.find((ms) => ms === query.get("trail") * 1000) ?? MINUTE,
+    trail: TRAILS.find((ms) => ms === Number(query.get("trail")) * 1000) ?? MINUTE,
     selected: query.getAll("track"),
     pick: query.get("pick"),
     pickTime: query.get("at"),
@@ -34,6 +35,7 @@ export function fromLink(query) {
   };
 }
 
+/** @param {import("./state.js").TracksState} state */
 export function toLink(state) {
   const { view, range, live } = state;
   return {
@@ -42,7 +44,11 @@ export function toLink(state) {
     live: live && 1,
     from: !live && range && iso(range[0]),
     to: !live && range && iso(range[1]),
-    view: view && [view.x, view.y, view.span].map((value) => +value.toFixed(3)).join(),
+    // A live map that is fitting itself should do so wherever the link is opened.
+    view:
+      !(live && state.fitting) &&
+      view &&
+      [view.x, view.y, view.span].map((value) => +value.toFixed(3)).join(),
     trail: state.trail !== MINUTE && state.trail / 1000,
     track: state.selected,
     pick: state.pick,

@@ -1,8 +1,8 @@
 // The list of tracks, filtered as the operator types, with how long ago each was seen.
 
 import { now } from "../data.js";
-import { fill, h, setText } from "../dom.js";
-import { ago, count, dateTime, number, SECOND } from "../format.js";
+import { fillChanged, h, setText } from "../dom.js";
+import { ago, count, dateTime, number, SECOND, zonedTime } from "../format.js";
 import { hue } from "../map/marks.js";
 import { throttled } from "../timing.js";
 import { choose } from "./moves.js";
@@ -10,6 +10,7 @@ import { choose } from "./moves.js";
 const SHOWN = 200;
 const FRESH_MS = 10 * SECOND;
 
+/** @param {import("./state.js").TracksState} state */
 export function trackList(state, signal) {
   const [heading, list, note] = [h("h2"), h("ul.rows", { "aria-label": "Tracks" }), h("p.hint")];
   let rows = new Map();
@@ -26,13 +27,10 @@ export function trackList(state, signal) {
     );
     rows = new Map(shown.map(({ name }) => [name, rows.get(name) ?? row(state, name)]));
     for (const track of shown) rows.get(track.name).update(track);
-    const elements = [...rows.values()].map(({ element }) => element);
-    // Rebuilding an unchanged list would take the focus away.
-    if (
-      elements.length !== list.children.length ||
-      elements.some((element, i) => element !== list.children[i])
-    )
-      fill(list, elements);
+    fillChanged(
+      list,
+      [...rows.values()].map(({ element }) => element),
+    );
     setText(
       heading,
       words
@@ -56,6 +54,7 @@ export function trackList(state, signal) {
   );
 }
 
+/** @param {import("./state.js").TracksState} state */
 function row(state, name) {
   const [mark, detail, age] = [
     h("span.mark", { style: { color: `var(--${hue(name)})` } }),
@@ -76,7 +75,7 @@ function row(state, name) {
     current = track;
     const position = state.picture?.positions.find((position) => position.track === name);
     if (state.picture) mark.classList.toggle("absent", !position?.present);
-    button.ariaPressed = state.selected.includes(name);
+    button.ariaPressed = String(state.selected.includes(name));
     const elsewhere =
       !track.frames.includes(state.frame) &&
       track.frames.length > 0 &&
@@ -90,7 +89,7 @@ function row(state, name) {
     const since = now() - track.last;
     setText(age, since < -FRESH_MS ? dateTime(track.last).slice(0, 10) : ago(since));
     age.classList.toggle("fresh", Math.abs(since) < FRESH_MS);
-    age.title = `${dateTime(track.last)} UTC`;
+    age.title = zonedTime(track.last);
   }
   return { element: h("li", button), update };
 }

@@ -4,13 +4,17 @@ import { isOutage } from "../data.js";
 import { fill, h, onShortcuts, setText } from "../dom.js";
 import { layer } from "../map/canvas.js";
 import { listenForGestures } from "../map/gestures.js";
-import { fitted, Projection, roundStep } from "../map/projection.js";
+import { Projection, roundStep } from "../map/projection.js";
 import { lines } from "../map/stretch.js";
-import { choice, empty, failure, field, iconButton, loading } from "../widgets.js";
+import { choice, failure, field, iconButton, loading } from "../widgets.js";
+import { Camera } from "./camera.js";
 import { framesOf, inFrame, opening } from "./fleet.js";
-import { compose, paintGround, paintPicture, under, zonesHere } from "./picture.js";
+import { changeFrame } from "./moves.js";
+import { compose, paintGround, paintPicture, under } from "./picture.js";
+import { welcome } from "./welcome.js";
 
-export function mapView(state, scenes, signal) {
+/** @param {import("./state.js").TracksState} state */
+export function mapView(state, scenes, session, signal) {
   let [picture, hovered] = [null, null];
   const surface = h("div.surface", {
     tabindex: 0,
@@ -23,25 +27,21 @@ export function mapView(state, scenes, signal) {
       surface.clientWidth,
       surface.clientHeight,
     );
-  const zoom = (...how) => state.set({ view: projection().zoomed(...how) });
-  const fit = () => {
-    const shapes = state.paths?.stretches ?? [
-      ...(scenes.at(state.time)?.stretches ?? []),
-      ...zonesHere(state).flatMap(({ rings }) => rings),
-    ];
-    state.set({ view: fitted(shapes, surface.clientWidth, surface.clientHeight) ?? state.view });
-  };
+  const camera = new Camera(state, scenes, projection);
+  const fit = () => camera.fit();
   const ground = layer((pen) => paintGround(pen, projection(), state), signal);
   const moving = layer((pen) => {
     const fresh = compose(state, scenes);
-    if (fresh && !state.view) fit();
-    if (fresh && state.reveal) reveal(state, projection(), fresh);
+    if (fresh) camera.adjust(fresh.positions);
     state.set({ picture: fresh });
     surface.ariaBusy = String(!fresh && state.tracks.length > 0);
     picture = fresh ?? picture;
     if (picture) paintPicture(pen, projection(), state, picture, hovered);
   }, signal);
   state.watch("frame", () => (picture = null));
+  state.watch("change", () => {
+    if (state.change.erased) picture = null;
+  });
   state.watch("view zones zone frame paths", ground.repaint);
   state.watch(
     "view time trail live arrivals selected pickTime answer exact box reveal tracks",
@@ -50,8 +50,8 @@ export function mapView(state, scenes, signal) {
   state.watch("boxing", () => surface.classList.toggle("boxing", state.boxing));
 
   listenForGestures(surface, {
-    zoom,
-    pan: (dx, dy) => state.set({ view: projection().panned(dx, dy) }),
+    zoom: (factor, px, py) => camera.zoom(factor, px, py),
+    pan: (dx, dy) => camera.pan(dx, dy),
     boxing: () => state.boxing,
     box: (from, to, done) =>
       state.set({
@@ -88,8 +88,8 @@ export function mapView(state, scenes, signal) {
   onShortcuts({ f: fit }, signal);
   const tools = h(
     "div.joined.upright.zoom",
-    iconButton("plus", "Zoom in", () => zoom(1.6)),
-    iconButton("minus", "Zoom out", () => zoom(1 / 1.6)),
+    iconButton("plus", "Zoom in", () => camera.zoom(1.6)),
+    iconButton("minus", "Zoom out", () => camera.zoom(1 / 1.6)),
     iconButton("fit", "Fit the map (F)", fit),
   );
   return h(
@@ -99,17 +99,8 @@ export function mapView(state, scenes, signal) {
     toolbar(state, signal),
     tools,
     legend(),
-    notice(state, scenes),
+    notice(state, scenes, session),
   );
-}
-
-function reveal(state, map, { positions }) {
-  const position = positions.find(({ track }) => track === state.pick);
-  const hidden = position && !map.shows(position.x, position.y);
-  state.set({
-    reveal: null,
-    ...(hidden && { view: { ...map.view, x: position.x, y: position.y } }),
-  });
 }
 
 function boxBetween(map, from, to) {
@@ -120,6 +111,7 @@ function boxBetween(map, from, to) {
   return [Math.min(x0, x1), Math.min(y0, y1), Math.max(x0, x1), Math.max(y0, y1)];
 }
 
+/** @param {import("./state.js").TracksState} state */
 function toolbar(state, signal) {
   const frames = h("div");
   let listed;
@@ -130,14 +122,15 @@ function toolbar(state, signal) {
     if (listed === before) return;
     const change = (frame) =>
       state.set({
-        frame,
-        view: null,
-        box: null,
-        zone: null,
+        ...changeFrame(frame),
         pick: null,
+        pickTime: null,
         selected: [],
         playing: false,
-        ...opening(inFrame(state.tracks, frame)),
+        // Floors are compared at one time, so the cursor moves only if this frame has nothing then.
+        ...(!inFrame(state.tracks, frame).some(
+          ({ first, last }) => first <= state.time && state.time <= last,
+        ) && opening(inFrame(state.tracks, frame))),
       });
     fill(
       frames,
@@ -159,7 +152,7 @@ function toolbar(state, signal) {
     { onclick: toggle, title: "Draw a box to see who was in it (B, or Shift and drag)" },
     "Visits",
   );
-  state.watch("boxing", () => (box.ariaPressed = state.boxing));
+  state.watch("boxing", () => (box.ariaPressed = String(state.boxing)));
   onShortcuts({ b: toggle }, signal);
   return h("div.row.tools", frames, box);
 }
@@ -179,23 +172,19 @@ function legend() {
   );
 }
 
-function notice(state, scenes) {
+/** @param {import("./state.js").TracksState} state */
+function notice(state, scenes, session) {
   const element = h("div.notice");
   const waiting = loading("Loading this time…");
   const nothing = h("div.state.slim");
   const damaged = h("div.state.slim", { role: "alert" });
-  const start = empty(
-    "No tracks yet",
-    "Replay a capture with ",
-    h("code", "trackseal replay FILE"),
-    ", or send positions to ",
-    h("code", "POST /v1/observations"),
-    ". They appear here as they arrive.",
-  );
+  const start = welcome(session);
   let shown;
-  state.watch("tracks picture sceneError listError", () => {
+  state.watch("tracks picture sceneError listError pathsError", () => {
     const { tracks, picture, live } = state;
-    const error = [state.listError, state.sceneError].find((error) => error && !isOutage(error));
+    const error = [state.listError, state.sceneError, state.pathsError].find(
+      (error) => error && !isOutage(error),
+    );
     setText(
       nothing,
       live

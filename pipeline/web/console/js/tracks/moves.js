@@ -2,6 +2,9 @@
 
 import { extent, opening } from "./fleet.js";
 
+/** What changes with the frame. A view, a box and a zone mean nothing in another one. */
+export const changeFrame = (frame) => ({ frame, view: null, fitting: true, box: null, zone: null });
+
 /** Stops, and puts the cursor at `time`. The range moves only if it doesn't hold that time. */
 export function seek(state, time, also = {}) {
   const [from, to] = state.range;
@@ -23,7 +26,7 @@ export function jump(state, name, time, also = {}) {
         state.tracks.filter((track) => track.name === name),
         time,
       )),
-    ...(frame !== state.frame && { view: null, box: null, zone: null }),
+    ...(frame !== state.frame && changeFrame(frame)),
     selected: state.selected.includes(name) ? state.selected : [name],
     pick: name,
     reveal: {},

@@ -1,13 +1,13 @@
-// The Tracks page: loads the fleet, and puts the list, map, timeline and panels around one state.
+// The Tracks page: follows the fleet, and puts the list, map, timeline and panels around one state.
 
+import { get, subscribe } from "../data.js";
 import { fill, h, onShortcuts } from "../dom.js";
 import { SECOND } from "../format.js";
 import { writeLink } from "../link.js";
 import { fetchZones } from "../map/zones.js";
-import { State } from "../state.js";
-import { poll, throttled } from "../timing.js";
-import { loading, searchInput } from "../widgets.js";
-import { fetchTracks, framesOf, inFrame, opening } from "./fleet.js";
+import { throttled } from "../timing.js";
+import { failure, loading, searchInput, toast } from "../widgets.js";
+import { changeBetween, framesOf, inFrame, opening, toTrack } from "./fleet.js";
 import { inspector } from "./inspector.js";
 import { fromLink, LINKED, toLink } from "./linked.js";
 import { trackList } from "./list.js";
@@ -16,49 +16,61 @@ import { keepPaths } from "./paths.js";
 import { player } from "./player.js";
 import { Scenes } from "./scenes.js";
 import { searchHits } from "./search.js";
+import { newState } from "./state.js";
 import { timeline } from "./timeline.js";
 import { visitsPanel } from "./visits.js";
 
-export async function tracksPage(element, { session, query, signal }) {
+/** @typedef {import("./state.js").TracksState} TracksState */
+
+/**
+ * @param {HTMLElement} element
+ * @param {import("../main.js").Visit} visit
+ */
+export function tracksPage(element, { session, query, signal }) {
   fill(element, loading("Loading tracks…"));
-  const [tracks, zones] = await Promise.all([fetchTracks(), fetchZones()]);
-  if (signal.aborted) return;
-  const state = new State({
-    ...settled(fromLink(query), tracks),
-    ...{
-      tracks,
-      zones,
-      arrivals: 0,
-      visits: [],
-      paths: null,
-      exact: null,
-      answer: null,
-      picture: null,
+  /** @type {TracksState} */
+  let state;
+  let update;
+  const refresh = subscribe(signal, {
+    load: () => Promise.all([get("tracks"), fetchZones()]),
+    show([listed, zones]) {
+      const tracks = listed.map(toTrack);
+      if (state) return update(tracks, zones);
+      const linked = fromLink(query);
+      const change = changeBetween(tracks, tracks);
+      state = newState({ ...settled(linked, tracks), tracks, zones, change });
+      update = updater(state, linked.time === null && !linked.range);
+      dropMissing(state);
+      fill(element, layout(state, session, signal));
     },
-    ...{ playing: false, speed: 10, boxing: false, drawing: false, reveal: null },
+    fail: (error) =>
+      state ? state.set({ listError: error }) : fill(element, failure(error, refresh)),
+    everyMs: 2 * SECOND,
   });
+}
+
+/** @param {TracksState} state */
+function layout(state, session, signal) {
   const scenes = new Scenes(state, signal);
   keepPaths(state, signal);
-  setTimeout(() => poll(2 * SECOND, signal, () => refresh(state)), SECOND);
   state.watch(
     LINKED,
     throttled(350, signal, () => writeLink("tracks", toLink(state))),
   );
   onShortcuts({ Escape: () => back(state) }, signal);
-  fill(
-    element,
+  return [
     h(
       "aside.side",
       { "aria-label": "Tracks and search" },
       h("div.search", searchInput("Search tracks and captions", state, signal)),
       h("div.scrolls", trackList(state, signal), searchHits(state, signal)),
     ),
-    mapView(state, scenes, signal),
+    mapView(state, scenes, session, signal),
     h(
       "aside.panels",
       { "aria-label": "Details" },
-      inspector(state, signal),
       visitsPanel(state, session, signal),
+      inspector(state, signal),
     ),
     h(
       "section.time",
@@ -66,36 +78,77 @@ export async function tracksPage(element, { session, query, signal }) {
       player(state, scenes, signal),
       timeline(state, scenes, signal),
     ),
-  );
+  ];
 }
 
 /** The link's values, with the frame and the times that it leaves out chosen from the data. */
 function settled(linked, tracks) {
   const named = tracks.filter(({ name }) => linked.selected.includes(name));
-  const frame = linked.frame ?? framesOf(named)[0] ?? framesOf(tracks)[0] ?? null;
+  const frames = [...framesOf(named), ...framesOf(tracks)];
+  const frame = frames.includes(linked.frame) ? linked.frame : (frames[0] ?? null);
+  const place = linked.frame && linked.frame !== frame && { view: null, box: null };
   const { range, time, live } = opening(
-    linked.live ? [] : inFrame(named.length ? named : tracks, frame),
+    linked.live ? [] : inFrame(inFrame(named, frame).length ? named : tracks, frame),
     linked.time,
   );
-  if (!linked.range) return { ...linked, frame, range, time, live: linked.live || Boolean(live) };
-  return { ...linked, frame, time: Math.min(Math.max(time, linked.range[0]), linked.range[1]) };
+  if (!linked.range) return { ...linked, ...place, frame, range, time, live: linked.live || live };
+  const [from, to] = linked.range;
+  return { ...linked, ...place, frame, time: Math.min(Math.max(time, from), to) };
 }
 
-async function refresh(state) {
-  try {
-    const tracks = await fetchTracks();
-    const frame = state.frame ?? framesOf(tracks)[0] ?? null;
+/**
+ * Gives the function that takes each new listing. Until the operator moves the cursor, it follows
+ * data that arrives with old times, as a replay's or a simulation's does.
+ * @param {TracksState} state
+ */
+function updater(state, following) {
+  let opened = following && { time: state.time, range: state.range };
+  const wasEmpty = !state.tracks.length;
+  return (tracks, zones) => {
+    const frames = framesOf(tracks);
+    const frame = frames.includes(state.frame) ? state.frame : (frames[0] ?? null);
+    const change = changeBetween(state.tracks, tracks);
+    const fresh = opening(inFrame(tracks, frame));
+    const untouched = opened && opened.time === state.time && opened.range === state.range;
+    const busy = state.pick || state.box || state.zone;
+    const grown = untouched && change.since < Infinity && !fresh.live && (wasEmpty || !busy);
+    const moved = frame !== state.frame;
+    if (moved || grown) opened = fresh;
     state.set({
       tracks,
       frame,
+      change,
       listError: null,
-      ...(frame !== state.frame && opening(inFrame(tracks, frame))),
+      ...(JSON.stringify(zones) !== JSON.stringify(state.zones) && { zones }),
+      ...((moved || grown) && fresh),
+      ...(moved && { view: null, fitting: true }),
+      ...(grown && state.fitting && { refit: true }),
+      ...(moved && state.frame !== null && { box: null }),
     });
-  } catch (listError) {
-    state.set({ listError });
+    dropMissing(state);
+  };
+}
+
+/**
+ * Lets go of what was erased, or what a link names and this token can't see.
+ * @param {TracksState} state
+ */
+function dropMissing(state) {
+  const known = new Set(state.tracks.map(({ name }) => name));
+  const selected = state.selected.filter((name) => known.has(name));
+  const gone = state.pick && !known.has(state.pick);
+  if (gone || selected.length < state.selected.length) {
+    state.set({ selected, ...(gone && { pick: null, pickTime: null }) });
+    toast("A chosen track is not in the store, or your token doesn't cover it.");
+  }
+  const here = ({ name, frame }) => name === state.zone && frame === state.frame;
+  if (state.zone && !state.zones.some(here)) {
+    state.set({ zone: null, boxing: true });
+    toast("The chosen zone is not in this frame, or was removed.");
   }
 }
 
+/** @param {TracksState} state */
 function back(state) {
   if (document.activeElement instanceof HTMLInputElement) document.activeElement.blur();
   else if (state.pick) state.set({ pick: null, pickTime: null });

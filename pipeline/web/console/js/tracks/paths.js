@@ -1,40 +1,66 @@
-// Fetches what is laid over the scenes: the selected tracks' whole paths, and one track's source.
+// Keeps what is laid over the scenes: the selected tracks' whole paths, and one track's source.
 
-import { MINUTE } from "../format.js";
-import { fetchScene } from "../map/stretch.js";
+import { subscribe } from "../data.js";
+import { MINUTE, SECOND } from "../format.js";
+import { readScene, toScene } from "../map/stretch.js";
 import { throttled } from "../timing.js";
-import { toast } from "../widgets.js";
+import { inFrame } from "./fleet.js";
+import { onDataChange } from "./state.js";
 
 const SOURCE_MS = 5 * MINUTE;
 
+/** @param {import("./state.js").TracksState} state */
 export function keepPaths(state, signal) {
-  keep(state, signal, "paths", "frame selected range live", () => {
+  keep(state, signal, "paths", "frame selected range live", MINUTE, () => {
     const { frame, selected, range, live } = state;
-    const known = selected.filter((name) => state.tracks.some((track) => track.name === name));
-    return (
-      known.length > 0 &&
-      !live && [frame, Math.floor(range[0]), Math.ceil(range[1]), { track: known }]
-    );
+    if (live || !selected.length) return null;
+    const track = inFrame(state.tracks, frame)
+      .map(({ name }) => name)
+      .filter((name) => selected.includes(name));
+    const [from, to] = [Math.floor(range[0]), Math.ceil(range[1])];
+    return track.length ? { frame, from, to, filter: { track } } : null;
   });
-  keep(state, signal, "exact", "frame source answer", () => {
+  // Pruning doesn't show in the listing of tracks, so the source is asked for more often.
+  keep(state, signal, "exact", "frame source answer", 4 * SECOND, () => {
     const { frame, source, answer } = state;
-    if (!source || !answer) return false;
+    if (!source || answer?.frame !== frame) return null;
     const middle = Math.round(Date.parse(answer.t) / SOURCE_MS) * SOURCE_MS;
-    return [frame, middle - SOURCE_MS, middle + SOURCE_MS, { track: answer.track, source: true }];
+    const filter = { track: answer.track, source: true };
+    return { frame, from: middle - SOURCE_MS, to: middle + SOURCE_MS, filter };
   });
 }
 
-/** Keeps `state[name]` as the scene that `wanted()` gives the arguments of. */
-function keep(state, signal, name, keys, wanted) {
-  let current = "false";
-  async function refresh() {
-    const request = wanted();
-    const key = JSON.stringify(request);
-    if (key === current) return;
-    current = key;
-    const scene =
-      request && (await fetchScene(...request).catch((error) => toast(error.message, "bad")));
-    state.set({ [name]: scene || null });
-  }
-  state.watch(keys, throttled(120, signal, refresh));
+/**
+ * Keeps `state[name]` as the scene that `wanted()` describes.
+ * @param {import("./state.js").TracksState} state
+ * @param {"paths" | "exact"} name
+ */
+function keep(state, signal, name, keys, everyMs, wanted) {
+  const set = (scene, error = null) => state.set({ [name]: scene, [`${name}Error`]: error });
+  const subject = (request) => JSON.stringify([request?.frame, request?.filter]);
+  let [asked, questions] = [wanted(), 0];
+  const refresh = subscribe(signal, {
+    async load() {
+      const [request, question] = [asked, questions];
+      const reply =
+        request && (await readScene(request.frame, request.from, request.to, request.filter));
+      return { request, question, reply };
+    },
+    show({ request, reply }) {
+      if (subject(request) === subject(asked)) set(reply && toScene(reply));
+    },
+    fail: (error) => set(null, error),
+    everyMs,
+  });
+  const soon = throttled(120, signal, refresh);
+  state.watch(keys, () => {
+    const before = asked;
+    asked = wanted();
+    if (JSON.stringify(asked) === JSON.stringify(before)) return;
+    questions++;
+    // Another frame's or track's lines must not be drawn, or fitted to, in the meantime.
+    if (subject(asked) !== subject(before)) set(null);
+    soon();
+  });
+  onDataChange(state, signal, refresh);
 }

@@ -1,19 +1,21 @@
 // Moves the cursor: play at a speed, or follow the clock. Also the controls for both.
 
 import { now } from "../data.js";
-import { fill, h, onShortcuts } from "../dom.js";
-import { dateTime, duration, iso, MINUTE, parseTime, SECOND } from "../format.js";
+import { fill, h, onShortcuts, setText } from "../dom.js";
+import { duration, MINUTE, SECOND, wallClock, zoneName } from "../format.js";
 import { icon } from "../icons.js";
 import { choice, field, iconButton, toast } from "../widgets.js";
-import { extent, inFrame } from "./fleet.js";
+import { extent, inFrame, LIVE_RANGE_MS } from "./fleet.js";
 import { TRAILS } from "./linked.js";
 import { seek, zoomRange } from "./moves.js";
+import { parseTime } from "./parse.js";
 
 // The cursor runs behind the clock, so that a track that is reporting has a point on either side.
 const LIVE_DELAY_MS = 2.5 * SECOND;
 const LIVE_STEP_MS = 100;
 const SPEEDS = [1, 10, 60, 600];
 
+/** @param {import("./state.js").TracksState} state */
 export function player(state, scenes, signal) {
   run(state, scenes, signal);
   const togglePlay = () => {
@@ -30,7 +32,7 @@ export function player(state, scenes, signal) {
         playing: false,
         pickTime: null,
         time: end - LIVE_DELAY_MS,
-        range: [end - 5 * MINUTE, end],
+        range: [end - LIVE_RANGE_MS, end],
       });
   };
   const step = (sign) => (event) =>
@@ -43,7 +45,7 @@ export function player(state, scenes, signal) {
     const label = state.playing || state.live ? "Pause" : "Play";
     fill(play, icon(label.toLowerCase()));
     Object.assign(play, { ariaLabel: label, title: `${label} (Space)` });
-    live.ariaPressed = state.live;
+    live.ariaPressed = String(state.live);
   });
   const whole = () => {
     const [from, to] = extent(inFrame(state.tracks, state.frame));
@@ -79,22 +81,29 @@ export function player(state, scenes, signal) {
   );
 }
 
+/** @param {import("./state.js").TracksState} state */
 function timeInput(state) {
-  const input = h("input.time", { "aria-label": "Time (UTC)", spellcheck: "false" });
+  const [input, zone] = [h("input.time", { spellcheck: "false" }), h("span")];
   const show = () => {
     const fine = !state.live && !state.playing && state.range[1] - state.range[0] < 10 * MINUTE;
-    input.value = dateTime(state.time) + (fine ? iso(state.time).slice(19, 23) : "");
+    input.value = wallClock(state.time).slice(0, fine ? 23 : 19);
+    input.ariaLabel = `Time (${zoneName(state.time)})`;
+    setText(zone, zoneName(state.time));
   };
   input.addEventListener("change", () => {
-    const time = parseTime(input.value, state.time);
-    if (Math.abs(time) < 4.6e12) seek(state, time);
-    else toast("Give a time such as 2025-01-31 14:03:00, or 14:03 for the same day.", "bad");
+    try {
+      seek(state, parseTime(input.value, state.time));
+    } catch (error) {
+      toast(error.message, "bad");
+    }
     show();
   });
+  input.addEventListener("blur", show);
   state.watch("time range live playing", () => document.activeElement === input || show());
-  return h("label.unit", input, h("span", "UTC"));
+  return h("label.unit", input, zone);
 }
 
+/** @param {import("./state.js").TracksState} state */
 function run(state, scenes, signal) {
   let running = false;
   let before;

@@ -4,11 +4,10 @@
 // fetched first, and then its neighbours outwards, until the timeline's range or the budget is
 // full. Live, there is only the tail: the last moments, fetched again every second.
 
-import { now } from "../data.js";
+import { now, subscribe } from "../data.js";
 import { SECOND } from "../format.js";
-import { fetchScene } from "../map/stretch.js";
-import { poll } from "../timing.js";
-import { changedSince, inFrame, peakDensity } from "./fleet.js";
+import { fetchScene, readScene, toScene } from "../map/stretch.js";
+import { inFrame, peakDensity } from "./fleet.js";
 
 const CHUNK_POINTS = 12_000;
 const HELD_POINTS = 2_500_000;
@@ -17,19 +16,29 @@ const RETRY_MS = 3 * SECOND;
 
 export class Scenes {
   #chunks = new Map();
-  #pending = new Set();
   #chunkMs = null;
   #tail = null;
   #tracks = [];
   #failedAt = -Infinity;
+  /** For each chunk on its way, the earliest time that has changed since it was asked for. */
+  #pending = new Map();
 
+  /** @param {import("./state.js").TracksState} state */
   constructor(state, signal) {
     this.state = state;
     this.signal = signal;
     state.watch("frame", () => this.#reset(null));
-    state.watch("tracks", () => this.#expire());
-    state.watch("frame tracks time range trail live", () => this.#fetchNext());
-    const follow = poll(SECOND, signal, () => this.#fetchTail());
+    state.watch("change", () => this.#expire());
+    state.watch("frame change time range trail live", () => this.#fetchNext());
+    const follow = subscribe(signal, {
+      load: () => this.#readTail(),
+      show: (reply) => {
+        this.#tail = reply && toScene(reply);
+        this.#announce(null);
+      },
+      fail: (error) => this.#announce(error),
+      everyMs: SECOND,
+    });
     state.watch("live frame", follow);
   }
 
@@ -51,17 +60,19 @@ export class Scenes {
 
   #reset(chunkMs) {
     this.#chunks = new Map();
-    this.#pending = new Set();
+    this.#pending = new Map();
     this.#chunkMs = chunkMs;
     this.#tail = null;
     this.#tracks = inFrame(this.state.tracks, this.state.frame);
   }
 
   #expire() {
-    const tracks = inFrame(this.state.tracks, this.state.frame);
-    const since = changedSince(this.#tracks, tracks);
-    for (const scene of this.#chunks.values()) if (scene.to >= since) scene.stale = true;
-    this.#tracks = tracks;
+    const { tracks, frame, change } = this.state;
+    this.#tracks = inFrame(tracks, frame);
+    if (change.erased) return this.#reset(null);
+    for (const scene of this.#chunks.values()) if (scene.to >= change.since) scene.stale = true;
+    for (const [index, since] of this.#pending)
+      this.#pending.set(index, Math.min(since, change.since));
   }
 
   #fetchNext() {
@@ -112,13 +123,13 @@ export class Scenes {
 
   async #fetch(index) {
     const [chunks, pending, chunkMs] = [this.#chunks, this.#pending, this.#chunkMs];
-    pending.add(index);
+    pending.set(index, Infinity);
     try {
       const scene = await fetchScene(this.state.frame, index * chunkMs, (index + 1) * chunkMs);
-      chunks.set(index, Object.assign(scene, { stale: false }));
+      chunks.set(index, Object.assign(scene, { stale: scene.to >= pending.get(index) }));
       this.#announce(null);
     } catch (error) {
-      if (error.code === "limit_exceeded" && chunkMs > SECOND) {
+      if (error.status === 413 && chunkMs > SECOND) {
         if (chunks === this.#chunks) this.#reset(Math.max(SECOND, chunkMs / 4));
       } else {
         this.#failedAt = Date.now();
@@ -130,20 +141,10 @@ export class Scenes {
     this.#fetchNext();
   }
 
-  async #fetchTail() {
+  #readTail() {
     const { live, frame, trail } = this.state;
-    if (!live || !frame) {
-      this.#tail = null;
-      return;
-    }
     const end = Math.round(now());
-    try {
-      const scene = await fetchScene(frame, end - trail - 5 * SECOND, end + 5 * SECOND);
-      if (frame === this.state.frame) this.#tail = scene;
-      this.#announce(null);
-    } catch (error) {
-      this.#announce(error);
-    }
+    return live && frame ? readScene(frame, end - trail - 5 * SECOND, end + 5 * SECOND) : null;
   }
 
   #announce(sceneError) {

@@ -2,49 +2,60 @@
 
 import { get } from "../data.js";
 import { h } from "../dom.js";
-import { atOrAfter, dateTime, duration } from "../format.js";
+import { atOrAfter, dateTime, duration, SECOND } from "../format.js";
 import { throttled } from "../timing.js";
-import { slot } from "../widgets.js";
+import { panel } from "../widgets.js";
 import { jump } from "./moves.js";
 
+/** @param {import("./state.js").TracksState} state */
 export function searchHits(state, signal) {
   const element = h("section", { "aria-label": "Captions" });
-  const show = slot(element);
-  async function hits() {
-    const text = state.words.trim();
-    if (text.length < 2) return null;
-    const found = await get("search", { text, limit: 30 });
-    const none = h(
-      "p.hint",
-      "No caption matches. Try a zone's name, or words such as “waited” or “moved”.",
-    );
-    return [
-      h("header.caption", h("h2", "Captions")),
-      found.length
-        ? h(
-            "ul.rows",
-            found.map((hit) => hitRow(state, hit)),
-          )
-        : none,
-    ];
-  }
+  const ask = panel(element, signal, {
+    async load() {
+      const text = state.words.trim();
+      if (text.length < 2) return null;
+      const hits = await get("search", { text, limit: 30 });
+      return hits.map(({ track, text, from, to, position }) => ({
+        track,
+        text,
+        from,
+        to,
+        frame: position.frame,
+      }));
+    },
+    draw: (hits) => hits && [h("header.caption", h("h2", "Captions")), listed(state, hits)],
+    everyMs: 10 * SECOND,
+  });
   state.watch(
     "words",
-    throttled(300, signal, () => show(hits, element.children.length ? "" : "Searching…")),
+    throttled(300, signal, () => ask(element.children.length ? "" : "Searching…")),
   );
+  state.watch("change", () => state.change.erased && ask());
   return element;
 }
 
-function hitRow(state, hit) {
-  const from = atOrAfter(hit.from);
-  const onclick = () => jump(state, hit.track, from, { frame: hit.position.frame });
-  const when = `${dateTime(from)} · ${duration(Date.parse(hit.to) - Date.parse(hit.from))}`;
+function listed(state, hits) {
+  if (!hits.length)
+    return h(
+      "p.hint",
+      "No caption matches. Try a zone's name, or words such as “waited” or “moved”.",
+    );
+  return h(
+    "ul.rows",
+    hits.map((hit) => hitRow(state, hit)),
+  );
+}
+
+function hitRow(state, { track, text, from, to, frame }) {
+  const start = atOrAfter(from);
+  const onclick = () => jump(state, track, start, { frame });
+  const when = `${dateTime(start)} · ${duration(Date.parse(to) - Date.parse(from))}`;
   return h(
     "li",
     h(
       "button.item",
-      { onclick },
-      h("span.grow", h("span.text", hit.text), h("small", h("bdi", hit.track), ` · ${when}`)),
+      { onclick, title: track },
+      h("span.grow", h("span.text", text), h("small", h("bdi", track)), h("small.when", when)),
     ),
   );
 }

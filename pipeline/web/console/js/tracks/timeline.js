@@ -1,7 +1,7 @@
 // The timeline: how many tracks were in view, the selected ones' gaps, visits, and the cursor.
 
 import { h } from "../dom.js";
-import { DAY, dateTime, HOUR, iso, MINUTE, SECOND } from "../format.js";
+import { DAY, HOUR, MINUTE, SECOND, wallClock, zonedTime, zoneOffset } from "../format.js";
 import { layer } from "../map/canvas.js";
 import { wheelFactor } from "../map/gestures.js";
 import { hue } from "../map/marks.js";
@@ -18,17 +18,18 @@ const STEPS = [
   ...[1, 2, 7, 30, 91, 365, 1826, 7305].map((n) => n * DAY),
 ];
 
+/** @param {import("./state.js").TracksState} state */
 export function timeline(state, scenes, signal) {
   const { canvas, repaint } = layer((pen, width, height) => {
     const [from, to] = state.range;
     const px = (time) => ((time - from) / (to - from)) * width;
     paintPresence(pen, px, width, height - AXIS_PX, scenes.within(from, to));
     paintLanes(pen, px, state);
-    paintAxis(pen, px, state.range, width, height);
-    canvas.parentElement.ariaBusy = scenes.fetching;
+    paintAxis(pen, px, [from, to], width, height);
+    canvas.parentElement.ariaBusy = String(scenes.fetching);
     canvas.parentElement.classList.toggle("following", state.live && state.tracks.length > 0);
   }, signal);
-  state.watch("range paths selected visits live", repaint);
+  state.watch("range paths selected visits live change", repaint);
   state.watch("arrivals", throttled(150, signal, repaint));
 
   // A real slider brings touch and assistive technology with it. The cursor is its thumb.
@@ -37,7 +38,7 @@ export function timeline(state, scenes, signal) {
   state.watch("time range", () => {
     slider.max = String(state.range[1] - state.range[0]);
     slider.valueAsNumber = Math.round(state.time - state.range[0]);
-    slider.ariaValueText = `${dateTime(state.time)} UTC`;
+    slider.ariaValueText = zonedTime(state.time);
   });
   const onwheel = (event) => {
     event.preventDefault();
@@ -84,9 +85,13 @@ function paintLanes(pen, px, { paths, selected, visits }) {
 
 function paintAxis(pen, px, [from, to], width, height) {
   const step = STEPS.find((step) => (step / (to - from)) * width > 84) ?? STEPS.at(-1);
-  for (let time = Math.ceil(from / step) * step; time <= to; time += step) {
+  const offset = zoneOffset(from);
+  for (let wall = Math.ceil((from + offset) / step) * step; wall <= to + offset; wall += step) {
+    // A day's tick stays at midnight when the clocks change.
+    const time = wall - (step < DAY ? offset : zoneOffset(wall - offset));
     const end = step < SECOND ? 21 : step < MINUTE ? 19 : 16;
-    const text = time % DAY === 0 ? iso(time).slice(0, 10) : iso(time).slice(11, end);
+    const clock = wallClock(time);
+    const text = clock.endsWith("00:00:00.000") ? clock.slice(0, 10) : clock.slice(11, end);
     const x = Math.round(px(time));
     pen.fillStyle = colour("line-strong");
     pen.fillRect(x, height - AXIS_PX, 1, 6);

@@ -1,172 +1,120 @@
-// Who was in a box or a zone during the timeline's range, and saving a box as a zone.
+// Who was in a box or a zone during the timeline's range.
 
-import { get, post, remove } from "../data.js";
-import { fill, h } from "../dom.js";
-import { atOrAfter, count, dateTime, duration, iso } from "../format.js";
-import { fetchZones } from "../map/zones.js";
+import { get, subscribe } from "../data.js";
+import { fill, fillChanged, h, setText } from "../dom.js";
+import { atOrAfter, count, dateTime, duration, exactTime, iso, MINUTE } from "../format.js";
 import { throttled } from "../timing.js";
-import { badge, choice, confirmed, field, iconButton, reporting, slot, toast } from "../widgets.js";
-import { numbers } from "./linked.js";
+import { badge, failure, iconButton, loading } from "../widgets.js";
+import { areaControls } from "./area.js";
 import { jump } from "./moves.js";
-import { zonesHere } from "./picture.js";
+import { onDataChange } from "./state.js";
 
 const PAGE = 100;
 
+/** @param {import("./state.js").TracksState} state */
 export function visitsPanel(state, session, signal) {
   const close = iconButton("close", "Close the visits", () =>
     state.set({ box: null, zone: null, boxing: false }),
   );
-  const [zones, upkeep, results] = [h("div"), h("div.stack"), h("div.stack")];
+  const results = h("div.stack");
   const element = h(
     "section.panel.stack",
     { "aria-label": "Visits" },
     h("header.row", h("h2.grow", "Visits"), close),
-    zones,
-    boxInput(state),
-    upkeep,
+    areaControls(state, session),
     results,
   );
-  const show = slot(results);
-
-  async function find() {
-    const { box, zone, frame, range } = state;
-    const visits =
-      box || zone
-        ? await get("visits", {
-            box: box?.join(),
-            zone,
-            frame,
-            from: iso(range[0]),
-            to: iso(range[1]),
-          })
-        : [];
-    if (box === state.box && zone === state.zone) state.set({ visits });
-    return box || zone
-      ? listed(state, visits, range)
-      : h("p.hint", "Drag a box on the map, or choose a zone.");
-  }
+  let [list, areas] = [visitList(state), 0];
+  const refresh = subscribe(signal, {
+    async load() {
+      const [{ box, zone, frame, range, drawing }, question] = [state, areas];
+      if (drawing || !(box || zone)) return { question };
+      const [from, to] = range.map(iso);
+      const visits = await get("visits", { box: box?.join(), zone, frame, from, to });
+      return { question, range, visits };
+    },
+    show({ range, visits }) {
+      state.set({ visits: visits ?? [] });
+      if (visits) fillChanged(results, list(visits, range));
+      else fill(results, h("p.hint", "Drag a box on the map, or choose a zone."));
+    },
+    fail(error) {
+      state.set({ visits: [] });
+      fill(results, failure(error, refresh));
+    },
+    everyMs: MINUTE,
+  });
   // Opening the panel in the middle of a drag would move the map under the pointer.
   state.watch("box zone boxing drawing", () => {
     if (!state.drawing) element.hidden = !(state.box || state.zone || state.boxing);
   });
-  const update = throttled(150, signal, () => state.drawing || show(find, "Finding visits…"));
-  state.watch("box zone drawing", update);
-  state.watch("range", () => !state.live && (state.box || state.zone) && update());
-  state.watch("zones zone frame", () => {
-    const options = [["", "None"], ...zonesHere(state).map(({ name }) => [name, name])];
-    const change = (zone) => state.set({ zone: zone || null, box: null, boxing: !zone });
-    const focused = zones.contains(document.activeElement);
-    fill(
-      zones,
-      options.length > 1 && field("Zone", choice("Zone", options, state.zone ?? "", change)),
-    );
-    if (focused) zones.querySelector("select")?.focus();
+  state.watch("box zone frame drawing", () => {
+    [list, areas] = [visitList(state), areas + 1];
+    fill(results, loading("Finding visits…"));
+    refresh();
   });
-  if (session.can("operate") && session.tracks.includes("*")) {
-    state.watch("box zone", () =>
-      fill(upkeep, state.box ? zoneSaver(state) : state.zone && zoneRemover(state)),
-    );
-  }
+  const [soon, whileLive] = [150, 1500].map((ms) => throttled(ms, signal, refresh));
+  state.watch("range zones", () => (state.box || state.zone) && (state.live ? whileLive : soon)());
+  onDataChange(state, signal, async () => state.live || refresh());
   return element;
 }
 
-function boxInput(state) {
-  const input = h("input", { placeholder: "x0, y0, x1, y1" });
-  input.addEventListener("change", () => {
-    const [x0, y0, x1, y1] = numbers(input.value, 4) ?? [];
-    if (x0 === undefined) toast("Give four numbers in metres: x0, y0, x1, y1.", "bad");
-    else
-      state.set({
-        box: [Math.min(x0, x1), Math.min(y0, y1), Math.max(x0, x1), Math.max(y0, y1)],
-        zone: null,
-        boxing: false,
-      });
-  });
-  state.watch("box", () => (input.value = state.box?.join(", ") ?? ""));
-  return h("div", field("Box", input));
-}
+/** Gives the function that updates the list. Rows stay in place, so a click or focus isn't lost. */
+function visitList(state) {
+  const [total, period, list] = [h("strong"), h("p.hint"), h("ul.rows")];
+  const heading = h("div", total, period);
+  const hint = h("p.hint", "Draw a larger box, or show more time.");
+  const more = h("button", { onclick: () => drawRows(length + PAGE) }, "Show more");
+  let [rows, all, length] = [new Map(), [], PAGE];
 
-function zoneSaver(state) {
-  const input = h("input.grow", {
-    "aria-label": "Zone name",
-    placeholder: "Zone name",
-    required: true,
-    maxlength: 100,
-  });
-  async function save() {
-    const name = input.value.trim();
-    const taken = zonesHere(state).some((zone) => zone.name === name);
-    if (
-      taken &&
-      !(await confirmed(`Replace the zone “${name}”?`, "Its outline becomes this box.", "Replace"))
-    )
-      return;
-    await post("zones", { name, frame: state.frame, box: state.box });
-    state.set({ zones: await fetchZones(), zone: name, box: null });
-    toast(`Saved the zone “${name}”.`);
-  }
-  return h("form.row", { onsubmit: reporting(save) }, input, h("button", "Save as zone"));
-}
-
-function zoneRemover(state) {
-  async function drop() {
-    const { zone: name, frame } = state;
-    if (
-      !(await confirmed(
-        `Remove the zone “${name}”?`,
-        "Captions stop naming it. No position changes.",
-        "Remove",
-      ))
-    )
-      return;
-    await remove("zones", { name, frame });
-    state.set({ zones: await fetchZones(), zone: null, boxing: true });
-  }
-  return h("div", h("button.danger", { onclick: reporting(drop) }, "Remove zone"));
-}
-
-function listed(state, visits, [from, to]) {
-  const period = h("p.hint", `${dateTime(from)} to ${dateTime(to)}`);
-  if (!visits.length)
-    return h(
-      "div",
-      h("strong", "No visits"),
-      period,
-      h("p.hint", "Draw a larger box, or show more time."),
+  function drawRows(wanted) {
+    length = wanted;
+    rows = new Map(
+      all.slice(0, length).map((visit) => {
+        const key = JSON.stringify([visit.track, visit.enter]);
+        const row = rows.get(key) ?? visitRow(state, list, visit);
+        row.update(visit);
+        return [key, row];
+      }),
     );
-  const list = h("ul.rows");
-  const more = h("button", { onclick: extend }, "Show more");
-  function extend() {
-    list.append(
-      ...visits
-        .slice(list.children.length, list.children.length + PAGE)
-        .map((visit) => visitRow(state, visit)),
+    fillChanged(
+      list,
+      [...rows.values()].map(({ element }) => element),
     );
-    more.hidden = list.children.length === visits.length;
+    more.hidden = all.length <= length;
   }
-  extend();
-  const tracks = new Set(visits.map(({ track }) => track)).size;
-  return [
-    h("div", h("strong", `${count(visits.length, "visit")} by ${count(tracks, "track")}`), period),
-    list,
-    more,
-  ];
+  return (visits, range) => {
+    const [from, to] = range;
+    all = visits;
+    drawRows(length);
+    const tracks = count(new Set(visits.map(({ track }) => track)).size, "track");
+    setText(total, visits.length ? `${count(visits.length, "visit")} by ${tracks}` : "No visits");
+    setText(period, `${dateTime(from)} to ${dateTime(to)}`);
+    return visits.length ? [heading, list, more] : [heading, hint];
+  };
 }
 
-function visitRow(state, { track, enter, exit, earliest, latest, certain, inside_s }) {
-  const title = `No earlier than ${earliest}, no later than ${latest}`;
-  const when = `${dateTime(Date.parse(enter))} · ${duration(Date.parse(exit) - Date.parse(enter))}`;
-  const onclick = () => jump(state, track, atOrAfter(enter));
-  const sureness = certain
-    ? badge("certain", "good")
-    : badge(inside_s > 0 ? "likely" : "near miss", "warn");
-  return h(
-    "li",
-    h(
-      "button.item",
-      { onclick, title },
-      h("span.grow", h("bdi.name", track), h("small", when)),
-      sureness,
-    ),
+function visitRow(state, list, { track, enter }) {
+  const [when, sureness] = [h("small.when"), h("span")];
+  function onclick() {
+    list.querySelector("[aria-current]")?.removeAttribute("aria-current");
+    button.ariaCurrent = "true";
+    jump(state, track, atOrAfter(enter));
+    // The position has opened below, and left this panel less room.
+    button.scrollIntoView({ block: "nearest" });
+  }
+  const button = h(
+    "button.item",
+    { onclick },
+    h("span.grow", h("bdi.name", track), when),
+    sureness,
   );
+  function update({ exit, earliest, latest, certain, inside_s }) {
+    const [from, to] = [enter, exit].map(Date.parse);
+    button.title = `No earlier than ${exactTime(earliest)}, no later than ${exactTime(latest)}`;
+    setText(when, `${dateTime(from)} · ${duration(to - from)}`);
+    const word = certain ? "certain" : inside_s > 0 ? "likely" : "near miss";
+    if (sureness.textContent !== word) fill(sureness, badge(word, certain ? "good" : "warn"));
+  }
+  return { element: h("li", button), update };
 }
