@@ -147,7 +147,7 @@ class Queries:
         """The gaps that reach into the period.
 
         The time before a track's first observation or after its last counts where `start` or `end`
-        lies in it by more than the gap limit.
+        lies in it by more than the gap limit. With a `start` and no `end`, the end is now.
         """
         return find_gaps(self._scope, track, self._period(track, start, end), frame)
 

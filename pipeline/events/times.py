@@ -7,7 +7,6 @@ user asks about, which may also count back from now.
 import numbers
 import re
 import time
-import warnings
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -17,6 +16,7 @@ from pydantic import BeforeValidator
 
 from pipeline.events import limits
 from pipeline.events.errors import InputError
+from pipeline.events.notices import warn_caller
 
 SECOND_NS = 1_000_000_000
 Time = int | float | str | datetime
@@ -173,7 +173,7 @@ def _from_text(text: str) -> int:
 
 def _from_datetime(moment: datetime) -> int:
     if moment.utcoffset() is None:
-        warnings.warn(
+        warn_caller(
             "A time with no zone was read as UTC. Add Z or an offset such as +02:00.",
             NoZoneWarning,
             stacklevel=2,

@@ -110,7 +110,7 @@ def _is_overdue(line: Timeline, silence: _Silence, period: Period) -> bool:
     if not given:
         return False
     if start is not None:
-        until_ns = min(max(given), time.time_ns())
+        until_ns = min(period[1], time.time_ns())
         lost = ((line.lost_ns >= start) & (line.lost_ns <= until_ns)).any()
         return bool(lost or until_ns - start > line.max_gap_ns[line.leader[-1]])
     return stop is not None and bool(stop - min(given) > line.max_gap_ns[line.order[0]])

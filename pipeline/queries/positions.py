@@ -1,7 +1,6 @@
 """Where tracks were: `where`, `snapshot` and `last-seen`."""
 
 import time
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -10,11 +9,12 @@ import numpy as np
 from pipeline.events import limits
 from pipeline.events.annotations import Zone
 from pipeline.events.errors import InputError, VerificationError
+from pipeline.events.notices import warn_caller
 from pipeline.events.rows import Ints
 from pipeline.events.times import SECOND_NS, Time, asked_ns
 from pipeline.kernels.degrees import is_geographic, to_degrees
 from pipeline.queries.details import with_details
-from pipeline.queries.scope import Scope, Tracks, frames_of
+from pipeline.queries.scope import Scope, Tracks, frames_of, warn_of_bare_date
 from pipeline.queries.visits import last_visit
 from pipeline.queries.zones import find_zones, placed_frames, zone_regions
 from pipeline.tracks.answers import Answer, answers, preference
@@ -81,6 +81,7 @@ def last_seen(
     scope: Scope, track: str, before: Time | None, zone: str | None, frame: str | None, exact: bool
 ) -> Answer:
     at_ns = None if before is None else asked_ns(before)
+    warn_of_bare_date(before)
     zones = None if zone is None else find_zones(scope.view, zone)
     reader, name = scope.one(track)
     return _last_seen(scope, reader, name, frames_of(reader, name, frame), at_ns, zones, exact)
@@ -97,6 +98,7 @@ def last_seen_each(
     """An answer for each track. It is `unknown` for one that is damaged or lacks the frame."""
     now_ns = time.time_ns()
     at_ns = None if before is None else asked_ns(before, now_ns)
+    warn_of_bare_date(before)
     unknown_ns = now_ns if at_ns is None else at_ns
     zones = None if zone is None else find_zones(scope.view, zone)
     reader, names = scope.many(tracks)
@@ -131,7 +133,7 @@ def _last_seen(
     else:
         found = [Answer(name, "unknown", until_ns, until_ns)]
         if placed_frames({area.frame for area in zones}, frames).isdisjoint(frames):
-            warnings.warn(
+            warn_caller(
                 f"The zone {zones[0].name!r} is in the frame {zones[0].frame!r}, and the track "
                 f"{name!r} in {', '.join(map(repr, frames[:10])) or 'none'}. Add the zone there "
                 "with --frame.",

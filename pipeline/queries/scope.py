@@ -2,7 +2,6 @@
 
 import difflib
 import time
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -12,6 +11,7 @@ import numpy as np
 from pipeline.events import limits
 from pipeline.events.errors import InputError, NotFoundError
 from pipeline.events.names import has_wildcard, matches, name_fault
+from pipeline.events.notices import warn_caller
 from pipeline.events.times import (
     SECOND_NS,
     Time,
@@ -100,17 +100,24 @@ class Scope:
         return name
 
     def check_units(self, tracks: Tracks, times: Iterable[Time | None]) -> None:
-        """Refuse an int that is plainly not nanoseconds. Simulated clocks do start in 1970."""
+        """Refuse an int that is plainly not nanoseconds.
+
+        Simulated clocks do start in 1970, so it only warns if some of the tracks have one.
+        """
         whole = (int(t) for t in times if isinstance(t, int | np.integer))
         doubts = ((t, unit) for t in whole for unit, years in _OTHER_UNITS.items() if t in years)
         if (doubt := next(doubts, None)) is None:
             return
         (t_ns, unit), (reader, names) = doubt, self.many(tracks)
         lines = (reader.timeline(n, f, t_ns, t_ns) for n in names for f in reader.frames(n))
-        if names and not any((line.first_ns < _YEAR_NS).any() for line in lines):
-            raise InputError(
-                f"An int is nanoseconds, so the time {t_ns} is in 1970, long before any "
-                f"observation. It looks like {unit}: give nanoseconds, or seconds as a float."
+        simulated = {bool((line.first_ns < _YEAR_NS).any()) for line in lines}
+        cause = f"An int is nanoseconds, so the time {t_ns} is in 1970, long before"
+        remedy = f"It looks like {unit}: give nanoseconds, or seconds as a float."
+        if names and True not in simulated:
+            raise InputError(f"{cause} any observation. {remedy}")
+        if False in simulated:
+            warn_caller(
+                f"{cause} all but the tracks with a simulated clock. {remedy}", stacklevel=3
             )
 
     def _find(self, track: str, *, strict: bool = True) -> tuple[TrackReader, str] | None:
@@ -160,17 +167,22 @@ def period_of(start: Time | None, end: Time | None) -> Period:
     if end is not None and is_bare_date(end):
         if start is not None and is_bare_date(start) and from_ns == until_ns:
             return from_ns, day_after_ns(from_ns)
-        warnings.warn(
-            "A period that ends with a bare date ends as that day begins. To include the day, add "
-            "T23:59:59.999999999Z.",
-            stacklevel=3,
-        )
+        warn_of_bare_date(end)
     if from_ns > until_ns:
         raise InputError(
             f"The period starts at {format_time(from_ns)}, "
             f"after its end at {format_time(until_ns)}."
         )
     return from_ns, until_ns
+
+
+def warn_of_bare_date(end: Time | None) -> None:
+    if end is not None and is_bare_date(end):
+        warn_caller(
+            "A period that ends with a bare date ends as that day begins. To include the day, add "
+            "T23:59:59.999999999Z.",
+            stacklevel=4,
+        )
 
 
 def period_to_erase(start: Time | None, end: Time | None) -> Period:

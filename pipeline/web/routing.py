@@ -13,11 +13,14 @@ from starlette.exceptions import HTTPException
 from pipeline.events.errors import InputError
 from pipeline.events.json_output import to_json
 from pipeline.events.nesting import levels
+from pipeline.events.notices import collecting_warnings
 
 NESTING = 32
 VALUES = 110_000
 FIELDS = 20_000
 BRACKETS = 500_000
+# Proxies refuse a reply whose headers pass 4 KiB.
+_WARNING_CHARS = 3000
 
 
 def new_router(tag: str) -> APIRouter:
@@ -44,7 +47,12 @@ class _JsonRoute(APIRoute):
                 # Only the last would be used, and the reply would answer part of the question.
                 if len(set(request.query_params.getlist(name))) > 1:
                     raise InputError(f"{name} takes one value here. Send a request for each.")
-            return await handle(_StrictRequest(request.scope, request.receive))
+            with collecting_warnings() as warned:
+                response = await handle(_StrictRequest(request.scope, request.receive))
+            if warned:
+                text = " ".join(warned).encode("unicode_escape").decode()
+                response.headers["Trackseal-Warning"] = text[:_WARNING_CHARS].strip()
+            return response
 
         return handle_strictly
 

@@ -3,6 +3,7 @@
 import io
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 import pytest
@@ -34,7 +35,7 @@ def store(tmp_path):
     ("start", "end", "expected"),
     [
         (None, None, []),
-        (10, None, []),
+        (10, None, [(at(60), None)]),
         (-2, 62, []),
         (10, 70, [(at(60), None)]),
         (None, 70, [(at(60), None)]),
@@ -51,6 +52,7 @@ def test_gaps_lists_a_silence_that_an_end_of_the_period_lies_in(store, start, en
 def test_the_future_is_no_gap(store):
     store.write(Observation(track="live", t_ns=time.time_ns() + 60 * S, x=0, y=0))
     assert store.gaps("live", end=time.time() + 3600) == []
+    assert store.gaps("live", start=time.time() + 60) == []
 
 
 def test_a_gap_names_the_floor_that_the_robot_was_on(store, tmp_path):
@@ -130,6 +132,23 @@ def test_a_bare_date_is_its_whole_day_if_it_is_both_ends_and_else_warns(store, d
         store.forget("parked", start=day, end=day)
     with pytest.warns(UserWarning, match="ends as that day begins"):
         assert store.path("parked", end=day) == []
+    with pytest.warns(UserWarning, match="ends as that day begins"):
+        assert store.last_seen("parked", before=day).status == "unknown"
+
+
+def test_each_reply_carries_the_warnings_of_its_own_request(store, tmp_path):
+    asked = {
+        "/v1/path?track=parked&to=2023-11-14Z": "A period that ends with a bare date",
+        "/v1/last-seen?track=parked&before=2023-11-14Z": "A period that ends with a bare date",
+        "/v1/path?track=parked&to=2023-11-14T10:00": "A time with no zone",
+        "/v1/path?track=parked": "",
+    }
+    with Site(tmp_path) as site, ThreadPoolExecutor(8) as pool:
+        replies = list(pool.map(site.client().get, [*asked] * 10))
+    for reply, start in zip(replies, [*asked.values()] * 10, strict=True):
+        said = reply.headers.get("trackseal-warning", "")
+        assert reply.status_code == 200 and said.startswith(start)
+        assert said.count("A ") == bool(start)
 
 
 @pytest.mark.parametrize("unit", [10**9, 10**6, 10**3])
@@ -148,6 +167,12 @@ def test_an_int_that_is_plainly_not_nanoseconds_is_refused(store, unit):
 def test_a_simulated_clock_may_be_asked_about_its_first_seconds(store):
     store.write(legs((3, 0, 0), (9, 0, 0), start_ns=0), track="sim")
     assert [store.where("sim", t * S).status for t in (2, 4)] == ["unknown", "observed"]
+
+
+def test_a_simulated_clock_does_not_hide_a_wrong_unit_from_a_question_about_all_tracks(store):
+    store.write(legs((1, 0, 0), (9, 0, 0), start_ns=0), track="sim")
+    with pytest.warns(UserWarning, match=r"An int is nanoseconds.*like seconds"):
+        assert [answer.track for answer in store.snapshot(at(10) // S)] == ["sim"]
 
 
 def test_a_period_between_two_anchors_is_exported_with_them(store, tmp_path):

@@ -24,6 +24,7 @@ from pipeline.api.results import (
 from pipeline.events.annotations import EMBEDDING_VALUES, ZONE_CORNERS, Zone
 from pipeline.events.errors import InputError
 from pipeline.events.json_output import to_json
+from pipeline.events.notices import warn_caller
 from pipeline.events.observation import Observation
 from pipeline.events.rows import DEFAULT_FRAME
 from pipeline.events.times import asked_ns, with_one_now
@@ -261,13 +262,11 @@ def add_zone(caller: Operator, body: NewZone) -> Zone:
 
 
 @places.post("/zones/import")
-def import_zones(
-    caller: Operator, body: dict[str, Any], response: Response, frame: Frame = None
-) -> list[Zone]:
+def import_zones(caller: Operator, body: dict[str, Any], frame: Frame = None) -> list[Zone]:
     """Add the polygons of a GeoJSON document, or the rooms of a RuView WorldGraph: all or none."""
     zones, notes = caller.import_zones(body, frame)
-    if notes:
-        response.headers["Trackseal-Warning"] = " ".join(notes).encode("unicode_escape").decode()
+    for note in notes:
+        warn_caller(note)
     return zones
 
 
