@@ -17,12 +17,13 @@ from pipeline.ingest.bridge import Bridge, Credentials, Ingested, Source, endpoi
 from pipeline.ingest.decoder import Decoder, MappedDecoder
 from pipeline.ingest.fields import FieldMapping, parse_paths
 from pipeline.ingest.intake import Intake
+from pipeline.ingest.keep import parse_keep
 from pipeline.ingest.ruview import RuViewDecoder
 from pipeline.ingest.vda5050 import SUBSCRIPTIONS, Vda5050Decoder
 from pipeline.late_imports import IMPORT_LOCK
 from pipeline.log.connection import BrokerSecurity
 
-__all__ = ["Bridges", "Credentials", "FieldMapping", "Ingested", "parse_paths"]
+__all__ = ["Bridges", "Credentials", "FieldMapping", "Ingested", "parse_keep", "parse_paths"]
 
 
 class Bridges:
@@ -50,7 +51,9 @@ class Bridges:
             raise InputError("Name what to subscribe to with --topic, such as 'tags/+/position'.")
         topics = topics or SUBSCRIPTIONS
         decoder = (
-            Vda5050Decoder("mqtt", mapping.frame) if vda5050 else MappedDecoder("mqtt", mapping)
+            Vda5050Decoder("mqtt", mapping.frame, mapping.keep)
+            if vda5050
+            else MappedDecoder("mqtt", mapping)
         )
         broker = endpoint(url, PORTS, credentials)
         source = MqttSource(broker, topics, client_id or self._reader_name(topics))
@@ -107,7 +110,9 @@ class Bridges:
         return self._run(source, decoder, intake)
 
     def _intake(self, decoder: Decoder) -> Intake:
-        return self._wiring.intake(self._flags, decoder.gap_s, retry=True)
+        return self._wiring.intake(
+            self._flags, decoder.gap_s, retry=True, whole_state=decoder.whole_state
+        )
 
     def _run(self, source: Source, decoder: Decoder, intake: Intake) -> Ingested:
         with self._wiring.working(retention=True):

@@ -9,11 +9,13 @@ from pipeline.agents.hosting.agent import Agent, Environment
 from pipeline.agents.hosting.runner import Agents, LocalAgents
 from pipeline.api.settings import Settings
 from pipeline.events import limits
-from pipeline.events.errors import NotFoundError
+from pipeline.events.errors import NotFoundError, VerificationError
 from pipeline.events.policy import Policy
 from pipeline.events.rows import Rows
+from pipeline.events.state import Change
 from pipeline.ingest.intake import Intake
 from pipeline.ingest.live import Writer
+from pipeline.ingest.state_filter import StateFilter
 from pipeline.ingest.writer import BatchWriter
 from pipeline.kernels.degrees import convert_ring
 from pipeline.late_imports import IMPORT_LOCK
@@ -22,6 +24,7 @@ from pipeline.log.interface import Log
 from pipeline.queries.lines import rows_around
 from pipeline.upkeep.backend import Backend
 from pipeline.upkeep.background import Upkeep
+from pipeline.views.tracks.state import recent_changes
 
 
 class Wiring(Backend):
@@ -52,21 +55,48 @@ class Wiring(Backend):
         return Environment(self.log, self.keys.signer, self.keys.trust(), self.epoch_s, cache)
 
     def batch_writer(
-        self, policy_for: Callable[[str], Policy], source: str = "", capture: bytes = b""
+        self,
+        policy_for: Callable[[str], Policy],
+        source: str = "",
+        capture: bytes = b"",
+        *,
+        whole_state: bool = False,
     ) -> BatchWriter:
+        """With `whole_state`, every report has all of its track's fields."""
         privacy = self.settings.privacy
 
         def stored(track: str, from_ns: int, to_ns: int) -> Rows:
             return rows_around(self.tracks, privacy.stored_name(track), (from_ns, to_ns))
 
-        return BatchWriter(self.log, policy_for, source, capture, privacy, stored, convert_ring)
+        def stored_changes(track: str, at_ns: int) -> list[Change]:
+            name = privacy.stored_name(track)
+            try:
+                reader = self.tracks.reader([name], strict=False)
+                return [
+                    change for change, _ in recent_changes(reader, name, min(at_ns, limits.TIME_NS))
+                ]
+            except VerificationError:
+                return []
+
+        # What a capture stores must follow from the file alone.
+        recall = None if capture or whole_state else stored_changes
+        state = StateFilter(recall, carry=not whole_state)
+        return BatchWriter(
+            self.log, policy_for, source, capture, privacy, stored, convert_ring, state
+        )
 
     def intake(
-        self, flags: Policy | None = None, gap_s: float | None = None, *, retry: bool = False
+        self,
+        flags: Policy | None = None,
+        gap_s: float | None = None,
+        *,
+        retry: bool = False,
+        whole_state: bool = False,
     ) -> Intake:
         """`gap_s` is the gap limit that suits the source."""
         policy_for = partial(self.settings.policy_rules(flags).for_track, source_gap_s=gap_s)
-        return Intake(self.batch_writer(lru_cache(limits.CACHED_TRACKS)(policy_for)), retry=retry)
+        cached = lru_cache(limits.CACHED_TRACKS)(policy_for)
+        return Intake(self.batch_writer(cached, whole_state=whole_state), retry=retry)
 
     def live_writer(self, policy: Policy | None, timeout_s: float) -> Writer:
         writer = self.batch_writer(self.settings.policy_rules(policy).for_track)

@@ -11,7 +11,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from pipeline.api.bridges import Bridges, Credentials, FieldMapping, Ingested, parse_paths
+from pipeline.api.bridges import (
+    Bridges,
+    Credentials,
+    FieldMapping,
+    Ingested,
+    parse_keep,
+    parse_paths,
+)
 from pipeline.cli.shell import (
     Group,
     emit,
@@ -52,10 +59,14 @@ class MappingFlags:
     time_unit: Annotated[str, Option(help="The unit of a numeric t: s, ms, us or ns.")] = "s"
     track: Annotated[str | None, Option(help="The track of messages that name none.")] = None
     frame: Annotated[str, Option(help="The frame of messages that name none.")] = "map"
+    keep: Annotated[
+        list[str] | None,
+        Option(metavar="FIELD", help="Keep a field as state: load.kg, or NAME=PATH. Repeatable."),
+    ] = None
 
     def parsed(self) -> FieldMapping:
-        paths = parse_paths(self.fields)
-        return FieldMapping(paths, self.unit, self.time_unit, self.track, self.frame)
+        paths, keep = parse_paths(self.fields), parse_keep(self.keep or ())
+        return FieldMapping(paths, self.unit, self.time_unit, self.track, self.frame, keep)
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """One observation as a model, and the batch that is built from single rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from pipeline.events import limits
 from pipeline.events.names import Name
@@ -18,6 +19,7 @@ from pipeline.events.rows import (
     Floats,
     Rows,
 )
+from pipeline.events.state import StateReport, as_state
 
 _PARTS = {"covariance": COVARIANCE, "quaternion": QUATERNION}
 
@@ -26,6 +28,8 @@ class Observation(BaseModel):
     """Where a track was at one time, in metres with z up; or, with `lost`, that it was nowhere.
 
     `covariance` is xx, xy, xz, yy, yz, zz in square metres. `quaternion` is x, y, z, w.
+    `state` sets some of the track's fields, such as `battery`; None unsets one. With it, the
+    position may be left out.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -41,16 +45,35 @@ class Observation(BaseModel):
     covariance: tuple[float, float, float, float, float, float] | None = None
     yaw: float | None = None
     quaternion: tuple[float, float, float, float] | None = None
+    state: dict[str, Any] | None = None
+
+    @field_validator("state")
+    @classmethod
+    def _usable_state(cls, state: dict[str, Any] | None) -> dict[str, Any] | None:
+        values, fault = as_state(state or {})
+        if fault:
+            raise ValueError(fault.removesuffix("."))
+        return values or None
 
     @model_validator(mode="after")
     def _has_position(self) -> Self:
-        if not self.lost and (self.x is None or self.y is None):
+        alone = self.state and self.x is None and self.y is None
+        if not (self.lost or alone) and (self.x is None or self.y is None):
             raise ValueError("give x and y, or set lost")
         return self
 
 
 def to_batch(observations: Sequence[Observation]) -> Batch:
-    return build_batch(
+    reports = [
+        StateReport(o.track, o.t_ns, o.state, alone=o.x is None and not o.lost)
+        for o in observations
+        if o.state
+    ]
+    places = None
+    if any(report.alone for report in reports):
+        places = [i for i, o in enumerate(observations) if o.lost or o.x is not None]
+        observations = [observations[place] for place in places]
+    batch = build_batch(
         [o.track for o in observations],
         [o.t_ns for o in observations],
         [None if o.lost else o.frame for o in observations],
@@ -60,6 +83,8 @@ def to_batch(observations: Sequence[Observation]) -> Batch:
         yaw=[o.yaw for o in observations],
         quaternion=[o.quaternion for o in observations],
     )
+    line = None if places is None else np.array(places, np.int64) + 1
+    return replace(batch, line=line, reports=reports)
 
 
 def build_batch(

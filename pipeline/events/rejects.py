@@ -18,6 +18,8 @@ from pipeline.events.rows import COVARIANCE, LOST, Batch, Codes, Mask, Rows
 from pipeline.events.times import format_time
 
 _PER_RECORD = 200
+_FUTURE = "The time is in the future. Check the source's clock."
+_NAME_RULE = f"1 to {limits.NAME_BYTES} bytes of text with no control character"
 Fault = tuple[str, str, Mask]
 
 
@@ -116,23 +118,47 @@ def screen(
         *row_faults(rows),
     ]
     if latest_ns is not None and (ahead := rows.t_ns > latest_ns).any():
-        faults.append(("future", "The time is in the future. Check the source's clock.", ahead))
+        faults.append(("future", _FUTURE, ahead))
     if not faults:
-        return batch, []
+        return _screen_reports(batch, source, latest_ns, set())
     rejects: dict[int, Reject] = {}
     for reason, message, bad in faults:
         for row in np.flatnonzero(bad).tolist():
             if row not in rejects:
                 rejects[row] = _reject(batch, row, reason, message, source)
     good = ~np.logical_or.reduce([bad for _, _, bad in faults])
-    return batch.take(good), [rejects[row] for row in sorted(rejects)]
+    refused = {(batch.tracks[batch.track[row]], int(rows.t_ns[row])) for row in rejects}
+    batch, of_state = _screen_reports(batch.take(good), source, latest_ns, refused)
+    return batch, [*(rejects[row] for row in sorted(rejects)), *of_state]
+
+
+def _screen_reports(
+    batch: Batch, source: str, latest_ns: int | None, refused: set[tuple[str, int]]
+) -> tuple[Batch, list[Reject]]:
+    """State goes with its row if that was `refused`, and needs no reject of its own."""
+    if not batch.reports:
+        return batch, []
+    unusable = set(filter(name_fault, {report.track for report in batch.reports}))
+    reports, rejects = [], []
+    for report in batch.reports:
+        track, t_ns = report.track, report.t_ns
+        if (track, t_ns) in refused:
+            continue
+        if track in unusable:
+            why = f"The track's name must be {_NAME_RULE}."
+            rejects.append(Reject(reason="track", message=why, source=source, line=report.line))
+        elif latest_ns is not None and t_ns > latest_ns:
+            place = {"source": source, "line": report.line, "track": track}
+            rejects.append(Reject.model_validate({"reason": "future", "message": _FUTURE, **place}))
+        else:
+            reports.append(report)
+    return replace(batch, reports=reports), rejects
 
 
 def _name_faults(kind: str, codes: Codes, names: Sequence[str]) -> Iterator[Fault]:
     unusable = [code for code, name in enumerate(names) if name_fault(name)]
     if unusable and (bad := np.isin(codes, unusable)).any():
-        rule = f"1 to {limits.NAME_BYTES} bytes of text with no control character"
-        yield kind, f"The {kind}'s name must be {rule}.", bad
+        yield kind, f"The {kind}'s name must be {_NAME_RULE}.", bad
 
 
 def _without_unknown_covariance(rows: Rows) -> Rows:

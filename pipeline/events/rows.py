@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.events import limits
+from pipeline.events.state import StateReport
 
 Ints = NDArray[np.int64]
 Codes = NDArray[np.int32]
@@ -106,13 +107,15 @@ class Rows:
 class Batch:
     """Rows of several tracks, in arrival order. `track` indexes `tracks`.
 
-    `line` is each row's place in its source, for rejects; it is never stored.
+    `line` is each row's place in its source, for rejects; it is never stored. `reports` of state
+    stand apart from the rows, so `take` keeps them all.
     """
 
     rows: Rows
     track: Codes
     tracks: tuple[str, ...]
     line: Ints | None = None
+    reports: Sequence[StateReport] = ()
 
     @classmethod
     def of_track(cls, track: str, rows: Rows, line: Ints | None = None) -> "Batch":
@@ -125,14 +128,20 @@ class Batch:
         track, tracks = merge_codes([(part.track, part.tracks) for part in parts])
         lines = [part.line for part in parts if part.line is not None]
         line = np.concatenate(lines) if lines and len(lines) == len(parts) else None
-        return cls(Rows.concat([part.rows for part in parts]), track, tracks, line)
+        reports = [report for part in parts for report in part.reports]
+        return cls(Rows.concat([part.rows for part in parts]), track, tracks, line, reports)
 
     def __len__(self) -> int:
         return len(self.track)
 
     def take(self, which: Selection) -> "Batch":
         line = None if self.line is None else self.line[which]
-        return Batch(self.rows.take(which), self.track[which], self.tracks, line)
+        return Batch(self.rows.take(which), self.track[which], self.tracks, line, self.reports)
+
+    @property
+    def observations(self) -> int:
+        """The rows, and the observations that have only state."""
+        return len(self) + sum(report.alone for report in self.reports)
 
     def by_track(self) -> Iterator[tuple[str, Rows]]:
         """Each track that has rows, with its rows in arrival order."""

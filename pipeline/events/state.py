@@ -1,15 +1,18 @@
 """What a track was doing: named fields, such as `battery`, kept as changes of their values."""
 
+import json
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal
+from itertools import islice
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 from pipeline.events import limits
 from pipeline.events.names import name_fault
 from pipeline.events.times import SECOND_NS
-
-if TYPE_CHECKING:
-    from pipeline.events.rows import Ints
 
 Value: TypeAlias = bool | float | str | None
 
@@ -53,7 +56,9 @@ def in_time_order(changes: Iterable[Change]) -> list[Change]:
     return sorted(changes, key=time_order)
 
 
-def in_slices(t_ns: "Ints", changes: Sequence[Change]) -> Iterator[tuple[int, Sequence[Change]]]:
+def in_slices(
+    t_ns: NDArray[np.int64], changes: Sequence[Change]
+) -> Iterator[tuple[int, Sequence[Change]]]:
     """One track's rows and changes as slices: each one's count of rows, and its changes.
 
     A change goes with the first slice whose rows reach its time.
@@ -90,3 +95,78 @@ def is_storable(change: Change) -> bool:
     if type(value) is str:
         return len(value.encode()) <= TEXT_BYTES
     return math.isfinite(value) if type(value) is float else value is None or type(value) is bool
+
+
+class StateReport(NamedTuple):
+    """The fields that a source gave at one time, changed or not. With None, they are withheld.
+
+    `line` is its place in the source. `alone` marks an observation that has no position.
+    """
+
+    track: str
+    t_ns: int
+    values: Mapping[str, Value] | None
+    line: int | None = None
+    alone: bool = False
+
+
+def as_state(given: Mapping[Any, Any]) -> tuple[dict[str, Value], str | None]:
+    """The usable fields, and what is wrong with the first that isn't.
+
+    The members of an inner object become fields with dotted names.
+    """
+    values: dict[str, Value] = {}
+    faults = []
+    for name, value in islice(_members(given, ""), TRACK_FIELDS + 1):
+        if fault := field_fault(name):
+            faults.append(f"A name in the state {fault}.")
+        elif len(values) + len(faults) >= TRACK_FIELDS:
+            faults.append(f"The state has more than {TRACK_FIELDS} fields.")
+        else:
+            try:
+                values[name] = as_value(value)
+            except ValueError:
+                faults.append(
+                    f"The state's {name} must be a flag, a number, text or a list of those."
+                )
+    return values, next(iter(faults), None)
+
+
+def _members(given: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for key, value in given.items():
+        if isinstance(value, dict) and len(prefix) < FIELD_BYTES:
+            yield from _members(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def as_value(value: Any) -> Value:
+    """A list becomes its distinct items as text, sorted and joined with commas.
+
+    Long text is cut. A whole number that no float can hold, such as an id, becomes text.
+    """
+    if value is None or type(value) is bool:
+        return value
+    if isinstance(value, str):
+        if type(value) is str and len(value) <= TEXT_BYTES and value.isascii():
+            return value
+        data = value[: TEXT_BYTES + 1].encode(errors="replace")
+        cut = len(data) > TEXT_BYTES
+        return data[: TEXT_BYTES - 3].decode(errors="ignore") + "…" if cut else data.decode()
+    if isinstance(value, int):
+        return float(value) if abs(value) <= 2**53 else as_value(str(value))
+    if isinstance(value, float | Decimal):
+        return float(value) + 0.0 if math.isfinite(value) else None
+    if isinstance(value, np.generic) and value.dtype.kind in "biuf":
+        return as_value(value.item())
+    if isinstance(value, list | tuple | set) and not any(
+        isinstance(v, list | tuple) for v in value
+    ):
+        items = {as_text(as_value(item)) for item in value if item is not None}
+        return as_value(",".join(sorted(items)))
+    raise ValueError
+
+
+def as_text(value: Value) -> str:
+    """Text as it is, and any other value as JSON spells it."""
+    return value if isinstance(value, str) else json.dumps(value).removesuffix(".0")

@@ -236,7 +236,7 @@ class Bridge:
             _logger.warning("%s", warning)
         self._warned = len(self._decoder.warnings)
         # A reject holds text, and so takes the room of many rows.
-        rows = len(decoded.batch) + 16 * len(decoded.rejects)
+        rows = len(decoded.batch) + 4 * len(decoded.batch.reports) + 16 * len(decoded.rejects)
         request = WriteRequest(lambda: decoded, rows, self._source.name, _BATCH_REJECTS)
         # While the queue is full nothing is polled, which holds the source back.
         while not self._intake.submit(request, 0.1):

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import reduce
+from itertools import repeat
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -11,8 +12,10 @@ from pipeline.events import limits
 from pipeline.events.errors import InputError, LimitError
 from pipeline.events.rejects import Reject
 from pipeline.events.rows import Batch, Rows
+from pipeline.events.state import StateReport, Value, as_state
 from pipeline.ingest import payloads
 from pipeline.ingest.fields import FIELDS, Columns, FieldMapping, Message, step_into
+from pipeline.ingest.keep import kept_values
 
 __all__ = ["BodyFormat", "Decoded", "Decoder", "MappedDecoder", "Message", "decode_body"]
 
@@ -28,13 +31,14 @@ class Decoder(ABC):
     """`feed` any number of messages, then `take` what they held. Bad input only makes rejects.
 
     `gap_s` is the gap limit that suits the source, if it has one. `warnings` are for the user, and
-    name no track.
+    name no track. With `whole_state`, each report has all of its track's fields.
 
     A stored capture is known by a hash of its rows, so `replay` must still be able to read a file
     as version 1 of its decoder did: `as_v1` asks for that; `differs_from_v1` says if it matters.
     """
 
     gap_s: float | None = None
+    whole_state = False
     as_v1 = False
     differs_from_v1 = False
 
@@ -45,10 +49,11 @@ class Decoder(ABC):
         self._objects: list[dict[Any, Any]] = []
         self._messages: list[Message] = []
         self._rejects: list[Reject] = []
+        self._reports: list[StateReport] = []
 
     def __len__(self) -> int:
-        """How many rows and rejects wait to be taken."""
-        return len(self._objects) + len(self._rejects)
+        """How many rows and rejects, or else reports, wait to be taken."""
+        return max(len(self._objects) + len(self._rejects), len(self._reports))
 
     def feed(self, message: Message) -> None:
         try:
@@ -64,11 +69,20 @@ class Decoder(ABC):
         if objects:
             columns = Columns(objects, messages, self._mapping)
             lines = np.array([message.line or 0 for message in messages], np.int64)
-            batch = replace(columns.batch(), line=lines)
-            if faults := columns.faults:
-                for row in sorted(faults):
-                    self._reject(messages[row], *faults[row], batch.tracks[batch.track[row]])
-                batch = batch.take(np.delete(np.arange(len(batch)), list(faults)))
+            states = self._states(objects)
+            unplaced = set(columns.unplaced(states) if states else ())
+            batch = replace(columns.batch(list(unplaced)), line=lines)
+            faults = columns.faults
+            for row in sorted(faults.keys() | states.keys()):
+                track, message = batch.tracks[batch.track[row]], messages[row]
+                if row in faults:
+                    self._reject(message, *faults[row], track)
+                elif values := self._usable(message, track, states[row]):
+                    t_ns, alone = int(batch.rows.t_ns[row]), row in unplaced
+                    self._reports.append(StateReport(track, t_ns, values, message.line, alone))
+            if faults or unplaced:
+                batch = batch.take(np.delete(np.arange(len(batch)), [*faults, *unplaced]))
+        batch, self._reports = replace(batch, reports=self._reports), []
         rejects, self._rejects = self._rejects, []
         return Decoded(batch, sorted(rejects, key=lambda reject: reject.line or 0))
 
@@ -79,6 +93,17 @@ class Decoder(ABC):
     def _add(self, message: Message, fields: dict[Any, Any]) -> None:
         self._objects.append(fields)
         self._messages.append(message)
+
+    def _states(self, objects: list[dict[Any, Any]]) -> dict[int, dict[Any, Any]]:
+        """The state that came with each row that has any."""
+        return {}
+
+    def _usable(self, message: Message, track: str, given: dict[Any, Any]) -> dict[str, Value]:
+        """A field that can't be used costs neither the other fields nor the position."""
+        values, fault = as_state(given)
+        if fault:
+            self._reject(message, "state", fault, track)
+        return values
 
     def _warn(self, text: str) -> None:
         if text not in self.warnings:
@@ -121,6 +146,12 @@ class MappedDecoder(Decoder):
             for item in self._items(value):
                 self._add_item(message, item)
 
+    def _states(self, objects: list[dict[Any, Any]]) -> dict[int, dict[Any, Any]]:
+        if not (keep := self._mapping.keep):
+            return {}
+        found = ((row, kept_values(fields, keep)) for row, fields in enumerate(objects))
+        return {row: values for row, values in found if values}
+
     def _parse(self, payload: bytes, packed: bool) -> Any:
         return payloads.parse_msgpack(payload) if packed else self._json.parse(payload)
 
@@ -134,7 +165,8 @@ class MappedDecoder(Decoder):
         if type(value) is dict and len(value) > 1:
             # What the rows share, such as their time, may stand beside them.
             roots = {self._mapping.path(name).split(".")[0] for name in FIELDS}
-            roots.update(self._mapping.paths.values())
+            roots.update(self._mapping.paths.values(), self._mapping.keep.values())
+            roots.update(path.split(".")[0] for path in self._mapping.keep.values())
             shared = {key: value[key] for key in roots & value.keys()}
             return [shared | item if type(item) is dict else item for item in items]
         return items
@@ -144,6 +176,14 @@ class MappedDecoder(Decoder):
             self._add(message, item)
         else:
             self._reject(message, "syntax", "An observation must be an object.")
+
+
+class _BodyDecoder(MappedDecoder):
+    """Observations in our own form, which may have a `state` object."""
+
+    def _states(self, objects: list[dict[Any, Any]]) -> dict[int, dict[Any, Any]]:
+        given = enumerate(map(dict.get, objects, repeat("state")))
+        return {row: state for row, state in given if state and type(state) is dict}
 
     def read_body(self, body: bytes, packed: bool) -> None:
         """Like `feed`, but number the rows from 1, and raise if the whole can't be read."""
@@ -156,7 +196,7 @@ def decode_body(body: bytes, form: BodyFormat, source: str = "http") -> Decoded:
 
     Raises LimitError past a limit, and InputError if the body as a whole can't be read.
     """
-    decoder = MappedDecoder(source)
+    decoder = _BodyDecoder(source)
     if form != "jsonl":
         decoder.read_body(body, packed=form == "msgpack")
         return decoder.take()

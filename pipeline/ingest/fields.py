@@ -6,7 +6,7 @@ value through an `as_*` function, whose ValueError rejects that row alone.
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import partial
@@ -54,7 +54,8 @@ class FieldMapping:
     """`paths` gives a dotted path for each field that is not under its own name.
 
     A path may also be `@topic`, `@topic.N` (a level; negative counts from the end), `@key` or
-    `@received`. `track` and `frame` serve for rows that name none.
+    `@received`. `track` and `frame` serve for rows that name none. `keep` gives the path of each
+    field of state.
     """
 
     paths: Mapping[str, str] = field(default_factory=dict)
@@ -62,6 +63,7 @@ class FieldMapping:
     time_unit: str = "s"
     track: str | None = None
     frame: str = DEFAULT_FRAME
+    keep: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for kind, given, known in (
@@ -125,21 +127,29 @@ class Columns:
         self._keys = set(chain.from_iterable(objects))
         self.faults: dict[int, tuple[str, str]] = {}
 
-    def batch(self) -> Batch:
-        """Every row, those with faults too."""
+    def batch(self, unplaced: Sequence[int] = ()) -> Batch:
+        """Every row, those with faults too. The `unplaced` ones need no position."""
         track, tracks = self._names("track", self._mapping.track)
         t_ns = self._times()
         frame, frames = self._names("frame", self._mapping.frame)
         if (lost := self._column("lost")) is not None:
             frame[self._each("lost", lost, as_flag, False, "true or false")] = LOST
         xyz = np.stack([self._numbers("x"), self._numbers("y"), self._numbers("z", 0.0)], axis=1)
-        xyz[frame == LOST] = 0.0
+        xyz[frame == LOST] = xyz[list(unplaced)] = 0.0
         for axis, name in enumerate("xyz"):
             for row in np.flatnonzero(~np.isfinite(xyz[:, axis])).tolist():
                 self._fault(row, name, "a finite number")
         # Dividing keeps a value's short decimal form, which multiplying by 0.001 would not.
         xyz /= PER_METRE[self._mapping.unit]
         return Batch(Rows(t_ns, xyz, frame, frames, self._extras()), track, tracks)
+
+    def unplaced(self, rows: Iterable[int]) -> list[int]:
+        """Those of the rows that have neither x nor y, and are not `lost`."""
+        absent = [None] * len(self._objects)
+        x, y, lost = (self._column(name) or absent for name in ("x", "y", "lost"))
+        return [
+            r for r in rows if x[r] is None and y[r] is None and lost[r] in (None, False, "false")
+        ]
 
     def _names(self, name: str, default: str | None) -> tuple[Codes, tuple[str, ...]]:
         column = self._column(name)

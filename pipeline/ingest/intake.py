@@ -21,7 +21,7 @@ from pipeline.events.rows import Batch
 from pipeline.events.times import SECOND_NS
 from pipeline.ingest.decoder import Decoded
 from pipeline.ingest.repeats import Repeats
-from pipeline.ingest.writer import BatchWriter, Written
+from pipeline.ingest.writer import BatchWriter, Changes, Written
 
 LINGER_S = 0.25
 MAX_FUTURE_S = 300.0
@@ -123,6 +123,7 @@ class Intake:
                 for request, written in zip(requests, self._write(requests), strict=True):
                     request.written.set_result(written)
             except Exception as error:
+                self._writer.state.clear()
                 for request in requests:
                     request.written.set_exception(error)
             with self._changed:
@@ -147,23 +148,31 @@ class Intake:
         if not self._recalled:
             self._with_retries(self._recall)
         fresh = self._repeats.fresh(hashes)
-        if not fresh.all() and self._with_retries(self._repeats.drop_forgotten):
+        doubt = batch.reports or not fresh.all()
+        if doubt and self._with_retries(self._repeats.drop_forgotten):
             fresh = self._repeats.fresh(hashes)
+            self._writer.state.clear()
+        changes, refused = self._with_retries(lambda: self._changes(batch))
         masked = self._writer.mask(batch if fresh.all() else batch.take(fresh))
         all_rejects = [
             reject
             for request, part in zip(requests, parts, strict=True)
             for reject in abridged(part.rejects, request.most_rejects)
         ]
-        written = self._with_retries(lambda: self._append(masked, all_rejects))
+        written = self._with_retries(lambda: self._append(masked, all_rejects + refused, changes))
         self._repeats.remember(hashes)
         results = []
         ends = np.cumsum([len(part.batch) for part in parts])
         for (own, rejects), new in zip(parts, np.split(fresh, ends[:-1]), strict=True):
             tracks = [own.tracks[code] for code in np.unique(own.track[new]).tolist()]
+            reporting = {report.track for report in own.reports}
+            tracks += reporting & changes.keys()
             partitions = set(map(self._writer.partition_of, tracks))
             offsets = tuple(span for span in written.offsets if span.partition in partitions)
-            results.append(Written(len(own), offsets, tuple(rejects), len(own) - int(new.sum())))
+            rejects += [reject for reject in refused if reject.track in reporting]
+            results.append(
+                Written(own.observations, offsets, tuple(rejects), len(own) - int(new.sum()))
+            )
         return results
 
     def _screened(self, request: WriteRequest) -> Decoded:
@@ -171,15 +180,23 @@ class Intake:
         batch, refused = screen(batch, request.source, latest_ns=latest_ns(self._max_future_s))
         return Decoded(batch, sorted(rejects + refused, key=lambda reject: reject.line or 0))
 
-    def _append(self, batch: Batch, rejects: list[Reject]) -> Written:
+    def _changes(self, batch: Batch) -> tuple[Changes, list[Reject]]:
+        try:
+            return self._writer.changes(batch)
+        except StoreError:
+            self._writer.state.clear()  # It has noted changes that are not written.
+            raise
+
+    def _append(self, batch: Batch, rejects: list[Reject], changes: Changes) -> Written:
         if not self._recalled:
             # Part of a write that failed may have reached the log.
             self._recall()
             batch = batch.take(self._repeats.fresh(self._repeats.hashes(batch)))
-        return self._writer.append(batch, rejects)
+        return self._writer.append(batch, rejects, changes)
 
     def _recall(self) -> None:
         self._recalled = True
+        self._writer.state.clear()
         self._repeats.recall()
 
     def _with_retries(self, action: Callable[[], _Result]) -> _Result:

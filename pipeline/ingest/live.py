@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Self, TypeAlias, cast
@@ -58,7 +59,7 @@ def write_body(
     decoded = decode_body(body, form, _HTTP)
     if allowed is not None:
         decoded = _only_allowed(decoded, allowed)
-    rows = len(decoded.batch) + len(decoded.rejects)
+    rows = decoded.batch.observations + len(decoded.rejects)
     request = WriteRequest(lambda: decoded, rows, _HTTP, REQUEST_REJECTS)
     if not intake.submit(request, timeout_s=10):
         raise StoreError("The log is not keeping up, and nothing was written. Send this again.")
@@ -79,7 +80,13 @@ def _only_allowed(decoded: Decoded, allowed: Callable[[str], bool]) -> Decoded:
             Reject(reason="forbidden", message=why, source=_HTTP, line=line)
             for line in batch.line[~good].tolist()
         ]
-    return Decoded(batch.take(good), rejects)
+    reports = [report for report in batch.reports if allowed(report.track)]
+    rejects += [
+        Reject(reason="forbidden", message=why, source=_HTTP, line=report.line)
+        for report in batch.reports
+        if report.alone and not allowed(report.track)
+    ]
+    return Decoded(replace(batch.take(good), reports=reports), rejects)
 
 
 class Writer:

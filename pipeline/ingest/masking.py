@@ -1,5 +1,6 @@
 """Privacy zones applied to rows, so that no position is kept or interpolated inside one."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -11,6 +12,7 @@ from shapely.geometry.base import BaseGeometry
 
 from pipeline.events.limits import CACHED_TRACKS
 from pipeline.events.rows import LOST, Batch, Floats, Ints, Mask, Rows
+from pipeline.events.state import StateReport
 from pipeline.ingest.privacy import PrivacyZone
 
 # An outline in one frame as it lies in another, or None if it has no place there.
@@ -89,6 +91,60 @@ class ZoneMask:
                 before_ns[first], *before_xy[first] = self._last.get(key, (0, np.nan, np.nan))
                 self._last[key] = int(rows.t_ns[last]), float(xy[last, 0]), float(xy[last, 1])
         return before_ns, before_xy
+
+
+class StateMask:
+    """Keeps a report of state only while its track is known to be outside every zone.
+
+    That takes a position outside, no older than the track's gap limit. One inside, or a `lost`
+    marker, ends the track's state, so that the two can't be told apart.
+    """
+
+    def __init__(self, zones: ZoneMask, gap_ns: Callable[[str], int]) -> None:
+        self._zones = zones
+        self._gap_ns = gap_ns
+        # By track and frame, with None for markers: the latest row's time, and if it is hidden.
+        self._latest: LRUCache[str, dict[str | None, tuple[int, bool]]] = LRUCache(CACHED_TRACKS)
+
+    def apply(self, batch: Batch) -> Batch:
+        """The reports that may be kept, with the rows that lie outside."""
+        rows, wanted = batch.rows, {report.track for report in batch.reports}
+        hidden = self._zones.inside(rows) | (rows.frame == LOST)
+        seen = {
+            track: {f: ([t], [h]) for f, (t, h) in self._latest.get(track, {}).items()}
+            for track in wanted
+        }
+        order = np.lexsort((rows.t_ns, rows.frame, batch.track))
+        changes = (np.diff(batch.track[order]) != 0) | (np.diff(rows.frame[order]) != 0)
+        for group in np.split(order, np.flatnonzero(changes) + 1) if len(batch) else ():
+            track, code = batch.tracks[batch.track[last := group[-1]]], rows.frame[last]
+            frame = None if code == LOST else rows.frames[code]
+            if track in wanted:
+                times, flags = seen[track].get(frame, ([], []))
+                older = bisect_right(times, rows.t_ns[group[0]])
+                times, flags = times[:older], flags[:older]
+                seen[track][frame] = (
+                    times + rows.t_ns[group].tolist(),
+                    flags + hidden[group].tolist(),
+                )
+            self._latest.setdefault(track, {})[frame] = int(rows.t_ns[last]), bool(hidden[last])
+        reports = (self._masked(report, seen[report.track]) for report in batch.reports)
+        return replace(batch.take(~hidden), reports=list(filter(None, reports)))
+
+    def _masked(
+        self, report: StateReport, seen: dict[str | None, tuple[list[int], list[bool]]]
+    ) -> StateReport | None:
+        from_ns = report.t_ns - self._gap_ns(report.track)
+        before = [
+            (times[row], frame is None, flags[row])
+            for frame, (times, flags) in seen.items()
+            if (row := bisect_right(times, report.t_ns) - 1) >= 0 and times[row] >= from_ns
+        ]
+        if not before:
+            return None
+        lost = max(before)[1]
+        inside = any(hidden and not marker for _, marker, hidden in before)
+        return report._replace(values=None) if lost or inside else report
 
 
 def _shape(corners: Floats) -> BaseGeometry:

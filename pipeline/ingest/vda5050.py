@@ -1,4 +1,5 @@
 """VDA 5050 2.x and 3.0: positions from `state` and `visualization`, breaks from `connection`.
+`state` also gives what the robot was doing.
 
 A last will is stamped when its robot connects, and a broker may hand it over late, so neither its
 stamp nor its time of receipt says where it belongs. Its place in the stream does: the break goes
@@ -9,6 +10,7 @@ lies after it, and gets a second break.
 """
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,9 +20,11 @@ from pipeline.events.errors import InputError
 from pipeline.events.limits import CACHED_TRACKS
 from pipeline.events.names import name_fault
 from pipeline.events.rows import DEFAULT_FRAME
+from pipeline.events.state import TRACK_FIELDS, StateReport, Value, as_value
 from pipeline.events.times import SECOND_NS
 from pipeline.ingest.decoder import Decoder, Message
 from pipeline.ingest.fields import FieldMapping, as_flag, as_number, as_time
+from pipeline.ingest.keep import kept_values
 from pipeline.ingest.payloads import JsonParser
 
 TOPICS = ("state", "visualization", "connection")
@@ -28,9 +32,14 @@ SUBSCRIPTIONS = tuple(f"{root}/+/+/+/{name}" for root in ("uagv", "vda5050") for
 
 _OTHER_TOPICS = ("order", "instantActions", "factsheet", "zoneSet", "responses")
 _GONE = ("CONNECTIONBROKEN", "CONNECTION_BROKEN", "OFFLINE")
+_STATE_KEYS = frozenset((
+    "orderId", "driving", "paused", "operatingMode", "batteryState", "powerSupply", "errors",
+    "safetyState",
+))  # fmt: skip
 _VERSION_LEVEL = re.compile(r"[vV]?\d+(\.\d+)*")
 # A stamp that is further behind another may come from a clock that was set back.
 _LATE_NS = 45 * SECOND_NS
+_BAD_STAMP = "The timestamp must be an ISO 8601 time."
 
 
 @dataclass(slots=True)
@@ -53,13 +62,24 @@ class _Robot:
 
 
 class Vda5050Decoder(Decoder):
-    """Tracks are named `<manufacturer>/<serial>`. `frame` serves when there is no `mapId`."""
+    """Tracks are named `<manufacturer>/<serial>`. `frame` serves when there is no `mapId`.
+
+    `keep` gives the paths in `state` messages of fields to keep beside the usual ones.
+    """
 
     # A robot at rest may send `state` only every 30 s.
     gap_s = 45.0
+    whole_state = True
 
-    def __init__(self, source: str = "", frame: str = DEFAULT_FRAME) -> None:
+    def __init__(
+        self, source: str = "", frame: str = DEFAULT_FRAME, keep: Mapping[str, str] | None = None
+    ) -> None:
         super().__init__(source, FieldMapping(frame=frame))
+        self._keep = keep or {}
+        if len(usual := _usual_state({})) + len(self._keep.keys() - usual.keys()) > TRACK_FIELDS:
+            raise InputError(
+                f"--keep may add at most {TRACK_FIELDS - len(usual)} fields to VDA 5050's."
+            )
         self._json = JsonParser("timestamp")
         self._robots: LRUCache[str, _Robot] = LRUCache(CACHED_TRACKS)
 
@@ -80,8 +100,29 @@ class Vda5050Decoder(Decoder):
             self._read_connection(message, track, robot, body["connectionState"])
             if body["connectionState"] == "ONLINE" and not message.retained:
                 self._read_online(message, track, robot, body.get("timestamp"))
-        elif (position := body.get("agvPosition") or body.get("mobileRobotPosition")) is not None:
+            return
+        if (position := body.get("agvPosition") or body.get("mobileRobotPosition")) is not None:
             self._read_position(message, track, robot, body.get("timestamp"), position)
+        if levels[-1] != "visualization" and not _STATE_KEYS.isdisjoint(body):
+            self._read_state(message, track, body, placed=position is not None)
+
+    def _read_state(
+        self, message: Message, track: str, body: dict[str, Any], *, placed: bool
+    ) -> None:
+        """A `state` message is whole, so a field that it lacks is no longer set."""
+        if (stamp := body.get("timestamp")) is None and message.retained:
+            return
+        try:
+            t_ns = _time_of(message, stamp)
+        except ValueError:
+            if not placed:  # else its position was refused for the same reason
+                self._reject(message, "time", _BAD_STAMP, track)
+            return
+        values = _usual_state(body)
+        if self._keep:
+            kept = dict.fromkeys(self._keep) | kept_values(body, self._keep)
+            values |= self._usable(message, track, kept)
+        self._reports.append(StateReport(track, t_ns, values, message.line))
 
     def _names(self, levels: list[str], maker: Any, serial: Any) -> tuple[Any, Any]:
         """The topic's if it has the standard layout, since a broker's access rules cover topics.
@@ -145,9 +186,9 @@ class Vda5050Decoder(Decoder):
         if stamp is None and message.retained:
             return
         try:
-            t_ns = as_time(message.received_ns, 0) if stamp is None else as_time(stamp)
+            t_ns = _time_of(message, stamp)
         except ValueError:
-            self._reject(message, "time", "The timestamp must be an ISO 8601 time.", track)
+            self._reject(message, "time", _BAD_STAMP, track)
             return
         try:
             fields = _position_fields(position)
@@ -168,6 +209,45 @@ class Vda5050Decoder(Decoder):
         if robot.in_outage and past_break and robot.after_will_ns is None:
             robot.after_will_ns = t_ns
             self._break_after_stragglers(message, track, robot)
+
+
+def _time_of(message: Message, stamp: Any) -> int:
+    return as_time(message.received_ns, 0) if stamp is None else as_time(stamp)
+
+
+def _usual_state(body: dict[str, Any]) -> dict[str, Value]:
+    """By the names of 2.x, or else 3.0. A value of the wrong form counts as not set."""
+    power = _object(body.get("batteryState") or body.get("powerSupply"))
+    safety, errors = _object(body.get("safetyState")), body.get("errors")
+    types = [_object(e).get("errorType", e) for e in errors] if type(errors) is list else None
+    return {
+        "order": _value(body.get("orderId")),
+        "driving": _value(body.get("driving")),
+        "paused": _value(body.get("paused")),
+        "operating_mode": _value(body.get("operatingMode")),
+        "battery": _number(power.get("batteryCharge", power.get("stateOfCharge"))),
+        "errors": _value(types and [_value(each) or "unknown" for each in types]),
+        "e_stop": _value(safety.get("eStop", safety.get("activeEmergencyStop"))),
+        "field_violation": _value(safety.get("fieldViolation")),
+    }
+
+
+def _object(value: Any) -> dict[str, Any]:
+    return value if type(value) is dict else {}
+
+
+def _value(value: Any) -> Value:
+    try:
+        return as_value(value)
+    except ValueError:
+        return None
+
+
+def _number(value: Any) -> Value:
+    try:
+        return as_value(as_number(value))
+    except ValueError:
+        return None
 
 
 def _position_fields(position: Any) -> dict[str, Any]:

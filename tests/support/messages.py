@@ -36,3 +36,16 @@ def _vda(second, serial, version, kind, fields):
         header["timestamp"] = format_time(at_ns(second))
     root = "uagv/v2" if version == 2 else "vda5050/v3"
     return Message(json.dumps(header | fields).encode(), f"{root}/acme/{serial}/{kind}")
+
+
+def vda_state(second, x=None, serial="r1", *, version=2, battery=80.0, stop="NONE", **more):
+    """With no `x`, the message has no position."""
+    power = {"batteryState": {"batteryCharge": battery, "charging": False}}
+    safety = {"eStop": stop, "fieldViolation": False}
+    if version == 3:
+        power = {"powerSupply": {"stateOfCharge": battery, "charging": False}}
+        safety = {"activeEmergencyStop": stop, "fieldViolation": False}
+    body = {"orderId": "o1", "driving": True, "operatingMode": "AUTOMATIC", "errors": []}
+    if x is not None:
+        body = json.loads(vda_position(second, x, serial, version=version).payload) | body
+    return _vda(second, serial, version, "state", body | power | {"safetyState": safety} | more)
