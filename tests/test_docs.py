@@ -42,7 +42,7 @@ def test_the_threat_model_names_tests_that_exist():
         assert f"def {name}(" in (ROOT / "tests" / file).read_text()
 
 
-@pytest.mark.parametrize("name", ["python.md", "replay.md", "ingest.md", "memory.md"])
+@pytest.mark.parametrize("name", ["python.md", "replay.md", "ingest.md", "memory.md", "alerts.md"])
 def test_the_python_examples_run(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     page = ROOT / "docs" / name
@@ -71,5 +71,6 @@ def test_the_shell_examples_run(tmp_path, monkeypatch):
     assert run("demo").code == 0
     monkeypatch.setenv("TRACKSEAL_STORE", "trackseal-demo/store")
     follow("docs/queries.md")
+    follow("docs/alerts.md")
     follow("docs/storage.md")
     follow("docs/proof.md")

@@ -16,6 +16,7 @@ _START_NS = 1_700_000_000 * 10**9
 _STEP_NS = 10**8
 # The fast tracks fill windows between barriers. The slow ones are sealed only by barriers.
 _MOST_ROWS = {f"fast-{n}": 1500 for n in range(2)} | {f"slow-{n}": 20 for n in range(22)}
+TRACKS = frozenset(_MOST_ROWS)
 
 
 class Traffic:

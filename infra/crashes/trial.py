@@ -15,7 +15,7 @@ from infra.cluster import Cluster
 from infra.crashes import audit, upkeep
 from infra.crashes.traffic import Traffic
 from infra.crashes.upkeep import Command, Interrupted
-from infra.crashes.users import Users, write_track
+from infra.crashes.users import Users, add_rules, write_track
 from infra.launchers import Broker
 from infra.workers import Worker
 from pipeline.agents.merger import Merger
@@ -91,6 +91,7 @@ class Outcome:
     """
 
     observations: int = 0
+    alerts: int = 0
     decisions: int = 0
     erasures: int = 0
     queries: int = 0
@@ -137,6 +138,7 @@ class Trial:
         resources.enter_context(closing(fold))
         for end in (traffic.stop, users.stop, self._end_workers):
             resources.callback(end)
+        add_rules(self._store)
         command = self._prepare_upkeep()
         traffic.start(backlog=40)
         self._inflict_all(users, command)
@@ -166,6 +168,7 @@ class Trial:
         outcome.queries, outcome.failed_queries = users.queries, users.failed_queries
         outcome.slowest_query_s = round(users.slowest_query_s, 1)
         outcome.upkeep_killed = bool(command and command.killed)
+        outcome.alerts = fold.alerts
         outcome.folded, outcome.repeats = len(fold.whole), self._repeats()
 
     def _open(self, name: str, key: Path | None) -> Admin:
@@ -314,14 +317,15 @@ class Trial:
         return self._wiring.log.append(entries)
 
     def _checkpoint(self) -> None:
-        """Wait until the workers have sealed all that the log holds now."""
+        """Wait until the workers have sealed and watched all that the log holds now."""
         view, offsets = self._wiring.tracks, list[int]()
 
         def sealed() -> bool:
             with suppress(StoreError):
                 offsets[:] = offsets or self._append_barriers()
                 view.sync()
-                return all(view.head(p).end > offset for p, offset in enumerate(offsets))
+                until = self._wiring.processed_until
+                return all(until(p, view.head(p).end) > at for p, at in enumerate(offsets))
             return False
 
         self._await(sealed, "checkpoints")

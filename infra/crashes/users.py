@@ -35,6 +35,13 @@ def stamp_ns(row: int) -> int:
     return START_NS + row * 10**9
 
 
+def add_rules(store: Store) -> None:
+    """The traffic meets both, and each person meets the first in the period that is forgotten."""
+    store.zones.add("east", box=(5, -9, 30, 9), frame="map")
+    store.rules.add("east", enters="east")
+    store.rules.add("fast", speed_over_m_per_s=0.55, outside="east")
+
+
 def write_track(store: Store, track: str) -> None:
     store.write([Observation(track=track, t_ns=stamp_ns(n), x=n, y=n % 7) for n in ROWS])
 
@@ -48,6 +55,7 @@ class Users:
 
     def __init__(self, reader: Store, operator: Store) -> None:
         self.zones: list[str] = []
+        self.rules: list[str] = []
         self.drafts: list[str] = []
         self.notes: list[str] = []
         self.forgotten: list[str] = []
@@ -110,6 +118,9 @@ class Users:
     def _add_zone(self, number: int) -> None:
         self._operator.zones.add(f"zone-{number}", box=(number, 0, number + 1, 1), frame="map")
         self.zones.append(f"zone-{number}")
+        if number % 4 == 0:
+            self._operator.rules.add(f"rule-{number}", enters=f"zone-{number}")
+            self.rules.append(f"rule-{number}")
 
     def _decide(self, number: int) -> None:
         memory, name = self._operator.memory(ROBOT), f"note-{number}"

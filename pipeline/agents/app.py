@@ -10,6 +10,7 @@ from pipeline.agents.compactor import Compactor
 from pipeline.agents.hosting.faust_app import WorkerApp
 from pipeline.agents.merger import Merger
 from pipeline.agents.router import Router
+from pipeline.agents.watcher import Watcher
 from pipeline.events.topics import Topic
 
 app = WorkerApp()
@@ -23,6 +24,12 @@ decisions = app.source(Topic.DECISIONS)
 async def compactor(stream: StreamT[bytes]) -> None:
     """Simplifies and signs each track's windows. Writes segments and rejects."""
     await app.feed(stream, Compactor)
+
+
+@app.agent(observations)
+async def watcher(stream: StreamT[bytes]) -> None:
+    """Applies the rules to live rows. Writes alerts, and its snapshots to watched."""
+    await app.feed(stream, Watcher)
 
 
 @app.agent(drafts)

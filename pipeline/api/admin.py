@@ -1,7 +1,7 @@
 """The store as the command line and the server hold it."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from pipeline.api.settings import Settings
 from pipeline.api.store import Queries, Store
@@ -10,6 +10,7 @@ from pipeline.events.errors import StoreError, TracksealError
 from pipeline.events.times import Time
 from pipeline.events.topics import Topic
 from pipeline.queries import positions
+from pipeline.queries.alerts import Feed
 from pipeline.queries.gaps import find_unplaced
 from pipeline.queries.scope import Tracks
 from pipeline.queries.search import index_steps
@@ -17,6 +18,7 @@ from pipeline.tracks.answers import Answer
 from pipeline.upkeep import rotation
 from pipeline.upkeep.background import Upkeep
 from pipeline.upkeep.status import damage_problems
+from pipeline.upkeep.webhooks import sending_webhooks
 
 
 class Admin(Store):
@@ -50,12 +52,16 @@ class Admin(Store):
     def index_steps(self) -> Iterator[None]:
         return index_steps(self._wiring.tracks, self.settings.semantic)
 
-    def running_upkeep(
-        self, failed: Callable[[str, Exception], None]
-    ) -> AbstractContextManager[None]:
+    @contextmanager
+    def running_upkeep(self, failed: Callable[[str, Exception], None]) -> Iterator[None]:
         upkeep = Upkeep(self._wiring, failed)
         retention = upkeep.source_retention if self.settings.broker else upkeep.retention
-        return upkeep.running(upkeep.packing, retention, upkeep.checking)
+        sending = nullcontext() if self.settings.broker else sending_webhooks(self._wiring, failed)
+        with upkeep.running(upkeep.packing, retention, upkeep.checking), sending:
+            yield
+
+    def alert_feed(self, rule: str | None, track: Tracks) -> Feed:
+        return self._alert_feed(rule, track)
 
     def damage(self) -> list[str]:
         """What is known to be damaged, and so may be left out of an answer."""

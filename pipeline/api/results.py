@@ -4,6 +4,7 @@ from pipeline.export.files import FORMATS
 from pipeline.ingest.live import BODY_BYTES, MEDIA_TYPES, REQUEST_REJECTS
 from pipeline.ingest.writer import Written
 from pipeline.keys.tokens import Role, Token, Tokens
+from pipeline.queries.alerts import Alert, Feed
 from pipeline.queries.gaps import Gap
 from pipeline.queries.lines import Stretch
 from pipeline.queries.search import Hit
@@ -26,9 +27,43 @@ from pipeline.views.rejects import LoggedReject
 from pipeline.views.tracks.summaries import TrackSummary
 
 __all__ = [
-    "BODY_BYTES", "FORMATS", "MEDIA_TYPES", "REQUEST_REJECTS", "SEARCH_CHARS", "Answer", "Choice",
-    "Decided", "Digest", "Erased", "Forecast", "Gap", "Hit", "InboxGroup", "LoggedReject", "Note",
-    "Packed", "Phase", "Preview", "Pruned", "ReceiptVerdict", "Repaired", "Report", "Required",
-    "Review", "Revision", "RobotSummary", "Role", "Status", "Stretch", "Submission", "Token",
-    "Tokens", "TrackSummary", "VerdictChoice", "Visit", "Written",
+    "BODY_BYTES",
+    "FORMATS",
+    "MEDIA_TYPES",
+    "REQUEST_REJECTS",
+    "SEARCH_CHARS",
+    "Alert",
+    "Answer",
+    "Choice",
+    "Decided",
+    "Digest",
+    "Erased",
+    "Feed",
+    "Forecast",
+    "Gap",
+    "Hit",
+    "InboxGroup",
+    "LoggedReject",
+    "Note",
+    "Packed",
+    "Phase",
+    "Preview",
+    "Pruned",
+    "ReceiptVerdict",
+    "Repaired",
+    "Report",
+    "Required",
+    "Review",
+    "Revision",
+    "RobotSummary",
+    "Role",
+    "Status",
+    "Stretch",
+    "Submission",
+    "Token",
+    "Tokens",
+    "TrackSummary",
+    "VerdictChoice",
+    "Visit",
+    "Written",
 ]  # fmt: skip

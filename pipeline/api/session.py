@@ -14,12 +14,15 @@ from pipeline.api.wiring import Wiring
 from pipeline.events.annotations import Zone
 from pipeline.events.errors import AccessError
 from pipeline.events.names import matches
+from pipeline.events.rules import Rule
 from pipeline.events.times import Time
 from pipeline.ingest.live import write_body
 from pipeline.ingest.writer import Written
 from pipeline.keys.tokens import Role, Token
 from pipeline.queries import lines, positions, search, verification
+from pipeline.queries.alerts import Feed
 from pipeline.queries.lines import Scene
+from pipeline.queries.rules import Rules
 from pipeline.queries.scope import Scope, Tracks, period_of, period_to_erase
 from pipeline.queries.verification import Required
 from pipeline.queries.zones import Zones, find_zones, import_zones
@@ -104,6 +107,13 @@ class ReadAccess(_Access, Queries):
     def zones(self) -> list[Zone]:
         return find_zones(self._scope.view)
 
+    def rules(self) -> list[Rule]:
+        self._require_all_tracks()
+        return list(Rules(self._scope))
+
+    def alert_feed(self, rule: str | None, track: Tracks, position: int | None) -> Feed:
+        return self._alert_feed(rule, track, position)
+
     def verify(self, require: Required, expect_heads: Sequence[str], each: bool = True) -> Report:
         trust = self._wiring.keys.trust()
         report = verification.check_log(self._scope, trust, require, expect_heads, each)
@@ -187,7 +197,7 @@ class ExploreAccess(_Access):
 
 
 class OperateAccess(_Access):
-    """Upkeep, zones and decisions. Decisions are signed in the token's name."""
+    """Upkeep, zones, rules and decisions. Decisions are signed in the token's name."""
 
     def flush(self) -> None:
         self._wiring.flush()
@@ -214,6 +224,10 @@ class OperateAccess(_Access):
     def zones(self) -> Zones:
         self._require_all_tracks()
         return Zones(self._scope)
+
+    def rules(self) -> Rules:
+        self._require_all_tracks()
+        return Rules(self._scope)
 
     def import_zones(self, document: object, frame: str | None) -> tuple[list[Zone], list[str]]:
         self._require_all_tracks()

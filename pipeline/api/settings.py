@@ -16,9 +16,11 @@ from pydantic_settings import (
 
 from pipeline.events import limits
 from pipeline.events.errors import InputError, explain
+from pipeline.events.names import Name
 from pipeline.events.policy import Policy, PolicyRules
 from pipeline.events.text import read_text
 from pipeline.events.times import Days, Seconds
+from pipeline.events.webhooks import WEBHOOKS, Webhook
 from pipeline.ingest.privacy import Privacy
 from pipeline.keys.keyring import Keyring
 from pipeline.log.connection import BrokerSecurity, addresses
@@ -57,6 +59,7 @@ class Settings(BaseSettings):
     kafka: BrokerSecurity = Field(default_factory=BrokerSecurity)
     privacy: Privacy = Field(default_factory=Privacy)
     robots: dict[str, Profile] = Field(default_factory=dict)
+    webhooks: dict[Name, Webhook] = Field(default_factory=dict, max_length=WEBHOOKS)
 
     @field_validator("broker")
     @classmethod

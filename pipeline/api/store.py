@@ -1,9 +1,9 @@
 """`Store`, the object that users hold. Each method hands its work to the package that does it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, Self, overload
+from typing import TYPE_CHECKING, BinaryIO, Self, Unpack, overload
 
 from pipeline.api.settings import load_settings
 from pipeline.api.wiring import Wiring
@@ -18,9 +18,13 @@ from pipeline.ingest.live import AsyncWriter, Writer
 from pipeline.ingest.writer import Written
 from pipeline.keys.pem import File, keys_in
 from pipeline.late_imports import IMPORT_LOCK
+from pipeline.log.watching import rules_end
 from pipeline.queries import lines, positions, search, verification
+from pipeline.queries.alerts import Alert, Feed, choose, find_alerts
 from pipeline.queries.gaps import Gap, find_gaps, find_unobserved
 from pipeline.queries.lines import Selection, Stretch
+from pipeline.queries.rule_tests import try_rule
+from pipeline.queries.rules import Definition, Rules
 from pipeline.queries.scope import Period, Scope, Tracks, period_of, period_to_erase
 from pipeline.queries.search import Hit
 from pipeline.queries.shapes import Numbers
@@ -214,6 +218,33 @@ class Queries:
         self._wiring.settings.require_semantic()
         return search.search(self._scope, query, track, period, zone, limit, model)
 
+    def alerts(
+        self,
+        *,
+        rule: str | None = None,
+        track: Tracks = None,
+        start: Time | None = None,
+        end: Time | None = None,
+        limit: int | None = None,
+    ) -> list[Alert]:
+        """The alerts that were open at some time in the period, or the latest `limit` of them."""
+        period = self._period(track, start, end)
+        if rules_end(self._wiring.log):
+            self._wiring.agents.catch_up("watcher")
+        return find_alerts(self._scope, self._wiring.alerts, rule, track, period, limit)
+
+    def test_rule(
+        self,
+        name: str | None = None,
+        *,
+        start: Time | None = None,
+        end: Time | None = None,
+        **definition: Unpack[Definition],
+    ) -> list[Alert]:
+        """What a stored rule, or one given as to `rules.add`, would have raised."""
+        period = self._period(definition.get("track"), start, end)
+        return try_rule(self._scope, name, definition, period)
+
     def anchors(
         self,
         track: Tracks = None,
@@ -285,6 +316,10 @@ class Queries:
 
     def status(self) -> Status:
         return status(self._wiring, self._scope)
+
+    def _alert_feed(self, rule: str | None, track: Tracks, position: int | None = None) -> Feed:
+        view = self._wiring.alerts
+        return Feed(self._scope.view, view, choose(self._scope, view, rule, track), position)
 
     def _selection(
         self,
@@ -362,6 +397,20 @@ class Store(Queries):
     @property
     def zones(self) -> Zones:
         return Zones(self._scope)
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(self._scope)
+
+    def follow_alerts(self, *, rule: str | None = None, track: Tracks = None) -> Iterator[Alert]:
+        """Each alert from now on, when it starts and again when it ends. It waits for the next."""
+        feed = self._alert_feed(rule, track)
+
+        def follow() -> Iterator[Alert]:
+            with self._wiring.agents.running():
+                yield from feed
+
+        return follow()
 
     def label(self, track: str, label: str | None) -> None:
         """Say what a track is, such as "cart", for its captions. None takes the label away."""

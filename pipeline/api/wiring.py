@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import lru_cache, partial
 
 from pipeline.agents.hosting.agent import Agent, Environment
@@ -24,6 +24,7 @@ from pipeline.log.interface import Log
 from pipeline.queries.lines import rows_around
 from pipeline.upkeep.backend import Backend
 from pipeline.upkeep.background import Upkeep
+from pipeline.upkeep.webhooks import sending_webhooks
 from pipeline.views.tracks.state import recent_changes
 
 
@@ -44,6 +45,7 @@ class Wiring(Backend):
             track_retention_days=settings.track_retention_days,
             raw_retention_s=settings.raw_retention_s,
             robots=settings.robots,
+            webhooks=settings.webhooks,
             frames=settings.frames,
             log=_open_log(settings, create),
             keys=keys,
@@ -104,10 +106,14 @@ class Wiring(Backend):
 
     @contextmanager
     def working(self, *, retention: bool = False) -> Iterator[None]:
-        """Do for the embedded log what workers do on Kafka: run the agents, and pack."""
+        """Do for the embedded log what workers do on Kafka: run agents, pack and send alerts."""
         upkeep = Upkeep(self, _warn)
         jobs = [upkeep.packing, upkeep.retention] if retention else [upkeep.packing]
-        with self.agents.running(), upkeep.running(*([] if self.broker else jobs)):
+        with ExitStack() as stack:
+            stack.enter_context(self.agents.running())
+            if not self.broker:
+                stack.enter_context(upkeep.running(*jobs))
+                stack.enter_context(sending_webhooks(self, _warn))
             yield
 
     def close(self) -> None:
@@ -132,9 +138,9 @@ def _warn(job: str, error: Exception) -> None:
 def all_agents() -> Sequence[type[Agent]]:
     """The agents of `agents/app.py`, for the embedded log, which must not wait for Faust."""
     with IMPORT_LOCK:
-        from pipeline.agents import compactor, merger, router  # no query needs them, or YAML
+        from pipeline.agents import compactor, merger, router, watcher  # no query needs them
 
-    return compactor.Compactor, router.Router, merger.Merger
+    return compactor.Compactor, watcher.Watcher, router.Router, merger.Merger
 
 
 def _open_log(settings: Settings, create: bool) -> Log:

@@ -16,6 +16,7 @@ from pipeline.events.topics import Topic
 from pipeline.log.kafka import KafkaLog
 from pipeline.tracks.segment import warm_up
 from pipeline.upkeep.background import RETENTION_S, Upkeep
+from pipeline.upkeep.webhooks import sending_webhooks
 
 SHUTDOWN_S = 8.0
 
@@ -79,10 +80,20 @@ def _upkeep(wiring: Wiring, log: KafkaLog, host: Host, stopping: threading.Event
         logger.warning("%s failed (%s). `trackseal status` or `prune` shows why.", job, cause)
 
     def compaction() -> float:
-        for topic in (Topic.SEGMENTS, Topic.PACKED, Topic.RESTORED, Topic.ANNOTATIONS):
+        for topic in (
+            Topic.SEGMENTS,
+            Topic.PACKED,
+            Topic.RESTORED,
+            Topic.ANNOTATIONS,
+            Topic.ALERTS,
+        ):
             log.nudge_compaction(topic)
         return RETENTION_S
 
-    upkeep = Upkeep(wiring, failed, lambda: (Topic.OBSERVATIONS, 0) in host.settled)
-    with upkeep.running(upkeep.packing, upkeep.retention, upkeep.checking, compaction):
+    def active() -> bool:
+        return (Topic.OBSERVATIONS, 0) in host.settled
+
+    upkeep = Upkeep(wiring, failed, active)
+    jobs = upkeep.packing, upkeep.retention, upkeep.checking, compaction
+    with upkeep.running(*jobs), sending_webhooks(wiring, failed, active):
         stopping.wait()

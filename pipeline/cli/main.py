@@ -34,6 +34,7 @@ _PANELS = {
         "plot": "export:plot",
     },
     "Describe": {"zones": "zones:app", "label": "queries:label", "annotate": "queries:annotate"},
+    "Watch": {"rules": "alerts:app", "alerts": "alerts:alerts"},
     "Prove": {
         "verify": "proof:verify",
         "receipt": "proof:receipt",

@@ -1,5 +1,6 @@
 """Rules for the names of tracks, frames and zones, and for showing anyone's text safely."""
 
+import hashlib
 import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
@@ -52,3 +53,8 @@ def has_wildcard(text: str) -> bool:
 def matches(name: str, patterns: Iterable[str]) -> bool:
     """Whether `name` is one of `patterns`, or fits one as a glob."""
     return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def track_tag(track: str) -> int:
+    """Tells a reader that knows the name which track is meant, and holds no text."""
+    return int.from_bytes(hashlib.sha256(track.encode(errors="replace")).digest()[:6])

@@ -11,6 +11,10 @@ class Topic(StrEnum):
     SEGMENTS = "segments"
     REJECTS = "rejects"
     ANNOTATIONS = "annotations"
+    RULES = "rules"
+    ALERTS = "alerts"
+    WATCHED = "watched"
+    DELIVERIES = "deliveries"
     DRAFTS = "drafts"
     INBOX_GLOBAL = "inbox.global"
     INBOX_TASK_FAMILY = "inbox.task-family"
@@ -24,17 +28,29 @@ class Topic(StrEnum):
     @property
     def expires(self) -> bool:
         """Whether its oldest records leave."""
-        return self in (Topic.OBSERVATIONS, Topic.PACKED, Topic.DRAFTS, Topic.REJECTS, Topic.LOCKS)
+        return self in _EXPIRING
 
     @property
     def compacted(self) -> bool:
         """Whether single records can be removed from it on Kafka."""
-        return self is Topic.PACKED or not self.expires
+        return self in (Topic.PACKED, Topic.ALERTS) or not self.expires
 
     def partitions(self, track_partitions: int) -> int:
         """Tracks are spread out. The other topics are small, and one order keeps them simple."""
-        of_tracks = self in (Topic.OBSERVATIONS, Topic.PACKED, Topic.PACKS, Topic.SEGMENTS)
-        return track_partitions if of_tracks else 1
+        return track_partitions if self in _OF_TRACKS else 1
+
+
+_OF_TRACKS = {Topic.OBSERVATIONS, Topic.PACKED, Topic.PACKS, Topic.SEGMENTS, Topic.WATCHED}
+_EXPIRING = {
+    Topic.OBSERVATIONS,
+    Topic.PACKED,
+    Topic.REJECTS,
+    Topic.ALERTS,
+    Topic.WATCHED,
+    Topic.DELIVERIES,
+    Topic.DRAFTS,
+    Topic.LOCKS,
+}
 
 
 def topic_name(namespace: str, topic: Topic) -> str:

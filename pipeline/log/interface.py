@@ -25,7 +25,7 @@ class Entry(NamedTuple):
 
 
 class Record(NamedTuple):
-    """A record as read. `appended_ms` is the log's clock, which no agent's output may depend on.
+    """A record as read. `appended_ms` is the log's clock, which no signed byte may depend on.
 
     `value` is a `Damaged` if the record fails its checksum.
     """

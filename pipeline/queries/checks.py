@@ -21,6 +21,8 @@ from pipeline.views.tracks.view import TrackView
 _OTHER_TOPICS = (
     Topic.REJECTS,
     Topic.ANNOTATIONS,
+    Topic.RULES,
+    Topic.ALERTS,
     Topic.DRAFTS,
     Topic.INBOX_GLOBAL,
     Topic.INBOX_TASK_FAMILY,

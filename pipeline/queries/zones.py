@@ -2,18 +2,21 @@
 
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from pipeline.events import annotations, limits
 from pipeline.events.annotations import Annotation, Zone, encode_annotation
 from pipeline.events.errors import InputError, LimitError, NotFoundError, StaleError, validated
 from pipeline.events.rows import DEFAULT_FRAME
+from pipeline.events.rules import RuleEdit, RuleSet
 from pipeline.events.topics import Topic
 from pipeline.kernels.degrees import convert_sides, is_geographic
 from pipeline.kernels.regions import Region
 from pipeline.keys.pem import File
 from pipeline.late_imports import IMPORT_LOCK
 from pipeline.log.interface import Entry, Log
+from pipeline.log.watching import RULES_LOCK, append_edit, read_rules, rules_end
 from pipeline.queries.scope import Scope
 from pipeline.queries.shapes import Numbers, box_ring, coordinates, read_document, zones_in
 from pipeline.views.search.zones import stored_zones
@@ -162,11 +165,24 @@ class Zones:
 
     def remove(self, name: str, *, frame: str | None = None) -> list[Zone]:
         """Remove the name from `frame`, or from every frame. Return what was removed."""
-        zones = find_zones(self._scope.view, name, frame)
-        append_annotations(
-            self._scope.view.log, [z.model_copy(update={"polygons": ()}) for z in zones]
-        )
+        view = self._scope.view
+        with _editing(view, {name}) as rules:
+            zones = find_zones(view, name, frame)
+            users = [rule.name for rule in rules.rules.values() if name in rule.zones]
+            if users and len(zones) == len(find_zones(view, name)):
+                raise InputError(f"The rule {min(users)!r} watches this zone. Remove it first.")
+            append_annotations(view.log, [z.model_copy(update={"polygons": ()}) for z in zones])
         return zones
+
+
+@contextmanager
+def _editing(view: TrackView, names: set[str]) -> Iterator[RuleSet]:
+    """Afterwards, rules that name these zones watch their new shapes."""
+    with view.log.lock(RULES_LOCK) if rules_end(view.log) else nullcontext():
+        yield read_rules(view.log)
+        # Read again: with no rule yet there was no lock, and the first may have come since.
+        for name in sorted(names & read_rules(view.log).zone_names):
+            append_edit(view.log, RuleEdit(zones=tuple(find_zones(view, name))))
 
 
 def append_annotations(log: Log, items: Sequence[Annotation]) -> None:
@@ -203,5 +219,6 @@ def _store(scope: Scope, zones: list[Zone]) -> list[Zone]:
         _check_shape(zone)
     if len({(z.name, z.frame) for z in (*find_zones(scope.view), *zones)}) > annotations.ZONES:
         raise LimitError(f"A store holds at most {annotations.ZONES:,} zones. Remove some.")
-    append_annotations(scope.view.log, zones)
+    with _editing(scope.view, {zone.name for zone in zones}):
+        append_annotations(scope.view.log, zones)
     return zones

@@ -65,12 +65,12 @@ class FrameRules(BaseModel):
         others = [other for other in frames if other != frame]
         if not others or self.always_in_turn(track):
             return others
-        if matches(track, self.parallel) or _is_odometry(frame):
+        if matches(track, self.parallel) or is_odometry(frame):
             return []
-        return [other for other in others if not _is_odometry(other)]
+        return [other for other in others if not is_odometry(other)]
 
 
-def _is_odometry(frame: str) -> bool:
+def is_odometry(frame: str) -> bool:
     return _ODOMETRY.search(frame) is not None
 
 

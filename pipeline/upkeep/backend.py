@@ -14,10 +14,13 @@ from pipeline.agents.hosting.runner import Agents
 from pipeline.events.errors import TracksealError, VerificationError
 from pipeline.events.records import Barrier, encode_record
 from pipeline.events.topics import Topic
+from pipeline.events.webhooks import Webhook
 from pipeline.keys.keyring import Keyring
 from pipeline.log.interface import Entry, Log
+from pipeline.log.watching import watched_until
 from pipeline.memory.profiles import Profile
 from pipeline.tracks.frames import FrameRules
+from pipeline.views.alerts import AlertView
 from pipeline.views.tracks.view import TrackView
 
 # Held by whoever packs, prunes, erases or repairs, since each acts on what it has just read.
@@ -38,6 +41,7 @@ class Backend:
     track_retention_days: float | None
     raw_retention_s: float
     robots: Mapping[str, Profile]
+    webhooks: Mapping[str, Webhook]
     frames: FrameRules
     log: Log
     keys: Keyring
@@ -47,6 +51,10 @@ class Backend:
         self.tracks = TrackView(self.log, self.keys.trust, self.view_path("tracks"), self.frames)
         self._lock = threading.RLock()
         self._parts: dict[object, Any] = {}
+
+    @property
+    def alerts(self) -> AlertView:
+        return self.part(_alert_view)
 
     def view_path(self, name: str) -> Path:
         """A file for a view of this log. One store folder may look at several logs."""
@@ -62,12 +70,13 @@ class Backend:
             return found
 
     def flush(self, partitions: Iterable[int] | None = None, *, timed: bool = True) -> int:
-        """Checkpoint all that the partitions hold now. Return how many had anything open."""
+        """Checkpoint and watch all that the partitions hold now. Return how many had any open."""
         wanted = range(self.log.partitions) if partitions is None else sorted(set(partitions))
         with self.agents.running():
             (view := self.tracks).sync(wanted)
             bounds = self.log.bounds(Topic.OBSERVATIONS)
-            behind = [p for p in wanted if view.head(p).end < bounds[p].end or view.doubt(p)]
+            done_until = {p: self.processed_until(p, view.head(p).end) for p in wanted}
+            behind = [p for p in wanted if done_until[p] < bounds[p].end or view.doubt(p)]
             barrier = encode_record(Barrier(time.time_ns() if timed else None))
             offsets = self.log.append([Entry(Topic.OBSERVATIONS, p, barrier) for p in behind])
             ends, stuck = partial(self.log.bounds, Topic.SEGMENTS), []
@@ -79,9 +88,27 @@ class Backend:
                     if not self.agents.failure(tasks):
                         raise
                     stuck.append(error)  # the other partitions are still to be sealed
+            for partition, offset in zip(behind, offsets, strict=True):
+                try:
+                    self.wait_for_watcher(partition, offset)
+                except Exception:
+                    if not self.agents.failure([Task("watcher", partition)]):
+                        raise  # else all is sealed, and `status` tells of the watcher
         if stuck:
             raise stuck[0]
         return len(behind)
+
+    def processed_until(self, partition: int, sealed_until: int) -> int:
+        """The offset of `observations` below which no agent needs the raw records."""
+        watched = watched_until(self.log, partition)
+        return sealed_until if watched is None else min(watched, sealed_until)
+
+    def wait_for_watcher(self, partition: int, offset: int) -> None:
+        """Return once it has stored a snapshot past the barrier or tick at `offset`."""
+        until = partial(self.processed_until, partition, offset + 1)
+        ends = partial(self.log.bounds, Topic.WATCHED)
+        if until() <= offset:
+            self.agents.wait([Task("watcher", partition)], lambda: until() > offset, "alerts", ends)
 
     def close(self) -> None:
         while self._parts:
@@ -90,6 +117,10 @@ class Backend:
         self.agents.close()
         self.tracks.close()
         self.log.close()
+
+
+def _alert_view(backend: Backend) -> AlertView:
+    return AlertView(backend.log, backend.view_path("alerts"))
 
 
 class _Checkpointed:

@@ -57,7 +57,8 @@ class Upkeep:
 
     def packing(self) -> float:
         backend = self._backend
-        ends, (packed_ends, packed_at) = backend.log.bounds(Topic.SEGMENTS), self._packed_at
+        ends = backend.log.bounds(Topic.SEGMENTS), backend.log.bounds(Topic.WATCHED)
+        packed_ends, packed_at = self._packed_at
         if ends != packed_ends or time.monotonic() > packed_at + 60:
             for _ in pack_steps(backend, Packed(), keep_raw_s=backend.raw_retention_s):
                 if self._stopping.is_set():

@@ -3,7 +3,7 @@
 The steps are ordered so that running the command again finishes one that was interrupted:
 
 1. Seal the open windows, so that every row is in a segment.
-2. Remove the annotations, the rejects and any damaged records that may be the track's.
+2. Remove the alerts, the annotations, the rejects and any damaged records that may be the track's.
 3. Append what must survive of segments that are only partly forgotten, with a signed erasure.
 4. Remove the erased segments' source rows, then the segments.
 """
@@ -32,6 +32,7 @@ from pipeline.queries.scope import ALL_TIME, Period, Scope
 from pipeline.tracks.checkpoints import Kept
 from pipeline.tracks.damage import suspects
 from pipeline.tracks.segment import Segment, content_key, source_root
+from pipeline.upkeep.alerts import forget_alerts
 from pipeline.upkeep.backend import UPKEEP_LOCK, Backend
 from pipeline.upkeep.packing import pack
 from pipeline.upkeep.rebuilding import from_source
@@ -59,6 +60,7 @@ class Erased:
     rejects: int
     source_removed: bool
     note: str
+    alerts: int = 0
 
 
 class _Survivor(NamedTuple):
@@ -90,14 +92,18 @@ def forget(
         backend.flush([partition])
         reader = backend.tracks.reader([name], strict=False)
         selected, survivors = _plan(backend, reader, name, period, whole_segments)
+        # Whole segments reach beyond the period, and so may their alerts.
+        reach = [t for row in selected if whole_segments for t in (row.from_ns, row.to_ns)]
+        alerts = forget_alerts(backend, name, (min([period[0], *reach]), max([period[1], *reach])))
         _remove_damaged(backend, reader, name, period, selected)
         keys = damage.only_of(reader.database, name, *period)
         backend.log.append(list(erasure_entries(backend, partition, "forget", keys)))
         erased = _erase(backend, "forget", selected, survivors, annotation, reject)
+    erased = replace(erased, alerts=alerts)
     if backend.broker and erased.segments:
         # Its raw records stay, and writers look for repeats among those that are not packed.
         pack(backend, [partition], backend.raw_retention_s)
-    if not (erased.segments or erased.annotations or erased.rejects or keys):
+    if not (erased.segments or erased.annotations or erased.rejects or keys or alerts):
         scope.one(track, labels=False)  # raises if there is no such track
     try:
         backend.tracks.reader([name], strict=False).require_whole(name, *period)

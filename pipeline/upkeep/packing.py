@@ -21,6 +21,7 @@ from pipeline.events.rows import Rows
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Entry, Log
 from pipeline.log.source import Source
+from pipeline.log.watching import drop_old_snapshots
 from pipeline.queries.checks import unreadable_packs
 from pipeline.tracks.checkpoints import Kind, decode_checkpoint
 from pipeline.tracks.damage import Fault
@@ -82,6 +83,7 @@ def pack_steps(
         until = backend.tracks.head(partition).end
         if only_pruned:
             until = backend.log.bounds(Topic.OBSERVATIONS)[partition].start
+        drop_old_snapshots(backend.log, partition)
         try:
             while _Step(backend, partition, done, until, before_ms).has_work():
                 with backend.log.lock(UPKEEP_LOCK):
@@ -109,6 +111,7 @@ class _Step:
         self._done, self._until, self._before_ms = done, until, before_ms
         self._source = Source(self._log, partition)
         self._last = self._source.last_pack()
+        self._free_until = backend.processed_until(partition, until)
         self._raw_start = self._log.bounds(Topic.OBSERVATIONS)[partition].start
         self._loaded: dict[bytes, Segment] = {}
         self._rows = 0
@@ -141,7 +144,7 @@ class _Step:
 
     def _to_free(self) -> Iterator[Pack]:
         for pack in self._source.packs_from(self._raw_start):
-            if pack.stored_ms > self._before_ms or pack.checkpoint.end > self._until:
+            if pack.stored_ms > self._before_ms or pack.checkpoint.end > self._free_until:
                 return
             yield pack
 

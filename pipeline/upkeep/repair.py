@@ -33,6 +33,7 @@ from pipeline.tracks.verify import Findings
 from pipeline.upkeep.backend import UPKEEP_LOCK, Backend
 from pipeline.upkeep.rebuilding import rebuild_checkpoints, rebuild_packs, rebuild_segments
 from pipeline.upkeep.removal import IDS_IN_AN_ERASURE, remove_erased
+from pipeline.views import alerts
 from pipeline.views.files import count_unsound
 from pipeline.views.tracks import epochs
 from pipeline.views.tracks.damage import known_faults
@@ -58,7 +59,8 @@ def repair(backend: Backend, *, accept_loss: bool = False) -> Repaired:
 
     log, view = backend.log, backend.tracks
     with log.lock(UPKEEP_LOCK):
-        repaired = count_unsound(backend.view_path("tracks"), backend.view_path("memory"))
+        repaired = count_unsound(*map(backend.view_path, ("tracks", "memory", "alerts")))
+        alerts.empty_view(backend.view_path("alerts"))
         empty_view(backend.view_path("memory"), log)
         view.rebuild()
         repaired += _seal_open(backend)

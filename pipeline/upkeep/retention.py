@@ -20,6 +20,7 @@ from pipeline.late_imports import IMPORT_LOCK
 from pipeline.log.source import Source
 from pipeline.tracks.checkpoints import Kind
 from pipeline.tracks.damage import Fault
+from pipeline.upkeep.alerts import expire_alerts
 from pipeline.upkeep.backend import UPKEEP_LOCK, Backend
 from pipeline.upkeep.packing import Packed, expire_known, expire_raw, pack_steps, stored_at_ms
 from pipeline.upkeep.removal import (
@@ -83,6 +84,9 @@ def prune(
         erased = sum(
             _erase_old(backend, p, before_ms, dry_run) for p in range(backend.log.partitions)
         )
+        if not dry_run:
+            with backend.log.lock(UPKEEP_LOCK):
+                expire_alerts(backend, before_ms, tracks_went=erased > 0)
     if not dry_run:
         with suppress(StoreError):  # they hold spare checkpoints, which can wait for more room
             for _ in pack_steps(backend, Packed(), only_pruned=True):
@@ -251,7 +255,11 @@ def _old_until(backend: Backend, partition: int, before_ms: int) -> int:
         rest = list(epochs.checkpoints_after(view.database, partition, cut))
         count = bisect_left(rest, True, key=lambda e: stored_at_ms(log, partition, e) > before_ms)
         cut = rest[count - 1].end if count else cut
-    return min(cut, view.head(partition).end)
+    until = backend.processed_until(partition, view.head(partition).end)
+    if until < cut:  # the watcher has yet to read part of an epoch
+        later = epochs.checkpoints_after(view.database, partition, Source(log, partition).start())
+        until = next((epoch.start for epoch in later if epoch.end > until), until)
+    return min(cut, until)
 
 
 def _erase_old(backend: Backend, partition: int, before_ms: int, dry_run: bool) -> int:

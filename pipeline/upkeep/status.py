@@ -13,6 +13,7 @@ from pipeline.log.interface import Log
 from pipeline.queries.scope import Scope
 from pipeline.upkeep.backend import Backend
 from pipeline.upkeep.disk_use import disk_use
+from pipeline.upkeep.webhooks import WebhookStatus, webhook_status
 from pipeline.views.rejects import LoggedReject, RejectCounts, newest_rejects
 from pipeline.views.tracks.damage import REMEDY, failed_segments, known_faults
 from pipeline.views.tracks.epochs import last_checkpoint
@@ -74,6 +75,7 @@ class Status:
     other_bytes: int | None = None
     growth_bytes_per_day: int | None = None
     advice: tuple[str, ...] = ()
+    webhooks: tuple[WebhookStatus, ...] = ()
 
 
 def status(backend: Backend, scope: Scope) -> Status:
@@ -102,6 +104,7 @@ def status(backend: Backend, scope: Scope) -> Status:
     partitions = _partitions(backend, view) if whole else ()
     lag_s = max((partition.lag_s for partition in partitions), default=None)
     sealed_at = [p.checkpoint_ns for p in partitions if p.checkpoint_ns is not None]
+    webhooks, unsent = webhook_status(backend) if whole else ((), [])
     return Status(
         log="kafka" if backend.broker else "embedded",
         namespace=backend.log.namespace,
@@ -121,7 +124,8 @@ def status(backend: Backend, scope: Scope) -> Status:
         last_checkpoint_ns=max(sealed_at, default=None),
         rejects=_rejects_by_reason(backend, scope),
         partitions=partitions,
-        problems=(*problems, *(_problems(backend, partitions) if whole else ())),
+        problems=(*problems, *(_problems(backend, partitions) if whole else ()), *unsent),
+        webhooks=webhooks,
         lost=lost,
         **(disk_use(backend)._asdict() if whole else {}),
     )
@@ -212,6 +216,13 @@ def _clock_behind_s(log: Log, partitions: Sequence[PartitionStatus]) -> float:
     return (max(filter(None, appended), default=0) - time.time_ns()) / 1e9
 
 
+def _unwatched_s(backend: Backend, partitions: Sequence[PartitionStatus]) -> float:
+    ends = ((each.partition, each.end_offset) for each in partitions)
+    waiting = ((p, backend.processed_until(p, end), end) for p, end in ends)
+    appended = [_appended_ns(backend.log, Topic.OBSERVATIONS, *offsets) for offsets in waiting]
+    return (time.time_ns() - min(filter(None, appended), default=time.time_ns())) / 1e9
+
+
 def _problems(backend: Backend, partitions: Sequence[PartitionStatus]) -> list[str]:
     problems = backend.log.problems()
     lag_s = max(partition.lag_s for partition in partitions)
@@ -227,4 +238,9 @@ def _problems(backend: Backend, partitions: Sequence[PartitionStatus]) -> list[s
     if lag_s > backend.epoch_s + _OVERDUE_S:
         remedy = "Start `trackseal worker`" if backend.broker else "Run `trackseal flush`"
         problems.append(f"Records have waited {lag_s / 60:,.0f} min for a checkpoint. {remedy}.")
+    elif (lag_s := _unwatched_s(backend, partitions)) > backend.epoch_s + _OVERDUE_S:
+        problems.append(
+            f"Records have waited {lag_s / 60:,.0f} min for the watcher, so alerts may be missing. "
+            "Check that every worker is of this release, and its log."
+        )
     return problems

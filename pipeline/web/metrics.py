@@ -53,6 +53,15 @@ class Metrics:
         finally:
             self._answering, self._answered_at = self._answering - 1, time.monotonic()
 
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """A request that stays open, as a stream does, doesn't keep the server busy."""
+        self._answering -= 1
+        try:
+            yield
+        finally:
+            self._answering += 1
+
     def quiet_s(self) -> float:
         """How long the server has had no request."""
         return 0.0 if self._answering else time.monotonic() - self._answered_at

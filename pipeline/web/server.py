@@ -25,7 +25,7 @@ from pipeline.web.failures import Failure, answer_failures, log_fault
 from pipeline.web.guard import Guard, Origins, RateLimit
 from pipeline.web.metrics import Metrics
 from pipeline.web.options import Options
-from pipeline.web.routes import memory, proof, tracks, upkeep
+from pipeline.web.routes import alerts, memory, proof, tracks, upkeep
 
 LINK_LIFETIME_S = 24 * 3600
 _DRAIN_S = 20
@@ -39,6 +39,7 @@ _ROUTERS = (
     tracks.positions,
     tracks.places,
     tracks.meaning,
+    alerts.router,
     proof.router,
     upkeep.retention,
     memory.inbox,
@@ -70,6 +71,7 @@ class Server:
             metrics = Metrics()
             app = create_app(self._store, tokens, options, metrics)
             self._uvicorn = _Uvicorn(_config(app, options))
+            app.state.is_stopping = lambda: self._uvicorn.should_exit
             port = self._socket.getsockname()[1]
             host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(options.host, options.host)
             host = next(iter(options.host_names), f"[{host}]" if ":" in host else host)
@@ -211,7 +213,8 @@ def create_app(store: Admin, tokens: Tokens, options: Options, metrics: Metrics)
         responses={"default": {"model": Failure}},
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.store, app.state.metrics = store, metrics
+    app.state.store, app.state.metrics, app.state.tokens = store, metrics, tokens
+    app.state.streams, app.state.is_stopping = {}, lambda: False
     for router in _ROUTERS:
         app.include_router(router)
     app.mount("/console", StaticFiles(directory=_CONSOLE))

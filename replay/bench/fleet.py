@@ -31,6 +31,7 @@ from replay.bench.rig import (
     Result,
     Rig,
     as_objects,
+    figure,
     new_rig,
     run_cases,
     wait_until,
@@ -43,12 +44,6 @@ _DELAY_TICKS = 300
 _WARM_UP_TICKS = 50
 
 
-def _figure(name: str, value: float, limit: float | None = None) -> Result:
-    text = f"{name:48}{value:8.2f}" + (f"  (limit {limit:.4g})" if limit else "")
-    missed = limit is not None and value > limit
-    return Result({"name": name, "value": value, "limit": limit}, text, missed)
-
-
 def epoch(broker: str) -> Iterator[Result]:
     ticks = limits.EPOCH_AGE_S * SECOND_NS // TICK_NS
     step = math.ceil(LINGER_S * SECOND_NS / TICK_NS)
@@ -58,7 +53,7 @@ def epoch(broker: str) -> Iterator[Result]:
         for tick in range(0, ticks, step):
             rig.write(fleet.batch(np.arange(ROBOTS), tick, min(step, ticks - tick)))
         wait_until(rig.barriers())
-        yield _figure("epoch: worker's peak, MB", worker.peak_mb(), 1000)
+        yield figure("epoch: worker's peak, MB", worker.peak_mb(), 1000)
         rig.check_stored(ticks * ROBOTS)
 
 
@@ -78,8 +73,8 @@ def churn(broker: str) -> Iterator[Result]:
             peaks.append({name: process.peak_mb() for name, process in processes.items()})
     for name in processes:
         first, second = (peak[name] for peak in peaks)
-        yield _figure(f"churn: {name}'s peak after 100,000 ids, MB", first, 1000)
-        yield _figure(f"churn: {name}'s peak after 200,000 ids, MB", second, 1.1 * first)
+        yield figure(f"churn: {name}'s peak after 100,000 ids, MB", first, 1000)
+        yield figure(f"churn: {name}'s peak after 200,000 ids, MB", second, 1.1 * first)
 
 
 def delay(broker: str) -> Iterator[Result]:
@@ -89,8 +84,8 @@ def delay(broker: str) -> Iterator[Result]:
                 rig.worker()
             rig.bridge()
             delays = _delays(rig)
-        yield _figure(f"delay, {log} log: median, s", float(np.median(delays)))
-        yield _figure(f"delay, {log} log: longest of {len(delays)}, s", max(delays), 1)
+        yield figure(f"delay, {log} log: median, s", float(np.median(delays)))
+        yield figure(f"delay, {log} log: longest of {len(delays)}, s", max(delays), 1)
 
 
 def _delays(rig: Rig) -> list[float]:

@@ -7,7 +7,7 @@ import re
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,6 +60,12 @@ class Result(NamedTuple):
     fields: dict[str, Any]
     text: str
     missed: bool
+
+
+def figure(name: str, value: float, limit: float | None = None) -> Result:
+    text = f"{name:48}{value:8.2f}" + (f"  (limit {limit:.4g})" if limit else "")
+    missed = limit is not None and value > limit
+    return Result({"name": name, "value": value, "limit": limit}, text, missed)
 
 
 def run_cases(
@@ -167,12 +173,12 @@ class Rig:
 
     def worker(self) -> Process:
         """Returns at the moment when the worker has its partitions."""
-        return self._trackseal("Working on", "worker")
+        return self.trackseal("Working on", "worker")
 
     def bridge(self) -> Process:
         """Returns at the moment when the bridge begins to join its group."""
         source = self.topic, "--source-broker", self.broker, "--group", self.name
-        return self._trackseal("Connected to", "ingest", "kafka", *source)
+        return self.trackseal("Connected to", "ingest", "kafka", *source)
 
     def produce(self, messages: Iterable[tuple[str, object]], *, flush: bool = True) -> None:
         """Send each value as JSON, under its key."""
@@ -216,11 +222,14 @@ class Rig:
         if stored != observations:
             raise StoreError(f"{observations} observations were sent, and {stored} are sealed.")
 
-    def _trackseal(self, ready: str, *arguments: str) -> Process:
+    def trackseal(
+        self, ready: str, *arguments: str, program: Sequence[str] | None = None
+    ) -> Process:
+        """Run a command on the store, and return once it has said `ready`."""
         flags = ["--store", str(self.folder / "store"), "--namespace", self.name]
         flags += ["--broker", self._own_broker] if self._own_broker else []
         _ = self._wiring.keys.signer  # Creates the key before a process needs it.
-        process = self.start(*TRACKSEAL, *arguments, *flags)
+        process = self.start(*(program or TRACKSEAL), *arguments, *flags)
         process.wait_for(ready)
         return process
 

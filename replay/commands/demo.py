@@ -23,7 +23,7 @@ def demo(
     ] = Path("trackseal-demo"),
 ) -> None:
     """See it all on a made-up fleet. It needs no broker or network, and touches no other store."""
-    from replay.demo.steps import show_memory, show_tracks  # pandas would slow `--help`
+    from replay.demo.steps import show_alert, show_memory, show_tracks  # slow to import
 
     def say(text: str) -> None:
         if wants_json():
@@ -36,11 +36,13 @@ def demo(
     settings = Settings.model_construct(store=output.absolute() / "store", embedding_model="none")
     with Admin(wiring := Wiring(settings)) as store:
         tracks, stop = show_tracks(store, output, say)
-        say("\n5. Planners' notes are published only by a signed decision")
+        say("\n5. A rule watches live rows, and its alert leads to a receipt")
+        alert = show_alert(store, say)
+        say("\n6. Planners' notes are published only by a signed decision")
         memory = show_memory(store, wiring.log, lambda text: say(f"   {text}"), *stop)
     console = f"trackseal serve --store {shlex.quote(str(output / 'store'))}"
     emit(
-        {**tracks, "memory": memory, "store": settings.store, "console": console},
+        {**tracks, "alert": alert, "memory": memory, "store": settings.store, "console": console},
         f"\nThe picture is {tracks['picture']}. To open the console on this data, run:\n\n"
         f"   {console}",
     )

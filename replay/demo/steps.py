@@ -1,7 +1,7 @@
 """The steps of `trackseal demo`.
 
-First a seeded fleet is replayed, measured, queried and tampered with. Then planners submit notes,
-which are made up for the demo, and an operator publishes them.
+First a seeded fleet is replayed, measured, queried and tampered with, and a live track raises
+an alert. Then planners submit made-up notes, and an operator publishes them.
 """
 
 import json
@@ -21,9 +21,11 @@ from pipeline.cli.shell import duration, rough_time
 from pipeline.events.decisions import Decision, Write
 from pipeline.events.envelope import Domain, Signer
 from pipeline.events.errors import VerificationError
+from pipeline.events.observation import Observation
 from pipeline.events.times import SECOND_NS
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Entry, Log
+from pipeline.queries.alerts import Alert
 from pipeline.rpent.memory import Memory
 from replay.api import replay
 from replay.demo.scenarios import START_NS, Scenario, warehouse
@@ -172,6 +174,23 @@ def _tamper(store: Store, track: str, folder: Path, say: Say) -> bool:
         raise VerificationError("The demo's proof was judged wrongly. Please report this.")
     say(f"   {altered}: FAILED. {report.problems[0]}")
     return not report.passed
+
+
+def show_alert(store: Store, say: Say) -> Alert:
+    """A visitor's tag, written as live rows, walks through the charger's zone."""
+    store.rules.add("at-charger", enters="charger")
+    (charger,) = (zone for zone in store.zones if zone.name == "charger")
+    x, y = np.mean(charger.rings[0], axis=0).tolist()
+    start_ns = START_NS + _PICTURED_NS + 60 * SECOND_NS
+    steps = ((start_ns + n * SECOND_NS // 2, x + n / 2 - 5) for n in range(21))
+    store.write([Observation(track="visitor", t_ns=t_ns, x=at, y=y) for t_ns, at in steps])
+    store.flush()
+    (alert,) = store.alerts()
+    say(
+        f"   {alert.track} entered the charger's zone at {rough_time(alert.t_ns)}, for "
+        f"{duration(alert.t_ns, alert.ended_ns or alert.t_ns)}. Receipt {alert.receipts[0][:12]}."
+    )
+    return alert
 
 
 def show_memory(

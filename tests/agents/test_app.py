@@ -32,7 +32,7 @@ def test_the_agents_are_listed_with_no_broker_and_are_those_of_the_embedded_log(
         row["name"].rpartition(".")[2].lstrip("@"): row["topic"] for row in json.loads(done.stdout)
     }
     assert listed == {agent.name: agent.reads for agent in all_agents()}
-    assert list(listed) == ["compactor", "merger", "router"]
+    assert list(listed) == ["compactor", "merger", "router", "watcher"]
     assert list(tmp_path.iterdir()) == []
 
 

@@ -145,7 +145,7 @@ def test_the_wording_that_refusals_sign_is_fixed(version, kind, error):
 
 
 def test_another_kind_or_a_cut_header_is_not_a_later_version():
-    with pytest.raises(FormatError, match="kind is not slices or barrier"):
+    with pytest.raises(FormatError, match="kind is not slices or barrier or tick"):
         records.decode_record(MESSAGES["draft"].encode())
     with pytest.raises(FormatError, match="holds no segment"):
         segment.decode_segment(Envelope(b"TSEG", bytes(8), bytes(64)))

@@ -19,7 +19,7 @@ def test_every_acknowledged_observation_is_sealed_once_in_the_offline_folds_byte
     private_broker.start()
     outcome = Trial(private_broker, tmp_path, plan).run()
     assert outcome.breaches == []
-    assert outcome.observations > 50_000
+    assert outcome.observations > 50_000 and outcome.alerts
 
 
 @pytest.mark.kafka

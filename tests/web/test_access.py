@@ -17,9 +17,9 @@ ROLES = {
     Role.READ: "GET tracks, GET where, POST where, GET last-seen, GET snapshot, GET path, "
     "GET gaps, GET scene, GET visits, GET unobserved, GET zones, GET phases, GET search, "
     "POST search, GET receipts/{id}, GET verify, GET digest, GET export, GET plot, GET status, "
-    "GET rejects",
+    "GET rejects, GET rules, POST rules/test, GET alerts, GET alerts/stream",
     Role.OPERATE: "POST zones, POST zones/import, DELETE zones, POST flush, POST prune, "
-    "POST pack, POST repair, "
+    "POST pack, POST repair, POST rules, DELETE rules, "
     "POST forget",
 }
 

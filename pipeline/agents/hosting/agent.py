@@ -27,14 +27,20 @@ class Environment:
 
 
 class Agent(ABC):
-    """Folds one partition of the topic `reads`, with no clock, chance or I/O in `feed`.
+    """Folds one partition of the topic `reads`, with no clock or chance in `feed`.
 
+    `feed` reads nothing else, unless a record names a side input's offsets.
     A host appends all that `feed` returns, in order, before it feeds more or commits. If either
     fails, it drops the agent and resumes a new one.
     """
 
     name: ClassVar[str]
     reads: ClassVar[Topic]
+
+    @classmethod
+    def is_needed(cls, log: Log) -> bool:
+        """Until it is, a host neither resumes nor feeds it. Once it is, it stays so."""
+        return True
 
     @classmethod
     @abstractmethod

@@ -83,11 +83,12 @@ class Host:
         self.assigned: frozenset[TopicPartition] | None = None
         self.working_at = clock()
         self._agents: dict[str, type[Agent]] = {}
+        self._needs: dict[str, bool] = {}
         self._current_environment = environment
         self._environment = environment()
         self._log = self._environment.log
         self._clock = clock
-        self._ticked_at = -TICK_S
+        self._ticked_at = self._asked_at = -TICK_S
         self._changed = threading.Condition()
         self._reassigned = False
         self._offered: dict[Task, list[Record]] = {}
@@ -114,6 +115,8 @@ class Host:
         return self._offered_bytes >= WAITING_BYTES
 
     def offer(self, task: Task, record: Record) -> None:
+        if not self._needs.get(task.agent, True):
+            return
         with self._changed:
             self._offered.setdefault(task, []).append(record)
             self._offered_bytes += len(record.value) + 256
@@ -142,13 +145,13 @@ class Host:
             offered, self._offered, self._offered_bytes = self._offered, {}, 0
             if self._reassigned:
                 self._reassigned, self.tasks, self.failed, self.settled = False, {}, {}, {}
-            readers = {
-                (topic, partition): [
-                    Task(name, partition) for name, a in self._agents.items() if a.reads == topic
-                ]
-                for topic, partition in sorted(self.assigned or ())
-            }
+            agents, assigned = list(self._agents.values()), sorted(self.assigned or ())
         try:
+            agents = self._needed(agents) if assigned else []
+            readers = {
+                (topic, partition): [Task(a.name, partition) for a in agents if a.reads == topic]
+                for topic, partition in assigned
+            }
             self._work([task for tasks in readers.values() for task in tasks], offered)
         except BaseException:
             self.tasks, self.settled = {}, {}
@@ -159,6 +162,15 @@ class Host:
             if tasks and all(task in self.tasks for task in tasks)
         }
         self.working_at = self._clock()
+
+    def _needed(self, agents: list[type[Agent]]) -> list[type[Agent]]:
+        """An agent that isn't needed yet is asked again each second."""
+        due = self._clock() - self._asked_at >= TICK_S
+        for agent in agents:
+            if agent.name not in self._needs or (due and not self._needs[agent.name]):
+                self._needs = self._needs | {agent.name: agent.is_needed(self._log)}
+                self._asked_at = self._clock()
+        return [agent for agent in agents if self._needs[agent.name]]
 
     def _work(self, tasks: list[Task], offered: dict[Task, list[Record]]) -> None:
         if (environment := self._current_environment()) != self._environment:

@@ -34,7 +34,7 @@ class Runner:
     def step(self) -> bool:
         """Feed each task some of what waits for it. Return whether any was fed."""
         moved = False
-        for kind in self._kinds:
+        for kind in (kind for kind in self._kinds if kind.is_needed(self.environment.log)):
             for partition, (_, end) in enumerate(self.environment.log.bounds(kind.reads)):
                 task = Task(kind.name, partition)
                 if not end or (task in self.failures and time.monotonic() < self._retry_at[task]):
@@ -113,6 +113,9 @@ class Agents:
                 time.sleep(pause_s)
                 pause_s = min(pause_s * 1.5, 0.02)
 
+    def catch_up(self, name: str) -> None:
+        """Feed one agent all that waits for it, unless the agents run somewhere anyway."""
+
     def close(self) -> None:
         """Stop the agents of this process."""
 
@@ -166,6 +169,16 @@ class LocalAgents(Agents):
         failures = self._runner.failures.copy() if self._runner else {}
         wanted = (error for task, error in failures.items() if tasks is None or task in tasks)
         return self._error or next(wanted, None)
+
+    def catch_up(self, name: str) -> None:
+        with self._lock_path.open("a+b", buffering=0) as lock, suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            lock.truncate(0)  # so that agents of an earlier turn resume anew
+            runner = Runner(self._environment(), [a for a in self._agents() if a.name == name])
+            while runner.step():
+                pass
+            for error in runner.failures.values():
+                raise error
 
     def close(self) -> None:
         with self._users_lock:

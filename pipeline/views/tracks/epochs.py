@@ -95,6 +95,19 @@ def segments_in(
     return list(map(SegmentRow._make, rows))
 
 
+def live_segments(
+    database: Database, track: str, from_ns: int, to_ns: int, first_offset: int
+) -> list[bytes]:
+    """The ids of the segments that hold a period's live rows, which lay from that offset on."""
+    mine = "SELECT id, from_ns FROM segments WHERE track = ?1 AND NOT length(capture)"
+    rows = database.query(
+        f"{mine} AND last_offset >= ?4 AND to_ns BETWEEN ?2 AND ?3 UNION SELECT * FROM "
+        f"({mine} AND to_ns > ?3 ORDER BY to_ns LIMIT 4) WHERE from_ns <= ?3 ORDER BY from_ns",
+        (track, from_ns, to_ns, first_offset),
+    )
+    return [id_ for id_, _ in rows]
+
+
 def segment_row(database: Database, id_: bytes) -> SegmentRow:
     return SegmentRow._make(database.query(f"SELECT {_SEGMENT} WHERE id = ?", (id_,))[0])
 

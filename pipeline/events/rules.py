@@ -1,0 +1,140 @@
+"""The `rules` topic: what the watcher looks for, with the shapes of the zones that rules name."""
+
+import math
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Annotated, NamedTuple, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from pipeline.events import wire
+from pipeline.events.annotations import Zone
+from pipeline.events.errors import FormatError, explain
+from pipeline.events.names import Name, matches
+from pipeline.events.times import Seconds
+
+RULES = 1000
+RULE_PATTERNS = 256
+CONDITIONS = ("enters", "leaves", "speed_over_m_per_s", "still_for_s", "silent_for_s", "state")
+
+_Seconds = Annotated[Seconds, Field(ge=1, le=366 * 86_400)]
+_STATE_TEST = re.compile(r"([^!=<>]+)(!=|=|<|>)(?![=<>])(.*)")
+
+
+class StateTest(NamedTuple):
+    field: str
+    sign: str
+    wanted: str
+
+    def holds(self, value: bool | float | str | None) -> bool:
+        """`=` ignores case, and finds an item of a list. An empty `wanted` stands for no value."""
+        if self.sign in "<>":
+            found, limit = _number(value), _number(self.wanted)
+            return found < limit if self.sign == "<" else found > limit
+        if value is None and self.wanted:
+            return False
+        text = "" if value is None else str(value).casefold()
+        wanted = self.wanted.casefold()
+        same = wanted in (text, *text.split(",")) or _number(value) == _number(wanted)
+        return same == (self.sign == "=")
+
+
+def _number(value: bool | float | str | None) -> float:
+    with suppress(TypeError, ValueError):
+        return float(value)  # type: ignore[arg-type]
+    return math.nan
+
+
+class Rule(BaseModel):
+    """One condition, for `tracks` (all, if empty) while they are `inside` or `outside` a zone."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    name: Name
+    enters: Name | None = None
+    leaves: Name | None = None
+    speed_over_m_per_s: float | None = Field(None, gt=0)
+    still_for_s: _Seconds | None = None
+    silent_for_s: _Seconds | None = None
+    state: Name | None = Field(None, description="FIELD=VALUE, or with !=, < or > for the sign.")
+    tracks: tuple[Name, ...] = Field((), max_length=RULE_PATTERNS)
+    inside: Name | None = None
+    outside: Name | None = None
+
+    @model_validator(mode="after")
+    def _check_condition(self) -> Self:
+        if sum(getattr(self, name) is not None for name in CONDITIONS) != 1:
+            raise ValueError(
+                "give exactly one condition: enters, leaves, speed over, still for, silent for or "
+                "state"
+            )
+        if self.state and not _STATE_TEST.fullmatch(self.state):
+            raise ValueError("write the state as FIELD=VALUE, or with !=, < or > for the sign")
+        if (test := self.state_test) and test.sign in "<>" and math.isnan(_number(test.wanted)):
+            raise ValueError(f"{test.sign} compares the state with a number")
+        if {self.enters, self.inside} & {self.leaves, self.outside} - {None}:
+            raise ValueError("no track can be both inside and outside one zone")
+        return self
+
+    @cached_property
+    def state_test(self) -> StateTest | None:
+        found = _STATE_TEST.fullmatch(self.state or "")
+        return StateTest(*map(str.strip, found.groups())) if found else None
+
+    @property
+    def zones(self) -> set[str]:
+        return {name for name in (self.enters, self.leaves, self.inside, self.outside) if name}
+
+    def covers(self, track: str) -> bool:
+        return not self.tracks or matches(track, self.tracks)
+
+
+class RuleEdit(BaseModel):
+    """Adds or replaces a rule, removes one, or reshapes zones.
+
+    `zones` holds every shape of each name that it mentions. The first edit has `ends`: where each
+    partition of `observations` ended just before, and so where its watcher starts.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    added: Rule | None = None
+    removed: Name | None = None
+    zones: tuple[Zone, ...] = ()
+    ends: tuple[Annotated[int, Field(ge=0, lt=2**63)], ...] = ()
+
+
+DECODERS: dict[str, wire.Decoders[RuleEdit]] = {"rules": {1: RuleEdit.model_validate}}
+
+
+def encode_edit(edit: RuleEdit) -> bytes:
+    return wire.pack("rules", edit.model_dump(exclude_none=True), DECODERS)
+
+
+def decode_edit(data: bytes) -> RuleEdit:
+    try:
+        return wire.unpack(data, DECODERS)
+    except ValidationError as error:
+        raise FormatError(f"The edit of the rules is malformed: {explain(error)}.") from None
+
+
+@dataclass
+class RuleSet:
+    """The edits below the offset `end`, folded."""
+
+    end: int = 0
+    rules: dict[str, Rule] = field(default_factory=dict)
+    shapes: dict[str, list[Zone]] = field(default_factory=dict)
+
+    def apply(self, edit: RuleEdit) -> None:
+        self.rules.pop(edit.removed or "", None)
+        if (rule := edit.added) and (rule.name in self.rules or len(self.rules) < RULES):
+            self.rules[rule.name] = rule
+        for name in {zone.name for zone in edit.zones}:
+            self.shapes[name] = [zone for zone in edit.zones if zone.name == name]
+
+    @property
+    def zone_names(self) -> set[str]:
+        return {name for rule in self.rules.values() for name in rule.zones}

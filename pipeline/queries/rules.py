@@ -1,0 +1,84 @@
+"""Adding, listing and removing rules. An edit holds for every row that is written after it."""
+
+import warnings
+from collections.abc import Collection, Iterator
+from typing import TypedDict, Unpack
+
+from pipeline.events import rules
+from pipeline.events.annotations import Zone
+from pipeline.events.errors import LimitError, NotFoundError, validated
+from pipeline.events.names import has_wildcard
+from pipeline.events.rules import Rule, RuleEdit
+from pipeline.log.watching import RULES_LOCK, append_edit, read_rules
+from pipeline.queries.scope import Scope, Tracks
+from pipeline.queries.zones import find_zones
+
+
+class Definition(TypedDict, total=False):
+    """Exactly one of the first six, which the last three narrow."""
+
+    enters: str | None
+    leaves: str | None
+    speed_over_m_per_s: float | None
+    still_for_s: float | str | None
+    silent_for_s: float | str | None
+    state: str | None
+    track: Tracks
+    inside: str | None
+    outside: str | None
+
+
+def new_rule(scope: Scope, name: str, definition: Definition) -> Rule:
+    fields = dict(definition)
+    fields["tracks"] = stored_patterns(scope, definition.get("track"))
+    fields.pop("track", None)
+    return validated(Rule, "The rule", name=name, **fields)
+
+
+def stored_patterns(scope: Scope, tracks: Tracks) -> list[str]:
+    """Patterns as they are, and names as the log has them, even for tracks that are yet to come."""
+    given = [tracks] if isinstance(tracks, str) else tracks or ()
+    return [name if has_wildcard(name) else scope.stored_name(name) for name in given]
+
+
+def shapes_of(scope: Scope, rule: Rule) -> tuple[Zone, ...]:
+    return tuple(zone for name in sorted(rule.zones) for zone in find_zones(scope.view, name))
+
+
+def find_rule(known: Collection[Rule], name: str) -> Rule:
+    for rule in known:
+        if rule.name == name:
+            return rule
+    raise NotFoundError(f"There is no rule {name!r}. `trackseal rules list` lists them.")
+
+
+class Rules:
+    def __init__(self, scope: Scope) -> None:
+        self._scope, self._log = scope, scope.view.log
+
+    def __iter__(self) -> Iterator[Rule]:
+        return iter(sorted(read_rules(self._log).rules.values(), key=lambda rule: rule.name))
+
+    def add(self, name: str, **definition: Unpack[Definition]) -> Rule:
+        """Add a rule, or replace the one of that name."""
+        rule = new_rule(self._scope, name, definition)
+        with self._log.lock(RULES_LOCK):
+            zones = shapes_of(self._scope, rule)
+            if len({name, *read_rules(self._log).rules}) > rules.RULES:
+                raise LimitError(f"A store holds at most {rules.RULES:,} rules. Remove some.")
+            append_edit(self._log, RuleEdit(added=rule, zones=zones))
+            if (later := shapes_of(self._scope, rule)) != zones:  # edited before the first rule
+                append_edit(self._log, RuleEdit(zones=later))
+        names = self._scope.many(None, strict=False)[1] if rule.tracks else []
+        if names and not any(map(rule.covers, names)):
+            warnings.warn(
+                "No track matches this rule yet. `trackseal tracks` lists them.", stacklevel=2
+            )
+        return rule
+
+    def remove(self, name: str) -> Rule:
+        """Its open alerts end, and all of its alerts stay."""
+        with self._log.lock(RULES_LOCK):
+            rule = find_rule(list(self), name)
+            append_edit(self._log, RuleEdit(removed=name))
+        return rule
