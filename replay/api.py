@@ -37,8 +37,8 @@ def replay(
 
     Bounds that are left out come from the store's settings. `options` say how to read the
     captures: format, track, frame, topics, columns, unit, metres_per_pixel, timezone, time_unit,
-    date_order, decimal, times, rate_hz and encoding. An unusable capture raises InputError, and
-    then nothing is stored.
+    date_order, decimal, times, rate_hz, degrees, table and encoding. An unusable capture raises
+    InputError, and then nothing is stored.
     """
     from replay.engine import driver
 
@@ -66,5 +66,5 @@ def undo(store: Store, captures: Captures, **options: Any) -> Undone:
     """Erase what `replay` stored of these captures. Give the options that they were read with."""
     from replay.engine import driver
 
-    with driver.read_given(captures, options) as found:
+    with driver.read_given(captures, options, to_undo=True) as found:
         return driver.undo_captures(CaptureStore(store), found)

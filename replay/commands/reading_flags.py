@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 _PANEL = "Reading (worked out from the file if left out)"
-_FORMATS = "csv, jsonl, parquet, tum, euroc, kitti, gpx, ros, ruview or mqtt-log."
+_FORMATS = "csv, xlsx, jsonl, parquet, tum, euroc, kitti, gpx, nmea, ros, ruview or mqtt-log."
 _COLUMNS = "Columns by name or number, such as t=stamp,x=east,y=north,track=tag. Also z, lat, lon."
 _TOPIC = "A ROS topic, /tf:FRAME or an MQTT filter. Repeat it for more."
 _SCALE = "The scale of positions in pixels."
@@ -36,11 +36,13 @@ _FLAGS = (
     _flag("metres_per_pixel", float, "--metres-per-pixel", "M", _SCALE),
     _flag("timezone", str, "--timezone", "Z", "Of times with no zone: Europe/Berlin or +02:00."),
     _flag("time_unit", str, "--time-unit", "U", "s, ms, us, ns or excel."),
-    _flag("date_order", str, "--date-order", "O", "day-first or month-first."),
+    _flag("date_order", str, "--date-order", "O", "day-first, month-first or year-first."),
     _flag("decimal", str, "--decimal", "MARK", "point or comma."),
     _flag("encoding", str, "--encoding", "E", "Such as utf-8 or cp1250."),
     _flag("times", Path, "--times", "FILE", "KITTI's file of times."),
-    _flag("rate_hz", float, "--rate", "HZ", "KITTI's poses a second."),
+    _flag("rate_hz", float, "--rate", "HZ", "Frames a second, for frame numbers and KITTI."),
+    _flag("degrees", str, "--degrees", "N", "decimal, minutes (ddmm.mm), e7, e6, e5, semicircles."),
+    _flag("table", str, "--table", "NAME", "The sheet, or the JSON key, that holds the rows."),
 )
 
 

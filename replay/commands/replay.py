@@ -77,7 +77,9 @@ def replay(
         driver.preload_kernels(files)
     with ExitStack() as stack:
         with _progress_bar() as progress:
-            captures = stack.enter_context(driver.read_files(files, reading, progress))
+            captures = stack.enter_context(
+                driver.read_files(files, reading, progress, to_undo=undo)
+            )
         if dry_run:
             for found in (driver.inspection_of(capture, rules) for capture in captures):
                 _report(found, _inspection_text(found), found.warnings)

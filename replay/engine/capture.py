@@ -1,9 +1,9 @@
 """A capture read to its end: projected, screened, sorted and ready to be written."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -20,6 +20,7 @@ from replay.engine.spool import Columns, Kept, Scratch, Spool, key_order, take
 from replay.engine.survey import FileOrder, Survey
 from replay.readers.formats import detect, reader_for, unused_flags
 from replay.readers.interface import DEGREES, Chunk, ReadOptions
+from replay.readers.ros.parts import whole_of
 from replay.readers.source import Source
 
 PART_ROWS = 8 * limits.SLICE_ROWS
@@ -34,13 +35,14 @@ _POLAR = 61
 class Capture:
     """Reads `chunks` to their end, so that any fault is found before anything is stored.
 
-    `v1` gives the file as the first version of its reader read it, if that was otherwise. A store
-    may hold it in that form, under another id.
+    A store may hold the file in another form, under another id. `v1` gives it as the first version
+    of its reader read it, if that may be otherwise, and `apart` gives a bag's parts one by one.
     """
 
     def __init__(self, source: Source, chunks: Iterable[Chunk], scratch: Scratch) -> None:
         self.source = source
-        self.v1: Callable[[], Capture] | None = None
+        self.v1: Callable[[], Capture | None] | None = None
+        self.apart: Callable[[], list[Capture]] = list
         self.accepted = self.rejected = self.lost = 0
         self.first_reject: Reject | None = None
         self.scratch, self._spool = scratch, Spool(scratch)
@@ -133,8 +135,8 @@ class Capture:
         return codes if same else np.array([*lookup, LOST], np.int32).take(codes)
 
     def _unusable(self) -> InputError:
-        if (first := self.first_reject) is None:
-            return self.source.error("there are no rows with a position.")
+        if (first := self.first_reject) is None or self.lost > self.rejected:
+            return self.source.error(self.source.if_all_lost)
         quoted = f" It reads: {printable(first.text[:120])}" if first.text else ""
         rows = "the only row" if self.rejected == 1 else f"the first of {self.rejected:,} rows"
         return self.source.error(
@@ -147,23 +149,76 @@ def open_capture(
     options: ReadOptions,
     scratch: Scratch,
     on_progress: Callable[[float], None] = lambda _: None,
+    *,
+    to_undo: bool = False,
 ) -> Capture:
-    with Source(path, options.encoding, on_progress) as source:
-        name = options.format or detect(source)
-        source.details["format"] = name
+    """With `to_undo`, a file that is now refused is given in its `v1` form, if it has one."""
+
+    def read(source: Source) -> Iterator[Chunk]:
+        name = source.details["format"] = options.format or detect(source)
         for flag in unused_flags(name, options):
             source.warn(f"{flag} has no effect on the format {name}.")
-        capture = Capture(source, reader_for(name)(source, options), scratch)
+        return reader_for(name)(source, options)
 
-        @cache
-        def read_as_v1() -> Capture:
-            source.as_v1 = True
-            return Capture(source, reader_for(name)(source, options), scratch)
+    with Source(path, options.encoding, on_progress) as source:
+        is_pipe = path.is_fifo()
+        again = partial(Source, source.content, options.encoding)
+        capture = in_both_forms(read, source, again, scratch, to_undo=to_undo)
+        if is_pipe and capture.v1:  # The copy of a pipe ends with this block.
+            capture.v1()
+        return capture
 
-        if source.differs_from_v1:
-            capture.v1 = read_as_v1
-            if not path.is_file():  # The copy of a pipe ends with this block.
-                read_as_v1()
+
+def in_both_forms(
+    read: Callable[[Source], Iterable[Chunk]],
+    source: Source,
+    again: Callable[[], Source],
+    scratch: Scratch,
+    *,
+    to_undo: bool,
+) -> Capture:
+    """The capture, which reads its `v1` form from a new source when that is asked for."""
+
+    @cache
+    def v1() -> Capture | None:
+        with again() as earlier, suppress(InputError):
+            earlier.as_v1 = True
+            return Capture(earlier, read(earlier), scratch)
+        return None
+
+    try:
+        capture = Capture(source, read(source), scratch)
+    except InputError:
+        if to_undo and (earlier := v1()):
+            return earlier
+        raise
+    capture.v1 = v1 if source.differs_from_v1 else None
+    return capture
+
+
+def open_parts(
+    paths: Sequence[Path],
+    options: ReadOptions,
+    scratch: Scratch,
+    on_progress: Callable[[float], None],
+) -> Capture:
+    """The parts of a bag as one recording."""
+
+    @cache
+    def apart() -> list[Capture]:
+        found = []
+        for path in paths:
+            with suppress(InputError):  # A part may hold no pose of its own.
+                found.append(open_capture(path, options, scratch))
+        return found
+
+    with Source(whole_of(paths[0]), None, on_progress) as source:
+        source.parts = paths
+        source.details |= {"format": "ros", "parts": ", ".join(path.name for path in paths)}
+        for flag in unused_flags("ros", options):
+            source.warn(f"{flag} has no effect on the format ros.")
+        capture = Capture(source, reader_for("ros")(source, options), scratch)
+        capture.apart = apart
         return capture
 
 

@@ -15,13 +15,14 @@ from pipeline.events.policy import Policy, PolicyRules
 from pipeline.events.rows import Batch, Rows
 from pipeline.tracks.segment import warm_up
 from pipeline.views.tracks.summaries import Held
-from replay.engine.capture import Capture, open_capture
+from replay.engine.capture import Capture, in_both_forms, open_capture, open_parts
 from replay.engine.delivery import deliver
-from replay.engine.history import form_to_replay, history_of
+from replay.engine.history import every_form, forms_to_replay, history_of
 from replay.engine.results import Inspection, Replayed, Undone
 from replay.engine.spool import Scratch
 from replay.readers.formats import read_options
 from replay.readers.interface import Chunk, ReadOptions
+from replay.readers.ros import recordings
 from replay.readers.source import Source
 
 NAMES_SHOWN = 100
@@ -44,31 +45,46 @@ def preload_kernels(paths: Sequence[Path]) -> None:
 
 @contextmanager
 def read_files(
-    paths: Sequence[Path], options: ReadOptions, progress: Progress = silently
+    paths: Sequence[Path],
+    options: ReadOptions,
+    progress: Progress = silently,
+    *,
+    to_undo: bool = False,
 ) -> Iterator[list[Capture]]:
     """The captures can be used until the block ends."""
     if not paths:
         raise InputError("Name at least one capture.")
     with closing(Scratch()) as scratch:
-        yield [
-            open_capture(p, options, scratch, partial(progress, f"Reading {p.name}")) for p in paths
-        ]
+        captures = []
+        for parts in recordings(paths):
+            on_progress = partial(progress, f"Reading {parts[0].name}")
+            captures.append(
+                open_parts(parts, options, scratch, on_progress)
+                if len(parts) > 1
+                else open_capture(parts[0], options, scratch, on_progress, to_undo=to_undo)
+            )
+        yield captures
 
 
 @contextmanager
-def read_given(captures: Any, given: Mapping[str, Any]) -> Iterator[list[Capture]]:
+def read_given(
+    captures: Any, given: Mapping[str, Any], *, to_undo: bool = False
+) -> Iterator[list[Capture]]:
     """What a Python caller gives: a path, several paths or a DataFrame, and unchecked options."""
     options = read_options(given)
     if hasattr(captures, "columns"):
         from replay.readers import dataframe  # pandas is slow to import, and files don't need it
 
-        source = Source(Path("dataframe"))
-        source.details["format"] = "dataframe"
+        def read(source: Source) -> Iterator[Chunk]:
+            source.details["format"] = "dataframe"
+            return dataframe.read(captures, source, options)
+
+        new_source = partial(Source, Path("dataframe"))
         with closing(Scratch()) as scratch:
-            yield [Capture(source, dataframe.read(captures, source, options), scratch)]
+            yield [in_both_forms(read, new_source(), new_source, scratch, to_undo=to_undo)]
     else:
         paths = [captures] if isinstance(captures, str | PathLike) else captures
-        with read_files([Path(path) for path in paths], options) as found:
+        with read_files([Path(path) for path in paths], options, to_undo=to_undo) as found:
             yield found
 
 
@@ -80,7 +96,7 @@ def replay_captures(
     progress: Progress = silently,
 ) -> Replayed:
     rules = store.policy_rules(flags)
-    captures = [form_to_replay(store, capture) for capture in _distinct(captures)]
+    captures = [form for given in _distinct(captures) for form in forms_to_replay(store, given)]
     total, done = sum(capture.accepted + capture.lost for capture in captures), 0
 
     def on_written(rows: int) -> None:
@@ -123,7 +139,7 @@ def replay_rows(
 def undo_captures(store: CaptureStore, captures: Sequence[Capture]) -> Undone:
     held: dict[bytes, Mapping[str, Held]] = {}
     for capture in captures:
-        forms = [capture, capture.v1()] if capture.v1 else [capture]
+        forms = every_form(capture)
         parts = [part for form in forms for part in history_of(store, form).held.items()]
         if not parts:
             raise NotFoundError(

@@ -70,21 +70,44 @@ def history_of(store: CaptureStore, capture: Capture) -> History:
     return History(held, next((t for id_, t in overlaps.items() if id_ not in held), None))
 
 
-def form_to_replay(store: CaptureStore, capture: Capture) -> Capture:
-    """The capture, or its `v1` form if the store holds that, so that it isn't stored twice."""
-    if capture.v1 is None or (own := history_of(store, capture)).held or not own.overlaps:
-        return capture
-    if not (history := history_of(store, v1 := capture.v1())).held:
-        return capture
+def every_form(capture: Capture) -> list[Capture]:
+    """Each form in which a store may hold the capture."""
+    v1 = capture.v1 and capture.v1()
+    apart = [form for part in capture.apart() for form in every_form(part)]
+    return [capture, *([v1] if v1 else []), *apart]
+
+
+def forms_to_replay(store: CaptureStore, capture: Capture) -> list[Capture]:
+    """The capture, or the form in which the store holds it, so that it isn't stored twice."""
+    has_forms = capture.v1 or capture.source.parts
+    if not has_forms or history_of(store, capture).held:
+        return [capture]
+    if any(history_of(store, form).held for part in capture.apart() for form in every_form(part)):
+        capture.apart()[0].source.warn(
+            "the store has this bag's parts as recordings of their own, and they stay so. To join "
+            "them, first run the same command with --undo."
+        )
+        return [form for part in capture.apart() for form in forms_to_replay(store, part)]
+    v1 = capture.v1() if capture.v1 else None
+    if v1 is None or not (history := history_of(store, v1)).held:
+        return [capture]
+    if v1.survey.contents == capture.survey.contents:  # Only the tracks' names differ.
+        return [v1]
     advice = (
         "the store has this capture as an earlier release misread it. To correct that, first run "
         "the same command with --undo."
     )
+    if v1.survey.tracks.keys().isdisjoint(capture.survey.tracks):
+        capture.source.warn(
+            "the store also has this capture as an earlier release misread it. Run the same "
+            "command with --undo, which removes both, and then again without."
+        )
+        return [capture]
     facts, stored = v1.survey.tracks, history.rows()
     if any(t not in stored or history.last_ns(t) < facts[t].last_ns for t in facts):
         raise capture.source.error(advice)
-    capture.source.warn(advice)
-    return v1
+    v1.source.warn(advice)
+    return [v1]
 
 
 def stored_rejects(store: CaptureStore, capture: Capture, history: History) -> int:

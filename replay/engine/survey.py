@@ -15,6 +15,7 @@ from pipeline.events.rows import LOST, Codes, Floats, Ints, Rows
 from pipeline.events.times import SECOND_NS
 from pipeline.late_imports import IMPORT_LOCK
 from pipeline.tracks.resolution import rounding_saves
+from replay.engine.jumps import LEAST_STEP_S, MAP_SPEED_M_S, SPEED_M_S, Jumps, lengths
 
 # The gap limit is the first of these that spans three usual steps, so two missed fixes are no gap.
 GAP_LIMITS_S = [5, 10, 15, 20, 30, 45, 60, 90, 120, 180, 240, 300, 600, 900, 1200, 1800, 2700]
@@ -23,8 +24,6 @@ _STEPS_NS = np.array(GAP_LIMITS_S, np.int64) * SECOND_NS // 3
 _FEW_STEPS = 5
 _FEW_STEPS_GAP_S = 600
 
-# No robot or person reaches the first; no aircraft the second, which is for map projections.
-_SPEED_M_S, _MAP_SPEED_M_S = 70, 400
 _SAMPLE_ROWS = 4096
 _SIZE_SAMPLE_ROWS = 4 * _SAMPLE_ROWS
 _BOUNDS_M = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 1, 2, 3, 5, 10, 20, 50, 100)
@@ -41,12 +40,14 @@ class TrackFacts:
 
 
 class Survey:
-    """One pass over every track. `extent` is each frame's lowest and highest corner."""
+    """One pass over every track. `extent` is each frame's lowest and highest corner, and
+    `contents` the hashes of the tracks' rows, without their names.
+    """
 
     def __init__(self, parts: Iterable[tuple[str, Rows]]) -> None:
         self.tracks: dict[str, TrackFacts] = {}
         self.extent: dict[str, Floats] = {}
-        self._moves = _Moves()
+        self._moves, self._jumps = _Moves(), Jumps()
         self._all_steps = np.zeros(len(GAP_LIMITS_S), np.int64)
         self._short_tracks: list[TrackFacts] = []
         self._sample: list[Rows] = []
@@ -55,7 +56,7 @@ class Survey:
             track: self._take_track(track, (rows for _, rows in own))
             for track, own in groupby(parts, itemgetter(0))
         }
-        self.capture_id = capture_id(digests)
+        self.capture_id, self.contents = capture_id(digests), sorted(digests.values())
         self.rounding_saves = round(rounding_saves(Rows.concat(self._sample)), 2)
         self._sample.clear()
         # A few steps don't show a rate, so such a track follows the capture as a whole.
@@ -68,7 +69,12 @@ class Survey:
     def warnings(self, policy_for: Callable[[str], Policy]) -> list[str]:
         found = list(self._moves.warnings())
         found = found or [*self._looks_like_degrees(), *self._moves.noise(policy_for)]
-        return [*found, *_alike("tracks", self.tracks), *_alike("frames", self.extent)]
+        return [
+            *found,
+            *self._jumps.warnings(),
+            *_alike("tracks", self.tracks),
+            *_alike("frames", self.extent),
+        ]
 
     def _take_track(self, track: str, parts: Iterator[Rows]) -> bytes:
         hashed, steps = TrackHash(), np.zeros(len(GAP_LIMITS_S), np.int64)
@@ -79,6 +85,7 @@ class Survey:
             facts.rows, facts.last_ns = facts.rows + len(rows), int(rows.t_ns[-1])
             hashed.add(rows)
             self._extend(rows)
+            self._jumps.add(track, rows)
             self._moves.add(track, sample := rows.take(slice(_SAMPLE_ROWS)))
             if self._sampled < _SIZE_SAMPLE_ROWS:
                 self._sample.append(sample)
@@ -128,18 +135,17 @@ class _Moves:
         if not joined.any():
             return
         step_s = np.diff(rows.t_ns)[joined] / SECOND_NS
-        step_m = _lengths(np.diff(rows.xyz, axis=0))[joined]
+        step_m = lengths(np.diff(rows.xyz, axis=0))[joined]
         self._steps += len(step_s)
         self._tied += int(np.count_nonzero((step_s == 0) & (step_m > 0)))
         self._slow += int(np.count_nonzero(step_m <= 1e-3 * step_s))
-        # Stamps that nearly coincide would turn any noise into speed.
-        speeds = (step_m / np.maximum(step_s, 0.02))[step_s > 0]
+        speeds = (step_m / np.maximum(step_s, LEAST_STEP_S))[step_s > 0]
         on_map = rows.frames[rows.frame[1:][joined][0]].startswith("EPSG:")
-        fast = speeds[speeds > (_MAP_SPEED_M_S if on_map else _SPEED_M_S)]
-        if len(fast) > 0.1 * len(speeds):
+        fast = speeds[speeds > (MAP_SPEED_M_S if on_map else SPEED_M_S)]
+        if len(fast) > max(0.1 * len(speeds), min(2, len(speeds) / 2)):
             self._fastest = max(self._fastest or (0.0, ""), (float(np.median(fast)), track))
         if len(rows) >= 200 and joined.all() and step_s.mean() <= 2:
-            wobble = float(_lengths(np.diff(rows.xyz[:512], 2, axis=0)).mean()) / 2
+            wobble = float(lengths(np.diff(rows.xyz[:512], 2, axis=0)).mean()) / 2
             if self._noisiest is None or wobble > self._noisiest[0]:
                 self._noisiest = wobble, track, rows
 
@@ -236,11 +242,6 @@ def _gap_s(counts: Ints) -> float:
     total = int(counts.sum())
     share = 0.75 if total >= 20 else 0.5
     return float(GAP_LIMITS_S[int(np.searchsorted(np.cumsum(counts), share * total))])
-
-
-def _lengths(vectors: Floats) -> Floats:
-    lengths: Floats = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
-    return lengths
 
 
 def _kept(rows: Rows, bound_m: float, policy: Policy) -> float:

@@ -26,6 +26,12 @@ def matches(array: Array, pattern: str) -> Mask:
     return _bits(found, 1) & present(found)
 
 
+def mostly(array: Array, pattern: str) -> bool:
+    """Whether over half of the cells that aren't blank match, spaces aside."""
+    found = int(matches(array, rf"\s*(?:{pattern})\s*").sum())
+    return found > 0 and 2 * found > int((present(array) & ~matches(array, r"\s*")).sum())
+
+
 def replaced(array: Array, pattern: str, replacement: str) -> Array:
     return compute.replace_substring_regex(array, pattern, replacement)
 

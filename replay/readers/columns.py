@@ -1,12 +1,13 @@
 """Which column of a table plays which role.
 
 `parse_heading` reads one heading. `find_layout` assigns roles from the headings and `--columns`.
-`settle_layout` then drops any column whose first cells don't fit its role.
+`settle_layout` then drops any column whose first cells don't fit its role. Stored captures were
+read by these rules, so new spellings go in `devices.py`, which can be left out.
 """
 
 import re
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -27,8 +28,8 @@ from replay.readers.source import Source
 LENGTH_UNITS = {"m": (1, 1), "dm": (1, 10), "cm": (1, 100), "mm": (1, 1000), "km": (1000, 1)}
 LENGTH_UNITS |= {"ft": (3048, 10_000), "in": (254, 10_000), "um": (1, 1_000_000)}
 SPREADS = tuple(f"{kind}_{axis}" for kind in ("sigma", "var") for axis in "xyz")
-_TIME_AND_PLACE = "t", "date", "subsecond", "x", "y", "z", "lat", "lon"
-ROLES = (*_TIME_AND_PLACE, "track", "frame", "lost", "status", *EXTRAS, *SPREADS)
+_TIME_AND_PLACE = "t", "date", "week", "subsecond", "x", "y", "z", "lat", "lon", "ns", "ew"
+ROLES = (*_TIME_AND_PLACE, "track", "frame", "lost", "fix", "status", *EXTRAS, *SPREADS)
 
 _PREFIXES = {"": "", "centi": "c", "milli": "m", "kilo": "k", "micro": "u", "nano": "n"}
 _UNITS = {
@@ -182,7 +183,7 @@ def find_layout(names: Sequence[str], given: Mapping[str, str]) -> Layout:
     """Each role's column. Raises InputError, without the file's name, if that is in doubt."""
     layout = {role: _column(names, role, name) for role, name in given.items() if name}
     free = {i: parse_heading(name) for i, name in enumerate(names) if i not in layout.values()}
-    found = _position(names, free, layout) | _listed(free)
+    found = _position(names, free, layout, given.keys()) | _listed(free)
     for role in _NAMES:
         if role not in given:
             found |= _best(names, free, role, found)
@@ -191,9 +192,8 @@ def find_layout(names: Sequence[str], given: Mapping[str, str]) -> Layout:
         layout["t"] = layout.pop("date")
     if not set(QUATERNION) <= set(layout):
         layout = {role: i for role, i in layout.items() if role not in QUATERNION}
-    if {"x", "y"} <= set(layout) and _names_degrees(names[layout["x"]], names[layout["y"]]):
+    if {"x", "y"} <= set(layout) and _names_degrees(names, layout["x"], layout["y"]):
         layout["lon"], layout["lat"] = layout.pop("x"), layout.pop("y")
-    _check_complete(names, layout)
     return layout
 
 
@@ -244,14 +244,17 @@ def _time(names: Sequence[str], free: Mapping[int, Heading], best: list[int]) ->
     return {"t": next((by_unit[unit] for unit in ("ns", "us", "ms") if unit in by_unit), best[0])}
 
 
-def _position(names: Sequence[str], free: Mapping[int, Heading], given: Layout) -> Layout:
+def _position(
+    names: Sequence[str], free: Mapping[int, Heading], given: Layout, settled: Collection[str]
+) -> Layout:
     """The best pair of x and y, or of lon and lat, whose headings are alike in all else."""
     groups = _axis_groups(free)
     named = sorted(_POSITION & given.keys())
     pairs = [pair for pair in (("x", "y"), ("lon", "lat")) if set(named) <= set(pair)]
     own = parse_heading(names[given[named[0]]]).axis() if named else None
     if len(named) == 2:
-        return _axes(names, groups, own[1] if own else "", (), degrees="lon" in named)
+        axes = _axes(groups, own[1] if own else "", (), degrees="lon" in named)
+        return _one_each(names, axes, given, settled)
     ranked = sorted(
         (
             (not own or own[1] != group, not is_plain_group(group), pair[0] != "x", bool(group)),
@@ -268,7 +271,7 @@ def _position(names: Sequence[str], free: Mapping[int, Heading], given: Layout) 
     if others and others[0][0] == rank:
         axis = next(axis for axis in pair if axis not in given)
         raise _doubt(names, axis, [groups[g][axis][0] for r, g, _ in ranked if r == rank])
-    return _axes(names, groups, group, pair, degrees=pair[0] == "lon")
+    return _one_each(names, _axes(groups, group, pair, degrees=pair[0] == "lon"), given, settled)
 
 
 def _axis_groups(free: Mapping[int, Heading]) -> dict[str, dict[str, list[int]]]:
@@ -283,13 +286,12 @@ def _axis_groups(free: Mapping[int, Heading]) -> dict[str, dict[str, list[int]]]
 
 
 def _axes(
-    names: Sequence[str],
     groups: Mapping[str, Mapping[str, list[int]]],
     group: str,
     pair: Sequence[str],
     *,
     degrees: bool,
-) -> Layout:
+) -> dict[str, list[int]]:
     own = groups.get(group, {})
     chosen = {axis: own[axis] for axis in pair if axis in own}
     # Beside x and y, a height is more often the object's size than its place.
@@ -297,10 +299,21 @@ def _axes(
     for axes in (own, groups.get("", {})):
         if height := next((axes[name] for name in heights if name in axes), None):
             chosen.setdefault("z", height)
-    for axis, columns in chosen.items():
-        if len(columns) > 1:
-            raise _doubt(names, axis, columns)
-    return {axis: columns[0] for axis, columns in chosen.items()}
+    return chosen
+
+
+def _one_each(
+    names: Sequence[str], axes: Mapping[str, list[int]], given: Layout, settled: Collection[str]
+) -> Layout:
+    """Where headings repeat, as X, Y and Z do for each body, y and z follow the x that is given."""
+    layout = {}
+    for axis, columns in axes.items():
+        if axis not in settled:
+            beside = given["x"] + "xyz".find(axis) if "x" in given else None
+            if len(columns) > 1 and beside not in columns:
+                raise _doubt(names, axis, columns)
+            layout[axis] = next((column for column in columns if column == beside), columns[0])
+    return layout
 
 
 def _listed(free: Mapping[int, Heading]) -> Layout:
@@ -316,15 +329,18 @@ def _listed(free: Mapping[int, Heading]) -> Layout:
     return layout | {role: quaternion[i] for i, role in enumerate(QUATERNION) if i in quaternion}
 
 
-def _names_degrees(x: str, y: str) -> bool:
+def _names_degrees(names: Sequence[str], ix: int, iy: int) -> bool:
+    x, y = names[ix], names[iy]
     headings = parse_heading(x), parse_heading(y)
     axes = [(heading.axis() or ("",))[0] for heading in headings]
     if axes == ["lat", "lon"]:
-        raise InputError(f"{x!r} and {y!r} are degrees. Give --columns lat={x},lon={y}.")
+        raise InputError(
+            f"{x!r} and {y!r} are degrees. Give {columns_flag(names, lat=ix, lon=iy)}."
+        )
     return axes == ["lon", "lat"] or all(heading.unit == "deg" for heading in headings)
 
 
-def _check_complete(names: Sequence[str], layout: Layout) -> None:
+def check_complete(names: Sequence[str], layout: Layout) -> None:
     position = _POSITION & layout.keys()
     missing = {}
     if "t" not in layout:
@@ -341,6 +357,18 @@ def _check_complete(names: Sequence[str], layout: Layout) -> None:
 def _doubt(names: Sequence[str], role: str, columns: Sequence[int]) -> InputError:
     listed = " and ".join(f"{names[i][:60]!r} (column {i + 1})" for i in columns[:4])
     return InputError(f"{listed} could each be {role}. Give --columns {role}=NAME, or its number.")
+
+
+def columns_flag(names: Sequence[str], **roles: int | None) -> str:
+    """The flag that gives these roles, ready to paste. None turns a role off."""
+
+    def spelled(column: int) -> str:
+        name = names[column].strip()
+        is_clear = re.fullmatch(r"[^\W\d][\w./-]{0,59}", name) and names.count(names[column]) == 1
+        return name if is_clear else str(column + 1)
+
+    pairs = (f"{role}={'' if i is None else spelled(i)}" for role, i in roles.items())
+    return f"--columns {','.join(pairs)}"
 
 
 def _shown(names: Sequence[str]) -> str:
@@ -362,14 +390,15 @@ def settle_layout(
         except InputError as error:
             raise source.error(str(error)) from None
         for role, misleads in _CHECKS.items():
-            if role in layout and role not in options.columns:
+            if role in layout and role not in options.columns and "t" in layout:
                 why = misleads(names, layout, sample)
                 if why is not None:
+                    flag = columns_flag(names, **{role: layout[role]})
                     name, names[layout[role]] = names[layout[role]], ""
                     if why:
                         source.warn(
                             f"column {name!r} {why}, so it was not taken for the {role}. "
-                            f"If it is, give --columns {role}={name}."
+                            f"If it is, give {flag}."
                         )
                     break
         else:
@@ -381,13 +410,13 @@ def _warn_of_merging(
 ) -> None:
     with suppress(InputError):  # With --track, no column has to be the track.
         layout = find_layout(names, options.columns)
-        several = "track" in layout and _distinct(sample(layout["track"])) > 1
-        if several and not _numbers_rows(names, layout, sample):
+        several = "track" in layout and distinct(sample(layout["track"])) > 1
+        if several and "t" in layout and not numbers_rows(names, layout, sample):
             name = names[layout["track"]]
             source.warn(f"--track puts the several tracks of column {name!r} under one name.")
 
 
-def _distinct(cells: Array) -> int:
+def distinct(cells: Array) -> int:
     return len(compute.unique(arrays.as_text(cells)))
 
 
@@ -412,18 +441,18 @@ def _whole_stamp(names: Sequence[str], layout: Layout, sample: Sample) -> str | 
     return "" if 2 * past_a_second.sum() > len(counts) else None
 
 
-def _numbers_rows(names: Sequence[str], layout: Layout, sample: Sample) -> str | None:
+def numbers_rows(names: Sequence[str], layout: Layout, sample: Sample) -> str | None:
     if (parse_heading(names[layout["track"]]).rank("track") or 0) < WEAK_TRACK_RANK:
         return None
     ids = arrays.as_text(sample(layout["track"]))
     numeric = arrays.matches(ids, r"\s*\d+(\.0)?\s*").all()
     # Many objects at one instant also have an id each, and they are tracks.
-    spread_in_time = 2 * _distinct(sample(layout["t"])) > len(ids)
+    spread_in_time = 2 * distinct(sample(layout["t"])) > len(ids)
     counts_up = numeric and len(ids) > 100 and (np.diff(to_floats(ids)[0]) == 1).all()
     enough = len(ids) >= (2 if numeric else 10)
-    if enough and _distinct(ids) > 0.9 * len(ids) and (spread_in_time or counts_up):
+    if enough and distinct(ids) > 0.9 * len(ids) and (spread_in_time or counts_up):
         return "numbers the rows"
-    if numeric and _distinct(ids) == len(ids) > _distinct(sample(layout["t"])) > 2:
+    if numeric and distinct(ids) == len(ids) > distinct(sample(layout["t"])) > 2:
         return "numbers the rows"
     return None
 
@@ -432,7 +461,7 @@ def _numbers_video_frames(names: Sequence[str], layout: Layout, sample: Sample) 
     frames = arrays.as_text(sample(layout["frame"]))
     if not arrays.matches(frames, r"\s*\d+(\.0)?\s*").all():
         return None
-    changing = _distinct(frames) >= max(2, 0.5 * _distinct(sample(layout["t"])))
+    changing = distinct(frames) >= max(2, 0.5 * distinct(sample(layout["t"])))
     return "counts video frames" if changing else None
 
 
@@ -451,7 +480,7 @@ _CHECKS = {
     "t": _unstamped,
     "date": _needless_date,
     "subsecond": _whole_stamp,
-    "track": _numbers_rows,
+    "track": numbers_rows,
     "frame": _numbers_video_frames,
     "confidence": _not_a_share,
 }

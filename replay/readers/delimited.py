@@ -25,8 +25,9 @@ from replay.readers.arrays import Array
 from replay.readers.columns import looks_like_header, unit_named
 from replay.readers.interface import Chunk, ReadOptions
 from replay.readers.numbers import EMPTY
+from replay.readers.sampled import Block
 from replay.readers.source import BLOCK_BYTES, Source
-from replay.readers.table import SAMPLE_ROWS, Block, Table
+from replay.readers.table import SAMPLE_ROWS, Table
 
 # How many lines a quoted field may span. Past that, its quote is taken for a stray one.
 QUOTED_LINES = 50
@@ -59,6 +60,7 @@ class Dialect:
     names: list[str]
     skip: int
     width: int
+    title: str = ""
 
 
 def read(source: Source, options: ReadOptions) -> Iterator[Chunk]:
@@ -66,10 +68,17 @@ def read(source: Source, options: ReadOptions) -> Iterator[Chunk]:
     source.details |= {"format": dialect.format, "separator": _SEPARATORS[dialect.separator]}
     text = TextTable(source, dialect)
     table = Table(
-        source, options, dialect.names, text.sample(), text.rescan, separator=dialect.separator
+        source,
+        options,
+        dialect.names,
+        text.sample(),
+        text.rescan,
+        separator=dialect.separator,
+        title=dialect.title,
     )
     for block, rejects in text.blocks(table.arrow_types(), lambda: table.marks.common):
         yield table.decode(block, rejects)
+    table.finish()
 
 
 class TextTable:
@@ -79,7 +88,7 @@ class TextTable:
         self._source, self._dialect = source, dialect
 
     def sample(self) -> Callable[[int], Array]:
-        lines = self._source.head_text.split("\n", self._dialect.skip + SAMPLE_ROWS)
+        lines = self._source.table_head.split("\n", self._dialect.skip + SAMPLE_ROWS)
         lines = [line for line in lines[self._dialect.skip : -1] if not is_filler(line)]
         found = [fields for _, _, fields in self._records(lines) if fields]
         width = len(self._dialect.names)
@@ -150,7 +159,7 @@ class TextTable:
     def _pieces(self) -> Iterator[bytes]:
         """The lines after the header, cut where no quote is open."""
         skip, rest = self._dialect.skip, b""
-        for data in self._source.text_blocks(BLOCK_BYTES):
+        for data in map(self._source.unpadded, self._source.text_blocks(BLOCK_BYTES)):
             start = 0
             while skip and start < len(data):
                 start, skip = data.index(b"\n", start) + 1, skip - 1
@@ -286,7 +295,7 @@ def is_filler(line: str) -> bool:
 
 
 def sniff(source: Source, options: ReadOptions) -> Dialect:
-    lines = [line.rstrip("\r") for line in source.head_text.split("\n", 2 * TITLE_LINES)[:-1]]
+    lines = [line.rstrip("\r") for line in source.table_head.split("\n", 2 * TITLE_LINES)[:-1]]
     headers = [] if options.format in ("tum", "euroc") else list(_headers(lines, options))
     if headers:
         return max(headers, key=lambda header: header[0])[1]
@@ -307,10 +316,15 @@ def _headers(lines: list[str], options: ReadOptions) -> Iterator[tuple[tuple[int
                 continue
             names, skip = _with_units(names, lines, index + 1, separator)
             width = _usual_width(lines[skip:], separator, len(names))
+            if names[0] == "GPST" and width == len(names) + 1:  # RTKLIB's heads two columns.
+                names = ["GPS week", "GPS time", *names[1:]]
             named = len(_trimmed(names))
             fits = named <= width <= len(names) + 1
             if fits or not (line.lstrip().startswith(COMMENTS) or separator == SPACES):
-                dialect = Dialect(_format_of(names, separator), separator, names, skip, width)
+                title = "\n".join(above[:4096] for above in lines[:index])
+                dialect = Dialect(
+                    _format_of(names, separator), separator, names, skip, width, title
+                )
                 yield (min(known, 3), fits, separator != SPACES, -rows_seen, index), dialect
         rows_seen += any(_is_row(_names(line, separator)) for separator in _SEPARATORS)
         if rows_seen > 30:

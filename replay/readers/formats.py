@@ -10,10 +10,12 @@ from typing import Any
 
 from pipeline.events.errors import InputError
 from pipeline.events.names import name_fault
-from replay.readers.columns import LENGTH_UNITS, ROLES, unit_named
+from replay.readers.columns import LENGTH_UNITS, ROLES, looks_like_header, unit_named
+from replay.readers.degrees import NOTATIONS
 from replay.readers.interface import Reader, ReadOptions, check_positive
+from replay.readers.ros.parts import bag_files
 from replay.readers.source import Source
-from replay.readers.times import zone_named
+from replay.readers.times import DATE_ORDERS, zone_named
 
 # Each format's module, and its function if not `read`. Several need a heavy library or an extra,
 # so they load on demand.
@@ -24,15 +26,18 @@ FORMATS = {
     "kitti": "kitti",
     "jsonl": "json_lines",
     "parquet": "parquet",
+    "xlsx": "workbooks",
     "gpx": "gpx",
+    "nmea": "nmea",
     "ros": "ros",
     "ruview": "message_logs:read_ruview",
     "mqtt-log": "message_logs:read_mqtt",
 }
 ALIASES = {"tsv": "csv", "rostopic": "csv", "json": "jsonl", "ndjson": "jsonl"}
+ALIASES |= {"geojson": "jsonl"}
 ALIASES |= {"bag": "ros", "db3": "ros", "mcap": "ros", "vda5050": "mqtt-log"}
 
-_TABLES = "csv", "tum", "euroc", "jsonl", "parquet"
+_TABLES = "csv", "tum", "euroc", "jsonl", "parquet", "xlsx"
 # The options that only some formats have a use for, with their flags.
 _USES = {
     ("topics", "--topic"): ("ros", "mqtt-log"),
@@ -41,19 +46,25 @@ _USES = {
     ("time_unit", "--time-unit"): (*_TABLES, "kitti"),
     ("metres_per_pixel", "--metres-per-pixel"): (*_TABLES, "ruview"),
     ("times", "--times"): ("kitti",),
-    ("rate_hz", "--rate"): ("kitti",),
+    ("rate_hz", "--rate"): (*_TABLES, "kitti"),
+    ("degrees", "--degrees"): _TABLES,
+    ("table", "--table"): ("jsonl", "xlsx"),
 }
 
 _MAGIC = {b"PAR1": "parquet", b"#ROSBAG": "ros", b"\x89MCAP": "ros", b"SQLite format 3\0": "ros"}
+_MAGIC |= {b"PK\3\4": "xlsx"}
 _UNREAD = {
-    b"PK\3\4": "a zip archive or a workbook. Unpack it, or save the sheet as CSV",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
+    b"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook. Save it as .xlsx with no password",
     b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it first",
     b"\xfd7zXZ": "compressed with xz. Unpack it first",
     b"BZh9": "compressed with bzip2. Unpack it first",
     b"\x1f\x8b": "gzipped twice. Unpack it first",
 }
-_RUVIEW = re.compile(r'"type"\s*:\s*"(sensing_update|pose_data)"|"(subcarriers|persons)"\s*:\s*\[')
+_RUVIEW = re.compile(r'"type"\s*:\s*"(sensing_update|pose_data)"|"subcarriers"\s*:\s*\[')
+_PERSONS = re.compile(r'"persons"\s*:\s*\[')
+_RUVIEW_PERSON = re.compile(r'"(bbox|keypoints)"\s*:|"position"\s*:\s*\[')
+_CONTROL = re.compile(r"[\x01-\x08\x0e-\x19]")
+_SENTENCE = re.compile(r"[$!][A-Z]{4,6},")
 _VDA_5050 = re.compile(
     r"^[^{\n]{0,600}/(state|visualization|connection)\s+\{"
     r'|"(agvPosition|mobileRobotPosition|connectionState)\\?"\s*:'
@@ -82,9 +93,9 @@ def unused_flags(name: str, options: ReadOptions) -> list[str]:
 
 def detect(source: Source) -> str:
     if source.path.is_dir():
-        if (source.path / "metadata.yaml").is_file():
+        if (source.path / "metadata.yaml").is_file() or bag_files(source.path):
             return "ros"
-        raise source.error("this is a folder, and not a ROS 2 bag. Name the files in it.")
+        raise source.error("this is a folder, and not a ROS bag. Name the files in it.")
     for magic, name in _MAGIC.items():
         if source.head.startswith(magic):
             return name
@@ -98,7 +109,10 @@ def _text_format(source: Source) -> str:
     text = source.head_text.lstrip()
     if not text:
         raise source.error("the file is empty.")
-    if text[:4096].count("\0") > 4:
+    if (
+        source.unpadded(text[:4096].encode()).count(b"\0") > 4
+        or len(_CONTROL.findall(text[:4096])) > 64
+    ):
         raise source.error(f"the file is in none of the formats {', '.join(FORMATS)}.")
     if text.startswith("<"):
         if re.search(r"<(\w{1,40}:)?gpx\b", text):
@@ -110,7 +124,13 @@ def _text_format(source: Source) -> str:
     lines = [line for line in lines if line and not line.startswith(("#", "//"))][:20]
     objects = sum(line.startswith("{") for line in lines)
     if re.match(r"\[?\s*\{", text) or 2 * objects >= len(lines) > 0:
-        return "ruview" if _RUVIEW.search(text) else "jsonl"
+        has_persons = _PERSONS.search(text) and (source.as_v1 or _RUVIEW_PERSON.search(text))
+        return "ruview" if has_persons or _RUVIEW.search(text) else "jsonl"
+    others = [line for line in lines if not _SENTENCE.search(line)]
+    # A table may keep each raw sentence in a column.
+    is_table = any(looks_like_header(re.split("[,;\t]", line), {}) > 1 for line in others)
+    if len(lines) - len(others) >= max(1, len(lines) / 4) and not (is_table or source.as_v1):
+        return "nmea"
     return "kitti" if lines and _is_pose_matrix(lines[0]) else "csv"
 
 
@@ -148,7 +168,8 @@ def read_options(given: Mapping[str, Any]) -> ReadOptions:
         columns=_columns(options.columns),
         unit=_choice("--unit", options.unit, LENGTH_UNITS),
         time_unit=_choice("--time-unit", options.time_unit, ("s", "ms", "us", "ns", "excel")),
-        date_order=_choice("--date-order", options.date_order, ("day-first", "month-first")),
+        date_order=_choice("--date-order", options.date_order, DATE_ORDERS),
+        degrees=_choice("--degrees", options.degrees, NOTATIONS),
         decimal=mark and _MARKS[mark],
         times=options.times and Path(options.times),
     )

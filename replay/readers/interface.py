@@ -43,6 +43,8 @@ class ReadOptions:
     times: Path | None = None
     rate_hz: float | None = None
     encoding: str | None = None
+    degrees: str | None = None
+    table: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,8 +1,10 @@
-"""JSON Lines, and a JSON array of objects. Nested fields become columns such as `pose.x`."""
+"""JSON Lines and JSON documents. Nested fields become columns such as `pose.x`."""
 
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
 from itertools import chain, islice
 from typing import Any
 
@@ -10,23 +12,27 @@ import numpy as np
 
 from pipeline.events.errors import LimitError
 from pipeline.events.rejects import Reject
+from pipeline.events.rows import LOST
 from replay.readers import arrays
 from replay.readers.arrays import Array
 from replay.readers.delimited import COLUMNS, is_filler
 from replay.readers.interface import Chunk, ReadOptions
-from replay.readers.source import BLOCK_BYTES, LINE_BYTES, Source
-from replay.readers.table import Block, Table
+from replay.readers.nested import Nested, Row, flattened
+from replay.readers.sampled import Block
+from replay.readers.source import BLOCK_BYTES, Source
+from replay.readers.table import Table
 
-DEPTH = 16
-LIST_ITEMS = 36
 BLOCK_ROWS = 16_384
+# One value is parsed whole, and then takes about ten times its size in memory.
+VALUE_BYTES = 128 * 2**20
+_FIRST_VALUES = 1024
 
 # Numbers stay as their text, so that a time keeps every digit.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, strict=False)
 _BETWEEN = re.compile(r"(?:[\s,\[\]\x1e]|(?://|```)[^\n]*)*+")
 _LAST_COMMA = re.compile(r",(?=[ }\]]{1,40}$)")
-_WORDS = {None: "", True: "true", False: "false"}
 
+# A value's line, its text and the value. A row from inside a value has no text of its own.
 _Record = tuple[int, str, Any]
 
 
@@ -35,9 +41,9 @@ def read(source: Source, options: ReadOptions) -> Iterator[Chunk]:
     table, known = None, 0
 
     def rescan(columns: Sequence[int]) -> Iterator[Block]:
-        return (rows.block(columns) for rows in _blocks(source, names))
+        return (rows.block(columns) for rows in _blocks(source, options, names))
 
-    for rows in _blocks(source, names):
+    for rows in _blocks(source, options, names):
         if not rows.lines:
             yield Chunk.of_rejects(rows.rejects)
             continue
@@ -46,7 +52,17 @@ def read(source: Source, options: ReadOptions) -> Iterator[Chunk]:
         elif len(names) > known:
             table.widen(list(names), rows.cells)
         known = len(names)
-        yield table.decode(rows.block(table.layout.values()), rows.rejects)
+        chunk = table.decode(rows.block(table.layout.values()), rows.rejects)
+        yield _with_later_breaks(chunk) if rows.has_breaks else chunk
+    if table:
+        table.finish()
+
+
+def _with_later_breaks(chunk: Chunk) -> Chunk:
+    """A line's break carries the time of its last point, and must come just after that."""
+    rows = chunk.batch.rows
+    later = replace(rows, t_ns=rows.t_ns + (rows.frame == LOST))
+    return replace(chunk, batch=replace(chunk.batch, rows=later))
 
 
 class _Rows:
@@ -54,50 +70,55 @@ class _Rows:
 
     def __init__(self, source: Source, names: dict[str, int], records: Iterable[_Record]) -> None:
         self._names = names
-        self._rows: list[dict[str, str]] = []
+        self._rows: list[Row] = []
         self._texts: list[str] = []
         self.lines: list[int] = []
         self.rejects: list[Reject] = []
+        self.has_breaks = False
         for line, text, value in records:
             if type(value) is not dict:
                 self.rejects.append(source.reject(line, "json", "This is no JSON object.", text))
                 continue
-            row: dict[str, str] = {}
-            _flatten(value.items(), "", row, DEPTH)
+            row = flattened(value) if text else value
             if not row.keys() <= names.keys():
                 for name in islice(row, max(COLUMNS - len(names), 0)):
                     names.setdefault(name, len(names))
             self._rows.append(row)
             self._texts.append(text)
             self.lines.append(line)
+        self.cells = cache(self._cells)
 
-    def cells(self, column: int) -> Array:
+    def _cells(self, column: int) -> Array:
         name = next(islice(self._names, column, None))
         return arrays.from_texts([row.get(name, "") for row in self._rows])
 
     def block(self, columns: Iterable[int]) -> Block:
-        cells = {column: self.cells(column) for column in columns}
-        return Block(cells, np.array(self.lines, np.int64), self._texts.__getitem__)
+        cells = {column: self._cells(column) for column in columns}
+        return Block(cells, np.array(self.lines, np.int64), self._text_of)
+
+    def _text_of(self, row: int) -> str:
+        return self._texts[row] or json.dumps(self._rows[row], ensure_ascii=False)
 
 
-def _flatten(
-    items: Iterable[tuple[object, Any]], prefix: str, row: dict[str, str], depth: int
-) -> None:
-    for key, value in items:
-        kind = type(value)
-        if kind is str:
-            row[f"{prefix}{key}"] = value
-        elif kind is not dict and kind is not list:
-            row[f"{prefix}{key}"] = _WORDS[value]
-        elif depth and (kind is dict or len(value) <= LIST_ITEMS):
-            inner = value.items() if kind is dict else enumerate(value)
-            _flatten(inner, f"{prefix}{key}.", row, depth - 1)
+def _blocks(source: Source, options: ReadOptions, names: dict[str, int]) -> Iterator[_Rows]:
+    records = _from_document(source) if _is_document(source) else _from_lines(source)
+    first = list(islice(_some(records), _FIRST_VALUES))
+    nested = Nested(source, options, [value for _, _, value in first])
+    records = chain(first, records)
+    if nested.keys is not None:
+        records = _inside(nested, records)
+    for record in records:
+        rows = _Rows(source, names, _some(chain([record], records)))
+        rows.has_breaks = nested.features.has_breaks
+        yield rows
 
 
-def _blocks(source: Source, names: dict[str, int]) -> Iterator[_Rows]:
-    records = _from_document(source) if _is_document(source.head_text) else _from_lines(source)
-    for first in records:
-        yield _Rows(source, names, _some(chain([first], records)))
+def _inside(nested: Nested, records: Iterator[_Record]) -> Iterator[_Record]:
+    for line, text, value in records:
+        if type(value) is dict:
+            yield from ((line, "", row) for row in nested.rows(value))
+        else:
+            yield line, text, value
 
 
 def _some(records: Iterator[_Record]) -> Iterator[_Record]:
@@ -108,11 +129,21 @@ def _some(records: Iterator[_Record]) -> Iterator[_Record]:
             return
 
 
-def _is_document(head: str) -> bool:
+def _is_document(source: Source) -> bool:
     """Whether objects are in an array or spread over lines, rather than one to a line."""
+    head = source.head_text
     lines = (line.strip() for line in head.split("\n", 50)[:50] if not is_filler(line))
     first = next(lines, "")
-    return first == "{" or bool(re.match(r"\[\s*($|\{)", first))
+    if first == "{" or re.match(r"\[\s*($|\{)", first):
+        return True
+    if not first.startswith("{") or source.as_v1:
+        return False
+    start = head.index(first)
+    try:
+        return _DECODER.raw_decode(head, start)[1] > start + len(first)
+    except (ValueError, RecursionError) as error:
+        # It is a document if only the end of the head cuts it, or it goes on far past its line.
+        return getattr(error, "pos", 0) >= min(len(head.rstrip()), start + len(first) + 4096)
 
 
 def _from_lines(source: Source) -> Iterator[_Record]:
@@ -133,8 +164,13 @@ def _decoded(text: str) -> Any:
 
 def _from_document(source: Source) -> Iterator[_Record]:
     text, line, fault = "", 1, None
-    for block in source.text_blocks():
-        text, place, fault = text + block.decode(), 0, None
+    waiting: list[bytes] = []
+    for block in chain(source.text_blocks(end=b"}"), [b""]):
+        # A long value is tried again only when there is twice as much of it.
+        waiting.append(block)
+        if block and sum(map(len, waiting)) < min(len(text), VALUE_BYTES - len(text)):
+            continue
+        text, place, fault, waiting = text + b"".join(waiting).decode(), 0, None, []
         while (start := _skip(text, place)) < len(text):
             try:
                 value, end = _DECODER.raw_decode(text, start)
@@ -144,9 +180,10 @@ def _from_document(source: Source) -> Iterator[_Record]:
                 break
             yield (line := line + text.count("\n", place, start)), text[start:end], value
             line, place = line + text.count("\n", start, end), end
-        if len(text := text[place:]) > LINE_BYTES:
+        if len(text := text[place:]) > VALUE_BYTES:
             raise LimitError(
-                f"{source.name}, line {line}: no JSON value ends within {LINE_BYTES // 2**20} MiB."
+                f"{source.name}, line {line}: no JSON value ends within {VALUE_BYTES // 2**20} "
+                "MiB. Save the rows as JSON Lines."
             )
     if fault:
         raise source.error("the JSON is broken or cut short here.", fault)

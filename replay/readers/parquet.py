@@ -10,9 +10,10 @@ from pyarrow import compute, parquet
 from replay.readers import arrays
 from replay.readers.arrays import Array
 from replay.readers.interface import CHUNK_ROWS, Chunk, ReadOptions
-from replay.readers.json_lines import DEPTH, LIST_ITEMS
+from replay.readers.nested import DEPTH, LIST_ITEMS
+from replay.readers.sampled import Block
 from replay.readers.source import Source
-from replay.readers.table import SAMPLE_ROWS, Block, Table
+from replay.readers.table import SAMPLE_ROWS, Table
 
 # Gives the record batches, with at least the named top-level columns; None means all.
 Batches = Callable[[list[str] | None], Iterable[pa.RecordBatch]]
@@ -61,6 +62,7 @@ def _read(source: Source, options: ReadOptions, batches: Batches, total: int) ->
     table = Table(source, options, names, lambda column: _cells(first, paths[column]), blocks)
     for block in blocks(list(table.layout.values())):
         yield table.decode(block)
+    table.finish()
 
 
 def _leaves(path: _Path, cells: Array) -> Iterator[_Path]:

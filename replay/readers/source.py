@@ -7,12 +7,12 @@ import re
 import shutil
 import tempfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 
 from pipeline.events.errors import InputError, LimitError
 from pipeline.events.rejects import Reject
@@ -23,6 +23,7 @@ BLOCK_BYTES = 4 * 2**20
 LINE_BYTES = 16 * 2**20
 
 _DECIDING_LINES = 100
+_PADDING = re.compile(rb"(?<=[,;\t|\n])\0+|(?<!\0)\0++(?=[,;\t|\r\n])")
 _LINE_BEYOND_ASCII = re.compile(rb"^[^\n\x80-\xff]*+[\x80-\xff].*", re.MULTILINE)
 
 
@@ -31,7 +32,8 @@ class Source:
 
     `details` is shown by `--dry-run`. `least_gap_s` is a floor for the gap limit, for a source
     that is known to report seldom at times. A reader sets `differs_from_v1` if its first version
-    gave other rows for this file, and gives those rows when `as_v1` is set.
+    may have given other rows for this file, and gives those rows when `as_v1` is set. `parts` are
+    the files of a bag that was recorded in several. `if_all_lost` says why no row has a position.
     """
 
     def __init__(
@@ -46,6 +48,8 @@ class Source:
         self.warnings: list[str] = []
         self.least_gap_s = 0.0
         self.as_v1 = self.differs_from_v1 = False
+        self.parts: Sequence[Path] = ()
+        self.if_all_lost = "there are no rows with a position."
         self.progress = on_progress
         self._encoding = encoding
         self._narrow_encoding: str | None = None
@@ -86,8 +90,34 @@ class Source:
 
     @cached_property
     def head_text(self) -> str:
-        """The first whole lines."""
-        return next(self.text_blocks(HEAD_BYTES), b"").decode()
+        """The first whole lines, or the first objects of JSON that is all on one long line."""
+        is_one_line = len(self.head) == HEAD_BYTES and b"\n" not in self.head and b"}" in self.head
+        return next(self.text_blocks(HEAD_BYTES, b"}" if is_one_line else b"\n"), b"").decode()
+
+    def unpadded(self, lines: bytes) -> bytes:
+        """Without the NULs with which some loggers fill each field to a fixed width."""
+        if b"\0" not in lines or self.as_v1:
+            return lines
+        self.differs_from_v1 = True
+        return _PADDING.sub(b"", lines)
+
+    @cached_property
+    def table_head(self) -> str:
+        """The first lines without padding. A small file's last line counts, with an end or none."""
+        head = self.head_text.encode()
+        if len(self.head) < HEAD_BYTES and not self.as_v1:
+            head, first = b"".join(self.text_blocks()), head
+            self.differs_from_v1 |= head != first
+        return self.unpadded(head).decode()
+
+    @contextmanager
+    def rewritten(self) -> Iterator[IO[str]]:
+        """A file to fill with text, which is then read in the place of this one's content."""
+        with (copy := self._scratch() / "text").open("w", encoding="utf-8", newline="") as out:
+            yield out
+        self.content, self._encoding = copy, None
+        for stale in ("head", "head_text", "table_head"):
+            vars(self).pop(stale, None)
 
     @cached_property
     def plain_path(self) -> Path:
@@ -96,7 +126,7 @@ class Source:
             return self.path
         with self._opened() as (raw, stream):
             if raw is stream:
-                return self._file
+                return self.content
         copy = self._scratch() / re.sub(r"(?i)(?<=.)\.gz$", "", self.name)
         with copy.open("wb") as out:
             out.writelines(self.blocks())
@@ -105,7 +135,7 @@ class Source:
     def blocks(self, size: int = BLOCK_BYTES) -> Iterator[bytes]:
         """The bytes, after gzip. Progress is reported on the way."""
         with self._opened() as (raw, stream):
-            total = max(self._file.stat().st_size, 1)
+            total = max(self.content.stat().st_size, 1)
             while block := stream.read(size) if raw is stream else self._inflate(stream, size):
                 self.progress(raw.tell() / total)
                 yield block
@@ -184,7 +214,7 @@ class Source:
         return text
 
     @cached_property
-    def _file(self) -> Path:
+    def content(self) -> Path:
         """The path, or a copy if it is a pipe, which can be read only once."""
         if not self.path.is_fifo():
             return self.path
@@ -199,7 +229,7 @@ class Source:
     @contextmanager
     def _opened(self) -> Iterator[tuple[io.BufferedIOBase, io.BufferedIOBase]]:
         try:
-            with self._file.open("rb") as raw:
+            with self.content.open("rb") as raw:
                 gzipped = raw.peek(2).startswith(b"\x1f\x8b")
                 yield raw, gzip.GzipFile(fileobj=raw) if gzipped else raw
         except (gzip.BadGzipFile, zlib.error) as error:

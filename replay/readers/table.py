@@ -1,62 +1,75 @@
 """Columns of cells to observations: the part that every table reader shares."""
 
-import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import compute
 
+from pipeline.events.errors import InputError
 from pipeline.events.rejects import Reject
-from pipeline.events.rows import DEFAULT_FRAME, EXTRAS, LOST, Batch, Codes, Floats, Ints, Mask, Rows
+from pipeline.events.rows import (
+    DEFAULT_FRAME,
+    EXTRAS,
+    LOST,
+    QUATERNION,
+    Batch,
+    Codes,
+    Floats,
+    Ints,
+    Mask,
+    Rows,
+)
 from replay.readers import arrays
-from replay.readers.arrays import Array
+from replay.readers.clocks import TIME_ROLES, clock_for
 from replay.readers.columns import (
     LENGTH_UNITS,
     ROLES,
     SPREADS,
     Sample,
+    check_complete,
+    distinct,
     parse_heading,
     settle_layout,
-    subsecond_ns,
+    unit_named,
 )
+from replay.readers.degrees import Degrees
+from replay.readers.devices import add_device_roles, no_fix_of
 from replay.readers.interface import DEGREES, Chunk, ReadOptions
 from replay.readers.numbers import DecimalMarks, to_floats
+from replay.readers.sampled import Block, Cells, Sampled, finite
 from replay.readers.source import Source
-from replay.readers.times import TimeColumn
+from replay.readers.splitting import splitting_column
 
 SAMPLE_ROWS = 4096
 
-_TEXT_ROLES = ("track", "frame", "lost", "date", "t")
 _TRUE = {"1", "1.0", "true", "t", "yes", "y"}
 _FALSE = {"", "0", "0.0", "false", "f", "no", "n"}
 # Our CSV export puts an apostrophe before a name that a spreadsheet would run as a formula.
 _EXPORTED = ["track", "frame", "t_ns", "x", "y", "z"]
 _ESCAPE = re.compile(r"""(?:^|(?<=;))'(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
-_SOUTH_OR_WEST = r"^\s*([\d.,]+)\s*°?\s*[SW]\s*$"
+_LABELS = ("track", "frame", "lost", "fix", "ns", "ew")
+_LATE_ROLES = ("z", "track", "frame", "lost", "fix", *EXTRAS, *SPREADS)
+# How a title row states the unit, as in "Length Units,Millimeters" or "positions in mm".
+_TITLE_UNIT = re.compile(
+    r"(?i)(?:\bunits?|(?:positions?|coordinates?|lengths?|values?|data)(?: are)?(?: in\b| ?[(\[]))"
+    r"[\s\"',;:=(\[]*(?:in\s+|are\s+)?([^\W\d_]+)\b(?!/)"
+)
+_SMALL_UNIT = re.compile(r"(?i)(?<![\d.] )\b([mc]m|(?:milli|centi)met(?:er|re)s)\b(?!/)")
+# No vehicle with a receiver flies this high, so such a height is in millimetres.
+_HIGHEST_M = 20_000
+_SPLIT_BLOCKS = 8
 
 _Fault = tuple[str, str, Mask]
-
-
-@dataclass(frozen=True)
-class Block:
-    """Some rows of a table: the cells of each column in use, and each row's place and text.
-
-    `text_of` gives None for a line that was never meant as a row, and so is no reject.
-    """
-
-    cells: Mapping[int, Array]
-    line: Ints
-    text_of: Callable[[int], str | None]
 
 
 class Table:
     """Settles a table's layout, units and times from its first rows, then decodes its blocks.
 
     `sample(column)` gives the first cells of a column, and `rescan(columns)` all of its blocks.
+    `title` is the text above the headings. Call `finish` after the last block.
     """
 
     def __init__(
@@ -68,58 +81,85 @@ class Table:
         rescan: Callable[[Sequence[int]], Iterable[Block]],
         *,
         separator: str | None = None,
+        title: str = "",
     ) -> None:
-        self._source, self._options, self._names = source, options, names
+        self._source, self._options, self._names, self._title = source, options, names, title
         self._escaped = separator is not None and list(names[:6]) == _EXPORTED
-        self.layout = settle_layout(source, options, names, sample)
+        self._sampled = table = _settled(Sampled(source, options, names, sample, rescan))
+        self.layout = table.layout
         self.marks = DecimalMarks(
             source, options.decimal, separator_is_comma=separator in (None, ",", " ")
         )
         for role, column in self.layout.items():
-            if role not in _TEXT_ROLES:
+            if role == "subsecond" or role not in (*_LABELS, *TIME_ROLES):
                 self.marks.learn(names[column], sample(column))
-        stamps = [self.layout[role] for role in ("date", "t") if role in self.layout]
-        unit = "s" if "subsecond" in self.layout else self._unit("t")
-        self._time = TimeColumn(
-            source,
-            options,
-            self.marks,
-            self._name("t"),
-            unit if unit in ("s", "ms", "us", "ns") else None,
-            self._stamps({column: sample(column) for column in stamps}),
-            lambda: (self._stamps(block.cells) for block in rescan(stamps)),
-        )
-        self._axes = ("lon", "lat", "z") if "lat" in self.layout else ("x", "y", "z")
+        self._clock = clock_for(table, self.marks)
+        self._degrees = Degrees(table, self.marks) if "lat" in self.layout else None
+        self._no_fix = no_fix_of(table, self.layout["fix"]) if "fix" in self.layout else None
+        self._axes = ("lon", "lat", "z") if self._degrees else ("x", "y", "z")
         self._units: dict[str, str] = {}
         self._scales = {axis: self._scale(axis) for axis in self._axes}
         # Reading the sample as text also meets a doubtful decimal mark, which Arrow would not.
         empty = {
             axis: self._floats(axis, {column: sample(column)})[1]
             for axis, column in self.layout.items()
-            if axis in self._axes
+            if axis in ("x", "y", "z")
         }.get("z", np.ones(0, np.bool_))
         # A height that is often missing means flat sources, and not broken rows.
         self._flat_rows = bool(empty.all() or empty.sum() >= max(2, len(empty) / 5))
+        self._has_turned = False
+        self._last_ns, self._went_back = -(2**62), False
         self._describe()
 
     def widen(self, names: Sequence[str], sample: Sample) -> None:
         """Take up optional columns that first appear after the sample, as JSON's fields may."""
-        self._names = names
-        for role, column in settle_layout(self._source, self._options, names, sample).items():
-            if role in ("z", "track", "frame", "lost", *EXTRAS, *SPREADS):
+        table = self._sampled
+        later = _settled(Sampled(self._source, self._options, names, sample, table.rescan))
+        for role, column in later.layout.items():
+            if role in _LATE_ROLES:
                 self.layout.setdefault(role, column)
+        self._names = table.names = names
+        if "fix" in self.layout:
+            self._no_fix = self._no_fix or no_fix_of(later, self.layout["fix"])
         self._scales["z"] = self._scale("z")
         self._describe()
 
     def arrow_types(self) -> dict[int, pa.DataType]:
         """The type that each column in use can be parsed as, if its block is clean."""
-        names = pa.dictionary(pa.int32(), pa.string())
-        special = {"track": names, "frame": names, "lost": names, "date": pa.string()}
-        special["t"] = pa.string() if "date" in self.layout else self._time.arrow_type
+        special = dict.fromkeys(_LABELS, pa.dictionary(pa.int32(), pa.string()))
+        special |= dict.fromkeys(TIME_ROLES[:-1], pa.string()) | {"t": self._clock.arrow_type}
         types: dict[int, pa.DataType] = {}
         for role, column in self.layout.items():
             types[column] = pa.string() if column in types else special.get(role, pa.float64())
         return types
+
+    def finish(self) -> None:
+        """Warn of an unused column that would turn leaping tracks into smooth ones."""
+        table = self._sampled
+        if self._options.track or self._source.as_v1 or "track" in self._options.columns:
+            return
+        columns = [i for i in table.judged() if 2 * distinct(table.text(i)) <= len(table.text(i))]
+        used = sorted({*self.layout.values(), *columns})
+        if not columns:
+            return
+        cells = {i: table.text(i) if i in columns else table.sample(i) for i in used}
+        # In a file that lists one object after another, the first rows show only one.
+        if self._went_back and "track" not in self.layout:
+            blocks = [block.cells for block in islice(table.rescan(used), _SPLIT_BLOCKS)]
+            cells = {i: pa.concat_arrays([block[i] for block in blocks]) for i in used}
+        block = Block(cells, np.arange(len(cells[used[0]])), lambda _: None)
+        warnings = list(self._source.warnings)
+        batch = self.decode(block).batch
+        self._source.warnings = warnings
+        if batch.line is None:
+            return
+        xy = np.where((batch.rows.frame == LOST)[:, None], np.nan, batch.rows.xyz[:, :2])
+        codes = {i: arrays.coded(cells[i])[0][batch.line] for i in columns}
+        if (found := splitting_column(batch.track, batch.rows.t_ns, xy, codes)) is not None:
+            self._source.warn(
+                f"the positions leap to and fro, and are smooth for each value of column "
+                f"{self._names[found]!r}. If it names objects, give {table.flag(track=found)}."
+            )
 
     def decode(self, block: Block, rejects: Sequence[Reject] = ()) -> Chunk:
         """The block's rows, and its rejects together with `rejects`."""
@@ -129,6 +169,8 @@ class Table:
         track, tracks = self._labels("track", block, self._options.track, self._source.stem)
         t_ns = self._times(block, track, tracks, faults)
         lost = self._lost(block, faults)
+        if (unseen := self._unseen(block)) is not None:
+            lost = unseen if lost is None else lost | unseen
         frame, frames = self._frames(block, lost)
         xyz = self._positions(block, lost, faults)
         rows = Rows(t_ns, xyz, frame, tuple(frames), self._extras(block, faults))
@@ -152,22 +194,25 @@ class Table:
         return parse_heading(self._name(role)).unit if role in self.layout else None
 
     def _describe(self) -> None:
-        used = [f"{role}={self._name(role)}" for role in ROLES if role in self.layout]
+        roles = dict.fromkeys((*ROLES, *TIME_ROLES))
+        used = [f"{role}={self._name(role)}" for role in roles if role in self.layout]
         self._source.details["columns"] = ", ".join(used)
 
     def _scale(self, axis: str) -> tuple[float, float]:
-        """The factor and divisor that give metres, or degrees."""
-        details, stated = self._source.details, self._unit(axis)
+        """The factor and divisor that give metres."""
         if axis in ("lon", "lat"):
-            details["unit"] = "degrees"
-            return (180, math.pi) if stated == "rad" else (1, 1)
-        if "lat" not in self.layout:
+            return 1, 1
+        stated = self._unit(axis)
+        if not self._degrees:
             stated = stated or self._unit("x") or self._unit("y") or self._unit("z")
         pixels = self._options.metres_per_pixel
+        if not (stated or pixels or self._options.unit or self._source.as_v1):
+            stated = self._unit_of_heights() if self._degrees else self._unit_in_title()
+            self._source.differs_from_v1 |= stated not in (None, "m")
         unit = self._options.unit or ("px" if pixels and not stated else stated) or "m"
         if stated in LENGTH_UNITS and stated != unit:
             self._source.warn(f"the header says {stated}, and --unit {unit} was used instead.")
-        details.setdefault("unit", unit)
+        self._source.details.setdefault("unit", unit)
         self._units[axis] = unit
         if unit == "px" and pixels:
             return pixels, 1
@@ -176,27 +221,36 @@ class Table:
             raise self._source.error(f"{axis} is in {unit[:40]!r}, not in metres. Give {flag}.")
         return LENGTH_UNITS[unit]
 
-    def _stamps(self, cells: Mapping[int, Array]) -> Array:
-        times = cells[self.layout["t"]]
-        if "date" not in self.layout:
-            return times
-        days = arrays.replaced(arrays.as_text(cells[self.layout["date"]]), r"[ T]00:00.*", "")
-        spaces = arrays.from_texts([" "])[0]
-        return compute.binary_join_element_wise(days, arrays.as_text(times), spaces)
+    def _unit_in_title(self) -> str | None:
+        units = set(map(unit_named, _TITLE_UNIT.findall(self._title))) & {*LENGTH_UNITS, "px"}
+        if len(units) == 1:
+            return units.pop()
+        if found := sorted(map(str, units)) or _SMALL_UNIT.findall(self._title):
+            self._source.warn(
+                f"the title mentions {' and '.join(found[:3])}, and lengths were read as metres. "
+                "If that is wrong, give --unit."
+            )
+        return None
+
+    def _unit_of_heights(self) -> str | None:
+        """MAVLink and u-blox give millimetres beside degrees times 10^7, and others metres."""
+        if "z" not in self.layout or not self._degrees or self._degrees.notation != "e7":
+            return None
+        heights = np.abs(finite(self._sampled.numbers(self.layout["z"])))
+        unit, other = (
+            ("mm", "m") if 2 * (heights > _HIGHEST_M).sum() > len(heights) else ("m", "mm")
+        )
+        self._source.warn(
+            f"column {self._name('z')!r} was read in {unit}. If that is wrong, give --unit {other}."
+        )
+        return unit
 
     def _times(self, block: Block, track: Codes, tracks: list[str], faults: list[_Fault]) -> Ints:
-        t_ns, bad = self._time.read(self._stamps(block.cells), track, tracks)
-        if "subsecond" in self.layout:
-            part = self._floats("subsecond", block.cells)[0] * (
-                subsecond_ns(self._name("subsecond")) or 1
-            )
-            bad = bad | ~((part >= 0) & (part < 1e9))
-            t_ns = t_ns + np.where(bad, 0, part).astype(np.int64)
-        message = (
-            f"Column {self._name('t')!r} holds no time between the years 1824 and 2115, read as "
-            f"{self._source.details['time']}. See --time-unit and --timezone."
-        )
-        faults.append(("time", message, bad))
+        t_ns, causes = self._clock.read(block.cells, track, tracks)
+        faults += [("time", message, bad) for message, bad in causes.items()]
+        if "track" not in self.layout and len(self._names) > len(self.layout):
+            self._went_back |= bool(t_ns[0] < self._last_ns or (t_ns[1:] < t_ns[:-1]).any())
+            self._last_ns = int(t_ns[-1])
         return t_ns
 
     def _labels(
@@ -229,12 +283,31 @@ class Table:
         )
         return lost
 
-    def _floats(self, role: str, cells: Mapping[int, Array]) -> tuple[Floats, Mask, Mask]:
+    def _unseen(self, block: Block) -> Mask | None:
+        """Rows with no fix, and the zeros that motion capture writes for a body that it lost."""
+        unseen = None
+        if self._no_fix:
+            unseen = self._no_fix(block.cells[self.layout["fix"]])
+            self._source.differs_from_v1 |= bool(unseen.any())
+            self._source.if_all_lost = (
+                f"column {self._name('fix')!r} says that no row has a fix. To keep the rows "
+                "anyway, give --columns fix=."
+            )
+        if "qw" in self.layout and "x" in self.layout and not self._source.as_v1:
+            # Some tools leave every quaternion at zero, and start at the origin.
+            zeros = self._floats("qw", block.cells)[0] == 0
+            self._has_turned |= not zeros.all()
+            for role in (*self._axes, *QUATERNION) if self._has_turned else ():
+                if role in self.layout and zeros.any():
+                    zeros &= self._floats(role, block.cells)[0] == 0
+            if self._has_turned and zeros.any():
+                self._source.differs_from_v1 = True
+                unseen = zeros if unseen is None else unseen | zeros
+        return unseen
+
+    def _floats(self, role: str, cells: Cells) -> tuple[Floats, Mask, Mask]:
         column = cells[self.layout[role]]
-        if role in ("lon", "lat") and arrays.is_text(column):
-            column = arrays.replaced(column, _SOUTH_OR_WEST, r"-\1")
-            column = arrays.replaced(column, r"\s*°?\s*[NE]?\s*$", "")
-        elif role in ("x", "y", "z") and arrays.is_text(column):
+        if role in ("x", "y", "z") and arrays.is_text(column):
             column = arrays.replaced(column, rf"(\d)\s*{self._units[role]}\s*$", r"\1")
         return to_floats(column, self.marks.of(self._names[self.layout[role]], column))
 
@@ -243,14 +316,17 @@ class Table:
         for place, axis in enumerate(self._axes):
             if axis not in self.layout:
                 continue
-            values, empty, _ = self._floats(axis, block.cells)
+            if self._degrees and axis != "z":
+                values, wanted = self._degrees.read(axis, block.cells), "degrees"
+            else:
+                (values, empty, _), wanted = self._floats(axis, block.cells), "finite number"
             if axis == "z" and self._flat_rows and empty.any():
                 values = np.where(empty, 0.0, values)
                 if not (empty if lost is None else empty == lost).all():
                     self._source.warn(f"rows with no {self._name('z')!r} were put at height 0.")
             xyz[:, place] = _scaled(values, self._scales[axis])
             bad = ~np.isfinite(values) if lost is None else ~np.isfinite(values) & ~lost
-            faults.append(("position", f"Column {self._name(axis)!r} holds no finite number.", bad))
+            faults.append(("position", f"Column {self._name(axis)!r} holds no {wanted}.", bad))
         if lost is not None:
             xyz[lost] = 0
         return xyz
@@ -264,7 +340,7 @@ class Table:
                 extras[f"cov_{role[-1] * 2}" if role in SPREADS else role] = values
         return extras
 
-    def _extra(self, role: str, cells: Mapping[int, Array]) -> tuple[Floats, Mask]:
+    def _extra(self, role: str, cells: Cells) -> tuple[Floats, Mask]:
         unit, column = self._unit(role), cells[self.layout[role]]
         percent = np.full(len(column), unit == "%")
         if role == "confidence" and arrays.is_text(column):
@@ -283,6 +359,17 @@ class Table:
             with np.errstate(over="ignore"):
                 values = values * np.abs(values)
         return _scaled(values, (factor**2, divisor**2)), bad
+
+
+def _settled(table: Sampled) -> Sampled:
+    table.layout = settle_layout(table.source, table.options, table.names, table.sample)
+    if not table.source.as_v1:
+        add_device_roles(table)
+    try:
+        check_complete(table.names, table.layout)
+    except InputError as error:
+        raise table.source.error(str(error)) from None
+    return table
 
 
 def _tidy(name: str) -> str:

@@ -31,7 +31,7 @@ _EXCEL_1970, _EXCEL_2100 = 25_569, 73_051
 _ISO = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?"
 # Arrow's decimal parser crashes on a huge exponent, so it sees only numbers of this form.
 _BOUNDED = r"[-+]?(\d{1,20}\.?\d{0,30}|\.\d{1,30})([eE][-+]?0?[01]?\d)?"
-DAY_FIRST, MONTH_FIRST = "day-first", "month-first"
+DATE_ORDERS = DAY_FIRST, MONTH_FIRST, YEAR_FIRST = "day-first", "month-first", "year-first"
 YEARS = range(1824, 2116)
 
 _EPOCH = datetime(1970, 1, 1)
@@ -44,6 +44,7 @@ _PARTS = (
     r"[\s\x{202f}]*(?P<half>[AaPp]\.?[Mm]\.?)?\s*(?P<zone>(?:[A-Za-z+-].*)?)$"
 )
 _OFFSET = re.compile(r"(?i)(?:Z|UTC|GMT|)\s*(?:([+-])(\d\d?)(?::?([0-5]\d))?)?(?: ?UTC)?")
+_SHORT_DATE = re.compile(r"\d\d([-/.])\d\d?\1\d\d")
 _WEEKDAY = re.compile(r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b")
 
 
@@ -92,7 +93,7 @@ def _offset_s(text: str) -> int | None:
 
 
 def day_number(text: str, order: str) -> int | None:
-    """Days since 1970. `order` matters only to a date of three numbers with the year last."""
+    """Days since 1970. `order` matters only to a date that doesn't start with a full year."""
     if re.fullmatch(r"\d{8}", text):
         text = f"{text[:4]}-{text[4:6]}-{text[6:]}"
     words = re.findall(r"\d+|[^\W\d_]+", _WEEKDAY.sub("", text[:60]))
@@ -100,10 +101,11 @@ def day_number(text: str, order: str) -> int | None:
     months = [word[:3].lower() for word in words if not word.isdecimal()]
     if len(words) != 3 or len(months) > 1 or not set(months) <= set(_MONTHS):
         return None
+    year_first = len(numbers[0]) == 4 or order == YEAR_FIRST
     if months:
-        day, year = reversed(numbers) if len(numbers[0]) == 4 else numbers
+        day, year = reversed(numbers) if year_first else numbers
         month = str(_MONTHS.index(months[0]) + 1)
-    elif len(numbers[0]) == 4:
+    elif year_first:
         year, month, day = numbers
     else:
         day, month = numbers[:2] if order == DAY_FIRST else reversed(numbers[:2])
@@ -257,13 +259,16 @@ class TimeColumn:
         self._order = options.date_order
         self._unit: str | None = None
         self._undated = False
+        self._causes: dict[str, Mask] = {}
         self.arrow_type = pa.string()
         source.details["time"] = "dates"
         if pa.types.is_temporal(sample.type) and not pa.types.is_duration(sample.type):
             return
         if pa.types.is_duration(sample.type):
             unit, sample = sample.type.unit, compute.cast(sample, pa.int64())
-        self._settle(arrays.as_text(sample), options.time_unit or unit)
+        self._settle(
+            arrays.as_text(sample), options.time_unit or (unit if unit in NS_DIGITS else None)
+        )
 
     def _settle(self, sample: Array, unit: str | None) -> None:
         counts = to_floats(sample, "," if arrays.matches(sample, r"[^.]*,\d+").any() else ".")[0]
@@ -319,23 +324,35 @@ class TimeColumn:
 
     def read(self, cells: Array, track: Codes, tracks: list[str]) -> tuple[Ints, Mask]:
         """The times, and which cells hold none."""
+        self._causes = {}
         if self._unit in NS_DIGITS:
             return self._counts(cells, NS_DIGITS[self._unit])
         t_ns, bad, local = self._wall_times(cells)
         if not (local := local & ~bad).any():
             return t_ns, bad
         if self._options.timezone is None:
-            if not self._undated:
+            if not self._undated and not re.search(r"(?i)utc|gmt|gpst", self._name):
                 self._source.warn("the times have no zone, and were read as UTC. See --timezone.")
             return t_ns, bad
-        t_ns, bad = t_ns.copy(), bad.copy()
-        t_ns[local], bad[local] = self._clock.to_utc(t_ns[local], track[local], tracks)
+        t_ns, skipped = t_ns.copy(), np.zeros_like(bad)
+        t_ns[local], skipped[local] = self._clock.to_utc(t_ns[local], track[local], tracks)
+        self._causes[
+            f"That time doesn't exist there on that day: the clocks of {self._options.timezone} "
+            "skipped it. For a clock with no summer time, give --timezone as an offset."
+        ] = skipped
         if self._clock.met_repeated_hour:
             self._source.warn(
                 "some times lie in the hour that the clocks repeat. Each was taken for the first "
                 "pass until its track's time stepped back."
             )
-        return t_ns, bad
+        return t_ns, bad | skipped
+
+    def explain(self, bad: Mask) -> dict[str, Mask]:
+        """Why the `bad` cells of the latest `read` hold no time. A cell's first cause counts."""
+        wanted = "date and time, such as 2025-01-31 14:03:09,"
+        if self._unit:
+            wanted = f"count of {_UNIT_NAMES[self._unit]} (see --time-unit)"
+        return self._causes | {f"Column {self._name!r} holds no {wanted} from 1824 to 2115.": bad}
 
     def _wall_times(self, cells: Array) -> tuple[Ints, Mask, Mask]:
         if self._unit == "excel":
@@ -349,6 +366,9 @@ class TimeColumn:
             return t_ns, bad, np.full(len(cells), cells.type.tz is None)
         dates = DateCells.split(arrays.as_text(cells))
         named_zones = self._options.timezone is not None
+        if not named_zones and any(named := list(map(_is_zone_name, dates.zones))):
+            cause = "A zone's short name can mean several zones. Give --timezone."
+            self._causes[cause] = np.array(named)[dates.zone]
         return dates.to_ns(self._order_of(dates), undated=self._undated, named_zones=named_zones)
 
     def _order_of(self, dates: DateCells) -> str:
@@ -366,10 +386,16 @@ class TimeColumn:
             fault = "mixes both orders" if orders else "could have the day or the month first"
             raise self._source.error(
                 f"column {self._name!r} {fault}, as in {unclear or next(iter(shown.values()))!r}. "
-                "Give --date-order day-first or --date-order month-first."
+                "Give --date-order day-first, month-first or year-first."
             )
         if orders:
-            self._order = orders.pop()
+            first, self._order = self._order is None, orders.pop()
+            days = [day for day in dates.days if day]
+            if first and all(_SHORT_DATE.fullmatch(d) and day_number(d, YEAR_FIRST) for d in days):
+                self._source.warn(
+                    f"dates such as {days[0]!r} were read {self._order}. If the year comes first, "
+                    "give --date-order year-first."
+                )
             self._source.details["time"] = f"dates, {self._order}"
         return self._order or DAY_FIRST
 

@@ -4,8 +4,12 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from pipeline.events.policy import PolicyRules
-from pipeline.events.rows import Rows
+from pipeline.events.rows import LOST, Rows
+from pipeline.events.times import to_ns
+from pipeline.kernels.degrees import to_degrees
 from replay.engine.capture import open_capture
 from replay.engine.driver import inspection_of
 from replay.engine.results import Inspection
@@ -13,6 +17,7 @@ from replay.engine.spool import Scratch
 from replay.readers.formats import read_options
 
 CASES = Path(__file__).parents[1] / "replay" / "cases"
+START_NS = to_ns("2025-03-14T10:00:00Z")
 
 
 @dataclass
@@ -33,6 +38,26 @@ class Table:
     @property
     def xyz(self):
         return self.rows.xyz.tolist()
+
+    @property
+    def seconds(self):
+        """Since 10:00 UTC on 2025-03-14, when most of the cases start."""
+        return [(t_ns - START_NS) / 1e9 for t_ns in self.times]
+
+    @property
+    def degrees(self):
+        """Each row's latitude and longitude, or None for a `lost` marker."""
+        (frame,) = self.rows.frames
+        places = np.column_stack(to_degrees(frame, *self.rows.xyz[:, :2].T)).round(6).tolist()
+        return [None if lost else tuple(p) for p, lost in zip(places, self.lost, strict=True)]
+
+    @property
+    def lost(self):
+        return (self.rows.frame == LOST).tolist()
+
+    @property
+    def counts(self):
+        return {track: len(rows) for track, rows in self.tracks.items()}
 
     @property
     def refused(self):

@@ -107,9 +107,9 @@ def inflate(compression: str, data: bytes, size: int = RECORD_BYTES) -> bytes:
 
 
 def messages(source: Source, wanted: Callable[[Topic], bool]) -> Iterator[Message]:
-    paths = _listed(source) if source.path.is_dir() else [source.plain_path]
+    paths = source.parts or [source.plain_path]
     for index, path in enumerate(paths):
-        where = f"{path.name}: " if source.path.is_dir() else ""
+        where = f"{path.name}: " if source.parts else ""
 
         def warn(text: str, where: str = where) -> None:
             source.warn(where + text)
@@ -118,7 +118,11 @@ def messages(source: Source, wanted: Callable[[Topic], bool]) -> Iterator[Messag
             source.progress((done + share) / len(paths))
 
         try:
-            yield from _file(path, Scan(wanted, warn, progress), source)
+            if len(paths) > 1 and not path.stat().st_size:
+                warn(CUT)
+                continue
+            with Source(path) as part:
+                yield from _file(part.plain_path, Scan(wanted, warn, progress), source)
         except (ValueError, zstandard.ZstdError) as error:
             raise source.error(f"{where}this can't be read as a ROS bag: {error}.") from None
         except OSError as error:
@@ -148,22 +152,19 @@ def _file(path: Path, scan: Scan, source: Source, *, unpacked: bool = False) -> 
     raise ValueError("it is not a ROS 1 bag of version 2.0, a db3 file or an MCAP file")
 
 
-def _listed(source: Source) -> list[Path]:
-    """The folder's files in recording order. Older bags put the folder's name before each."""
+def listed(source: Source) -> list[Path] | None:
+    """The files that a folder's metadata.yaml lists, in order, if it has a usable one."""
     try:
         with (source.path / "metadata.yaml").open("rb") as stream:
             bag = yaml.safe_load(stream.read(_METADATA_BYTES))["rosbag2_bagfile_information"]
+        # Older bags put the folder's name before each.
         names = dict.fromkeys(Path(name).name for name in bag["relative_file_paths"])
         present = [source.path / name for name in names if (source.path / name).is_file()]
     except (OSError, yaml.YAMLError, KeyError, TypeError, ValueError, RecursionError):
-        raise source.error(
-            "its metadata.yaml is missing, or is not a ROS 2 bag's. Name the .db3 or .mcap files."
-        ) from None
-    if not present:
-        raise source.error("none of the files that its metadata.yaml lists is in the folder.")
-    for name in sorted(names.keys() - {path.name for path in present}):
+        return None
+    for name in sorted(names.keys() - {path.name for path in present}) if present else ():
         source.warn(f"{name} is listed in metadata.yaml but missing, so a part is left out.")
-    return present
+    return present or None
 
 
 class _Ros1Record(NamedTuple):

@@ -45,7 +45,10 @@ _CONJUGATE = np.array([-1.0, -1.0, -1.0, 1.0])
 
 @dataclass
 class Edge:
-    """`child` in the frame `parent`. One that never `changes` holds at all times."""
+    """`child` in the frame `parent`. One that never `changes` holds at all times.
+
+    `statics` are the values that a static transform took, each with the time from which it holds.
+    """
 
     key: int
     parent: str
@@ -54,6 +57,7 @@ class Edge:
     database: sqlite3.Connection
     samples: int = 0
     changes: bool = False
+    statics: list[tuple[int, bytes]] = field(default_factory=list)
 
     def stamped(self) -> Iterator[Samples]:
         """Its times, message numbers and poses, in time order, over at most a minute at once."""
@@ -67,6 +71,12 @@ class Edge:
 
     def at(self, t_ns: Ints) -> tuple[Floats, Mask]:
         """The poses at ascending times, and which of them are known. None is extrapolated."""
+        if len(self.statics) > 1 and not self.samples:
+            starts, values = zip(*self.statics, strict=True)
+            held = np.maximum(np.searchsorted(starts, t_ns, side="right") - 1, 0)
+            return np.frombuffer(b"".join(values)).reshape(-1, 7)[held], np.ones(
+                len(t_ns), np.bool_
+            )
         if not self.changes:
             return np.frombuffer(self.latest).reshape(1, 7), np.ones(len(t_ns), np.bool_)
         span = self.key, int(t_ns[0]), int(t_ns[-1])
@@ -86,11 +96,13 @@ class Tree:
     topic: str
     edges: dict[tuple[str, str], Edge] = field(default_factory=dict)
     used: Counter[str] = field(default_factory=Counter)
+    latest_ns: int = 0
 
 
 class Transforms:
     def __init__(self) -> None:
         self.trees: dict[str, Tree] = {}
+        self.has_changed_statics = False
         self._edges = 0
         self._database = sqlite3.connect("")  # on disk, and removed on closing
         self._database.executescript(
@@ -113,7 +125,19 @@ class Transforms:
             edge.changes |= packed != edge.latest
             row = edge.key, t_ns, number, packed
             self._database.execute("INSERT INTO poses VALUES (?, ?, ?, ?)", row)
+            tree.latest_ns = max(tree.latest_ns, t_ns)
+        elif not edge.statics or packed != edge.latest:
+            # Publishers often leave a static stamp at zero. It then holds from where it was sent.
+            if edge.statics and t_ns <= (before_ns := edge.statics[-1][0]):
+                t_ns = max(tree.latest_ns + 1, before_ns)
+            edge.statics.append((t_ns, packed))
+            self.has_changed_statics |= len(edge.statics) > 1
         edge.latest = packed
+
+    def keep_only_last_statics(self) -> None:
+        for tree in self.trees.values():
+            for edge in tree.edges.values():
+                edge.statics.clear()
 
     def close(self) -> None:
         self._database.close()

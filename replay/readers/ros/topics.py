@@ -4,14 +4,16 @@ import math
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from rosbags.serde import SerdeError
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
+from pipeline.events.errors import InputError
 from pipeline.events.rejects import Reject
 from pipeline.events.rows import DEFAULT_FRAME
 from pipeline.events.times import SECOND_NS
@@ -42,12 +44,31 @@ def read_topics(source: Source, options: ReadOptions) -> Iterator[Chunk]:
         bag = _Bag(source, options, transforms)
         yield from gather(_without_unset_stamps(bag.rows(), source))
         bag.check_choice()
+        if source.as_v1:
+            transforms.keep_only_last_statics()
+        source.differs_from_v1 |= transforms.has_changed_statics
         for topic, tree in transforms.trees.items():
             yield from tf_tracks(source, tree, bag.frames_of(topic), options.frame)
             bag.counts.update(tree.used)
         if not bag.counts:
             raise source.error(f"it holds no poses. {bag.listing()}")
     source.details["topics"] = ", ".join(f"{name} ({n})" for name, n in sorted(bag.counts.items()))
+
+
+def spans_of(path: Path) -> dict[str, tuple[int, int]]:
+    """The stamps of the first and the last message of each topic that moves."""
+    ends: dict[str, tuple[Message, Message]] = {}
+    spans = {}
+    with Source(path) as source, suppress(InputError):  # Reading it names the fault.
+        for message in messages(source, _is_readable):
+            first_message, _ = ends.get(message.topic.name, (message, message))
+            ends[message.topic.name] = first_message, message
+    for name, both in ends.items():
+        with suppress(*_UNDECODABLE):
+            first, last = (getattr(m, "transforms", [m])[0] for m in map(_decode, both))
+            if not name.endswith("_static") and _stamp(last):
+                spans[name] = _stamp(first), _stamp(last)
+    return spans
 
 
 @contextmanager

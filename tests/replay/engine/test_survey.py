@@ -7,6 +7,8 @@ import pytest
 
 import replay
 from pipeline.api.store import Store
+from pipeline.events.times import format_time
+from replay.engine.capture import PART_ROWS
 from tests.support.tables import read_text
 
 
@@ -51,8 +53,25 @@ def test_signs_of_misreading_warn(tmp_path, rows, warning):
     assert re.search(warning, read_text(tmp_path, _csv(r=rows)).warnings)
 
 
-def test_a_plain_track_with_an_outlier_gives_no_warning(tmp_path):
-    assert not read_text(tmp_path, _csv(r=[*_every(0.1, 300), (30, 900)])).warnings
+@pytest.mark.parametrize("row", [1, 5000, PART_ROWS, PART_ROWS + 9])
+def test_one_jump_is_named_wherever_it_is_and_its_rows_stay(tmp_path, row):
+    table = read_text(tmp_path, _csv(r=[(t, 900 * (t >= row)) for t in range(PART_ROWS + 10)]))
+    (warning,) = table.found.warnings
+    assert f"jumps 900.0 m in 1 s at {format_time(row * 10**9)}" in warning
+    assert len(table.rows) == PART_ROWS + 10
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [(t / 10, 1.5 * min(t / 10, 10) ** 2 + 3 * max(t - 100, 0)) for t in range(200)],
+        [(t / 10, t // 10 * 12) for t in range(300)],
+        [(60 * t, 900 * (t > 5)) for t in range(12)],
+    ],
+    ids=["a car sets off", "a logger repeats each fix", "a short drive between two fixes"],
+)
+def test_what_a_vehicle_can_do_is_no_jump(tmp_path, rows):
+    assert "jumps" not in read_text(tmp_path, _csv(r=rows)).warnings
 
 
 def test_the_bound_named_for_a_noisy_track_does_help(tmp_path):
