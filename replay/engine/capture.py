@@ -14,7 +14,7 @@ from pipeline.events import limits
 from pipeline.events.errors import InputError, LimitError
 from pipeline.events.names import name_fault, printable
 from pipeline.events.rejects import Reject, decode_rejects, encode_rejects, screen
-from pipeline.events.rows import EXTRAS, LOST, Batch, Codes, Floats, Mask, Rows, used_codes
+from pipeline.events.rows import EXTRAS, LOST, Batch, Codes, Floats, Ints, Mask, Rows, used_codes
 from pipeline.kernels.degrees import projection
 from replay.engine.spool import Columns, Kept, Scratch, Spool, key_order, take
 from replay.engine.survey import FileOrder, Survey
@@ -260,7 +260,8 @@ class _Zone:
         poleward = lat if self.north else -lat
         if self.number == _POLAR:
             return poleward >= 79
-        off_centre = (lon - (6 * self.number - 183) + 180) % 360 - 180
+        turned = lon - (6 * self.number - 183) + 180
+        off_centre = (turned if 0 <= turned.min() <= turned.max() < 360 else turned % 360) - 180
         return (np.abs(off_centre) <= REACH_DEGREES) & (poleward >= -10) & (poleward <= 85)
 
 
@@ -280,16 +281,24 @@ class Projection:
         xyz, frame = rows.xyz.copy(), rows.frame.copy()
         index = 0
         while len(left):
-            lon, lat = rows.xyz[left, 0], rows.xyz[left, 1]
+            which = _or_all(left, len(rows))
+            lon, lat = rows.xyz[which, 0], rows.xyz[which, 1]
             if index == len(self._zones):
                 self._zones.append(_Zone.around(float(lon[0]), float(lat[0])))
             near = self._zones[index].reaches(lon, lat)
-            metres = projection(self._zones[index].frame).transform(lon[near], lat[near])
-            xyz[left[near], :2] = np.rint(np.column_stack(metres) * 1000) / 1000 + 0.0
-            frame[left[near]] = len(rows.frames) + index
+            which = _or_all(left[near], len(rows))
+            convert = projection(self._zones[index].frame).transform
+            for axis, metres in enumerate(convert(rows.xyz[which, 0], rows.xyz[which, 1])):
+                xyz[which, axis] = np.rint(metres * 1000) / 1000 + 0.0
+            frame[which] = len(rows.frames) + index
             left, index = left[~near], index + 1
         frame, frames = used_codes(frame, (*rows.frames, *(zone.frame for zone in self._zones)))
         return replace(rows, xyz=xyz, frame=frame, frames=frames)
+
+
+def _or_all(rows: Ints, count: int) -> Ints | slice:
+    """A slice is much quicker to index with."""
+    return slice(None) if len(rows) == count else rows
 
 
 def in_degrees(rows: Rows) -> Mask:

@@ -15,6 +15,8 @@ from pipeline.events.rows import Rows
 from pipeline.views.tracks.summaries import Held
 from replay.engine.capture import Capture
 from replay.engine.survey import TrackHash, capture_id
+from replay.readers.ros import bag_name
+from replay.readers.source import Source
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ def forms_to_replay(store: CaptureStore, capture: Capture) -> list[Capture]:
     has_forms = capture.v1 or capture.source.parts
     if not has_forms or history_of(store, capture).held:
         return [capture]
-    if any(history_of(store, form).held for part in capture.apart() for form in every_form(part)):
+    if _holds_parts(store, capture):
         capture.apart()[0].source.warn(
             "the store has this bag's parts as recordings of their own, and they stay so. To join "
             "them, first run the same command with --undo."
@@ -108,6 +110,19 @@ def forms_to_replay(store: CaptureStore, capture: Capture) -> list[Capture]:
         raise capture.source.error(advice)
     v1.source.warn(advice)
     return [v1]
+
+
+def _holds_parts(store: CaptureStore, capture: Capture) -> bool:
+    """Reading each part again is slow, so the store is first asked for their tracks."""
+    whole = bag_name(capture.source)
+    names = {
+        store.stored_name(track.replace(whole, bag, 1))
+        for bag in (whole, *(bag_name(Source(part)) for part in capture.source.parts))
+        for track in capture.survey.tracks
+    }
+    if not (capture.source.parts and store.captures_of(sorted(names))):
+        return False
+    return any(history_of(store, form).held for p in capture.apart() for form in every_form(p))
 
 
 def stored_rejects(store: CaptureStore, capture: Capture, history: History) -> int:

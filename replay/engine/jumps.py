@@ -28,9 +28,11 @@ class Jumps:
 
     def add(self, track: str, rows: Rows) -> None:
         if self._end and self._end[0] == track:
-            self._judge(track, Rows.concat([self._end[1], rows.take(slice(1))]))
+            self._judge(
+                track, Rows.concat([self._end[1].take(slice(-1, None)), rows.take(slice(1))])
+            )
         self._judge(track, rows)
-        self._end = track, rows.take(slice(-1, None))
+        self._end = track, rows
 
     def warnings(self) -> Iterator[str]:
         if self._longest:
@@ -47,10 +49,12 @@ class Jumps:
         if not len(moves) or max(moves.max(), -moves.min()) < _LEAST_M / 2:
             return
         step_m, step_s = lengths(moves), np.diff(rows.t_ns) / SECOND_NS
-        joined = (rows.frame[1:] == rows.frame[:-1]) & (rows.frame[1:] != LOST)
-        step_m[~joined] = np.nan
         spans_s = np.maximum(step_s, LEAST_STEP_S)
         speeds = step_m / spans_s
+        if speeds.max() <= SPEED_M_S and _is_smooth(moves, spans_s, speeds):
+            return
+        joined = (rows.frame[1:] == rows.frame[:-1]) & (rows.frame[1:] != LOST)
+        speeds[~joined] = np.nan
         on_map = np.array([name.startswith("EPSG:") for name in (*rows.frames, "")])[rows.frame[1:]]
         too_fast = speeds > np.where(on_map, MAP_SPEED_M_S, SPEED_M_S)
         slower = np.fmin(np.append(np.nan, speeds[:-1]), np.append(speeds[1:], np.nan))
@@ -68,6 +72,17 @@ class Jumps:
             at = found[(step_m[found] >= 0.9 * step_m[found].max()).argmax()]
             if self._longest is None or step_m[at] > self._longest[0]:
                 self._longest = step_m[at], step_s[at], int(rows.t_ns[at + 1]), track
+
+
+def _is_smooth(moves: Floats, spans_s: Floats, speeds: Floats) -> bool:
+    """A quick check that most tracks pass, and none that `_swerves`."""
+    allowed_m_s = _ACCELERATION_M_S2 * spans_s.min()
+    if len(moves) < 3 or 2 * speeds.max() <= allowed_m_s:
+        return True
+    if spans_s.min() < spans_s.max():
+        return False
+    changes = moves[1:] - moves[:-1]
+    return bool(2 * max(changes.max(), -changes.min()) <= allowed_m_s * spans_s[0] + _NOISE_M)
 
 
 def _swerves(moves: Floats, spans_s: Floats, joined: Mask) -> Mask:

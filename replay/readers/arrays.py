@@ -28,7 +28,7 @@ def matches(array: Array, pattern: str) -> Mask:
 
 def mostly(array: Array, pattern: str) -> bool:
     """Whether over half of the cells that aren't blank match, spaces aside."""
-    found = int(matches(array, rf"\s*(?:{pattern})\s*").sum())
+    found = int(np.count_nonzero(matches(array, rf"\s*(?:{pattern})\s*")))
     return found > 0 and 2 * found > int((present(array) & ~matches(array, r"\s*")).sum())
 
 

@@ -113,6 +113,8 @@ def clock_digits(table: Sampled, *, dated: bool) -> int:
     column = table.layout["t"]
     if table.options.time_unit or stated_unit(table.heading(column)):
         return 0
+    if not table.mostly(column, r"\d{3,9}([.,]\d*)?"):
+        return 0
     counts = finite(table.numbers(column))
     if not len(counts) or not 0 <= counts.min() <= counts.max() < 1e9:
         return 0
@@ -122,7 +124,7 @@ def clock_digits(table: Sampled, *, dated: bool) -> int:
     if fits.mean() < 0.99:
         return 0
     if dated:
-        return width if table.mostly(column, r"\d{3,}([.,]\d*)?") else 0
+        return width
     # With no date, only the heading or the leap from 59 to 100 tells it from seconds.
     steps_s = np.diff(clock // 10_000 * 3600 + clock // 100 % 100 * 60 + clock % 100)
     leaps = (np.diff(clock // 100) > 0) & (clock[1:] > 1000)

@@ -90,8 +90,10 @@ class Degrees:
             return _spelled(axis, arrays.groups(arrays.as_text(column), self._pair)[axis])
         if not arrays.is_text(column):
             return to_floats(column)[0]
-        plain = arrays.replaced(column, _SOUTH_OR_WEST, r"-\1")
-        plain = arrays.replaced(plain, r"\s*°?\s*[NE]?\s*$", "")
+        plain = column
+        if not arrays.matches(column, r"[-\d.,]*").all():
+            plain = arrays.replaced(plain, _SOUTH_OR_WEST, r"-\1")
+            plain = arrays.replaced(plain, r"\s*°?\s*[NE]?\s*$", "")
         values, _, other = to_floats(plain, self._marks.of(table.names[table.layout[axis]], plain))
         if other.any() and not table.source.as_v1:
             values[other] = _spelled(axis, arrays.where(column, other))

@@ -90,10 +90,14 @@ class TextTable:
     def sample(self) -> Callable[[int], Array]:
         lines = self._source.table_head.split("\n", self._dialect.skip + SAMPLE_ROWS)
         lines = [line for line in lines[self._dialect.skip : -1] if not is_filler(line)]
+        names, width = self._dialect.names, len(self._dialect.names)
+        data = "\n".join([*lines, ""]).encode()
+        cells = self._by_arrow(data, dict.fromkeys(range(width), pa.string()), None)
+        if cells and names[0] not in arrays.coded(cells[0])[1]:
+            return cells.__getitem__
         found = [fields for _, _, fields in self._records(lines) if fields]
-        width = len(self._dialect.names)
         rows = [row for row in found if len(row) == self._dialect.width] or found
-        rows = [row + [""] * (width - len(row)) for row in rows if row != self._dialect.names]
+        rows = [row + [""] * (width - len(row)) for row in rows if row != names]
         return cache(lambda column: arrays.from_texts([row[column] for row in rows]))
 
     def rescan(self, columns: Sequence[int]) -> Iterator[Block]:

@@ -303,7 +303,8 @@ def _fix(table: Sampled) -> None:
         return
     found = [i for i in table.named(*_FIXES) if len(table.words(i)) <= _FIX_KINDS]
     found += [i for i in table.named(_STATES) if _is_fix_state(table.words(i))]
-    found += [i for i in table.judged() if "lat" in table.layout and "no fix" in table.words(i)]
+    if "lat" in table.layout:
+        found += [i for i in table.judged() if arrays.matches(table.text(i), "(?i)no fix").any()]
     if found:
         table.take(fix=max(found, key=lambda i: no_fix_of(table, i)(table.text(i)).sum()))
         return

@@ -19,7 +19,13 @@ def splitting_column(
     order = order[np.isfinite(xy[order]).all(axis=1)]
     track, xy = track[order], xy[order]
     merged, found = _mean_step(track, xy), []
+    # Splitting leaves the steps between rows of one value, which may already be too long.
+    same_track = track[1:] == track[:-1]
+    with np.errstate(all="ignore"):
+        steps = np.hypot(*np.diff(xy, axis=0).T)
     for column, codes in columns.items():
+        if _SHORTER * steps[same_track & (np.diff(codes[order]) == 0)].sum() >= merged * len(steps):
+            continue
         pairs, split = np.unique(track.astype(np.int64) * 2**32 + codes[order], return_inverse=True)
         turns = np.count_nonzero((split[1:] != split[:-1]) & (track[1:] == track[:-1]))
         if turns >= max(_TURNS, len(pairs)) and 2 * len(pairs) <= len(split):

@@ -138,6 +138,8 @@ class Table:
         table = self._sampled
         if self._options.track or self._source.as_v1 or "track" in self._options.columns:
             return
+        if "track" in self.layout and distinct(table.sample(self.layout["track"])) > 1:
+            return
         columns = [i for i in table.judged() if 2 * distinct(table.text(i)) <= len(table.text(i))]
         used = sorted({*self.layout.values(), *columns})
         if not columns:

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyarrow import compute
 
 from pipeline.events import limits
@@ -59,6 +60,23 @@ def _unscaled(decimals: Array) -> tuple[Ints, Mask]:
     words = arrays.values(decimals, np.int64, 2)
     t_ns = words[::2].copy()
     return t_ns, (words[1::2] != t_ns >> 63) | ~arrays.present(decimals)
+
+
+def _aligned(data: NDArray[np.uint8], lengths: Codes, digits: int) -> tuple[Ints, Mask] | None:
+    """Decimals of one width, with their points in line, parse much faster as whole numbers."""
+    if not len(lengths) or not 2 < (width := int(lengths[0])) < 20 or (lengths != width).any():
+        return None
+    table = data.reshape(-1, width)
+    point = table[0].tobytes().find(b".")
+    places = width - 1 - point
+    if point < 1 or places > digits or (table[:, point] != ord(".")).any():
+        return None
+    if np.count_nonzero(data < ord("0")) != len(table):
+        return None
+    ends = np.arange(len(table) + 1, dtype=np.int32) * (width - 1)
+    buffers = [None, pa.py_buffer(ends), pa.py_buffer(np.delete(table, point, axis=1).ravel())]
+    whole = pa.Array.from_buffers(pa.string(), len(table), buffers)
+    return _scaled(compute.cast(whole, pa.int64()), digits - places)
 
 
 def _rounded(cells: Array, digits: int) -> tuple[Ints, Mask]:
@@ -407,5 +425,7 @@ class TimeColumn:
             data, lengths = arrays.text_bytes(cells)
             if data.max(initial=0) <= ord("9") and lengths.max(initial=0) <= 28:
                 with suppress(pa.ArrowInvalid):
-                    return _unscaled(compute.cast(cells, pa.decimal128(38, digits)))
+                    return _aligned(data, lengths, digits) or _unscaled(
+                        compute.cast(cells, pa.decimal128(38, digits))
+                    )
         return _rounded(plain_text(cells, self._marks.of(self._name, cells)), digits)

@@ -27,12 +27,16 @@ def read(source: Source, options: ReadOptions) -> Iterator[Chunk]:
     for before, after in pairwise(map(number_of, source.parts)):
         if after > before + 1 > 0 and not source.warnings:
             source.warn(f"part {before + 1} is missing, so its time is a gap.")
-    bag = source.name if source.path.is_dir() else source.stem.removesuffix(".bag")
+    bag = bag_name(source)
 
     def chunks() -> Iterator[Chunk]:
         return renamed(read_topics(source, options), lambda topic: f"{bag}/{topic}")
 
     return name_tracks(chunks, options.track, f"{bag}/")
+
+
+def bag_name(source: Source) -> str:
+    return source.name if source.path.is_dir() else source.stem.removesuffix(".bag")
 
 
 def recordings(paths: Sequence[Path]) -> list[list[Path]]:

@@ -10,8 +10,10 @@ from pipeline.api.captures import CaptureStore
 from replay.engine.capture import open_capture
 from replay.engine.driver import replay_captures
 from replay.engine.spool import Scratch
+from replay.readers.formats import read_options
 from replay.readers.interface import ReadOptions
 from tests.support.messages import at_ns, ruview_update, vda_connection, vda_position
+from tests.support.tables import CASES
 
 
 def logged(*messages):
@@ -96,3 +98,58 @@ def test_a_misread_capture_is_not_stored_a_second_time(store, tmp_path, name):
 def test_undo_removes_both_forms(store, tmp_path):
     replay.replay(store, path := store_as_first_release(store, tmp_path, "cloud"))
     assert replay.undo(store, path).tracks == 3 and not store.tracks()
+
+
+def store_first_form(store, path, **options):
+    """Stores the file as the first release did, and returns its id."""
+    with closing(Scratch()) as scratch:
+        capture = open_capture(path, read_options(options), scratch, to_undo=True)
+        capture = capture.v1() if capture.v1 else capture
+        replay_captures(CaptureStore(store), [capture], Policy(), None)
+    return capture.id.hex()
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "first_id"),
+    [
+        ("compact-time.csv", {}, "a300ff093a86e440"),
+        ("drone-ms.csv", {}, "1dcea6bbc0275035"),
+        ("frames.csv", {"columns": "t=frame"}, "c06e173bf589f8b4"),
+        ("gps-and-accel.csv", {}, "72c7bf18e3cca80a"),
+        ("gpsweek.csv", {}, "d14917828d121ed1"),
+        ("hemisphere-columns.csv", {}, "5e8a0bb88f50a404"),
+        ("mocap-occluded.csv", {}, "477e3fcecd5abbb6"),
+        ("nmea.nmea", {"columns": "t=2,x=4,y=6"}, "6889b2ed6a660cca"),
+        ("nofix-text.csv", {}, "44885fa2000ce2ea"),
+        ("owntracks-no-t.jsonl", {}, "7676cdd79b644813"),
+        ("static-changed.bag", {}, "377593fc884f1188"),
+        ("two-devices.csv", {}, "76caadf70b8b3686"),
+    ],
+)
+def test_a_misread_file_is_undone_with_the_flags_that_stored_it(store, name, options, first_id):
+    assert store_first_form(store, CASES / name, **options) == first_id
+    assert replay.undo(store, CASES / name, **options).rows and not store.tracks()
+
+
+def test_a_misread_table_is_named_when_it_is_replayed_again(store):
+    for name, added in (("gpsweek.csv", 0), ("two-devices.csv", 8)):
+        store_first_form(store, CASES / name)
+        again = replay.replay(store, CASES / name)
+        assert again.added == added and "--undo" in again.warnings[-1]
+
+
+def test_a_track_that_would_now_get_another_name_keeps_its_own(store, tmp_path):
+    (path := tmp_path / "a.csv").write_text("tst,tid,lat,lon\n5,ab,48,11\n")
+    store_first_form(store, path, columns="t=tst")
+    again = replay.replay(store, path, columns="t=tst")
+    assert (again.added, again.warnings, [t.track for t in store.tracks()]) == (0, (), ["a"])
+
+
+def test_parts_that_were_stored_apart_stay_so_until_they_are_undone(store):
+    parts = [CASES / f"split_{n}.bag" for n in (0, 1)]
+    ids = [store_first_form(store, part) for part in parts]
+    assert ids == ["68599a7d72e95199", "19668b4fbb3b66c9"]
+    again = replay.replay(store, parts)
+    assert again.added == 0 and "--undo" in again.warnings[0]
+    assert replay.undo(store, parts).tracks == 2
+    assert replay.replay(store, parts).tracks == 1
