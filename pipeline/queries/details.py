@@ -17,6 +17,7 @@ def with_details(view: TrackView, answers: list[Answer], states: Sequence[State]
         if answer.damage or not (answer.frame or state.values):
             found.append(answer)
             continue
+        cited = {receipt.id for receipt in answer.receipts}
         given = {
             "speed_m_per_s": answer.speed_m_per_s is not None,
             "heading": answer.heading is not None,
@@ -32,7 +33,7 @@ def with_details(view: TrackView, answers: list[Answer], states: Sequence[State]
                 unbounded=tuple(name for name in given if given[name]),
                 receipts=(
                     *answer.receipts,
-                    *(r for r in state.receipts if r not in answer.receipts),
+                    *(r for r in state.receipts if r.id not in cited),
                 ),
                 provisional=answer.provisional or state.provisional,
             )

@@ -45,7 +45,7 @@ def where(
     reader, name = scope.one(track)
     found = positions_at(reader, name, times_ns, frames_of(reader, name, frame), exact, details)
     if details:
-        if len(times_ns) < 2 or reader.has_state(name):
+        if reader.has_state(name):
             states = [state_at(reader, name, t_ns) for t_ns in times_ns]
         else:
             states = [State({}) for _ in times_ns]

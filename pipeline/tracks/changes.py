@@ -1,11 +1,19 @@
-"""A segment's changes of state as bytes. docs/formats.md specifies them."""
+"""A window's changes of state: sorted for lookups, and as the bytes that docs/formats.md gives."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from os.path import commonprefix
 
 import numpy as np
 
-from pipeline.events.state import EVERY_FIELD, SEGMENT_CHANGES, Change, Value, is_storable
+from pipeline.events.state import (
+    EVERY_FIELD,
+    SEGMENT_CHANGES,
+    Change,
+    Value,
+    is_storable,
+    time_order,
+)
 from pipeline.kernels.column_coding import pack_floats, pack_ints, pack_varint
 from pipeline.tracks.binary import Fields, pack_bytes, pack_text
 
@@ -16,6 +24,43 @@ _COMMON_FIELDS = (
 )  # fmt: skip
 _CONSTANTS = (None, False, True)
 _NUMBER, _TEXT, _KINDS = 3, 4, 5
+
+
+class SortedChanges:
+    """Periods include both ends. A break counts from just after its time."""
+
+    def __init__(self, changes: Sequence[Change]) -> None:
+        self._changes = sorted(changes, key=time_order)
+        self._times = [c.t_ns + (c.field == EVERY_FIELD) for c in self._changes]
+        self._fields: dict[str, tuple[list[int], list[Change]]] = {}
+        for t_ns, change in zip(self._times, self._changes, strict=True):
+            times, own = self._fields.setdefault(change.field, ([], []))
+            times.append(t_ns)
+            own.append(change)
+        self._breaks = self._fields.pop(EVERY_FIELD, ([], []))[0]
+
+    def __len__(self) -> int:
+        return len(self._changes)
+
+    def last_by(self, at_ns: int) -> int | None:
+        """The time of the last change up to `at_ns`."""
+        return self._times[end - 1] if (end := bisect_right(self._times, at_ns)) else None
+
+    def unbroken_from(self, from_ns: int, to_ns: int) -> int:
+        """The start of the period's last part that has no break in it."""
+        end = bisect_right(self._breaks, to_ns)
+        return max(from_ns, self._breaks[end - 1]) if end else from_ns
+
+    def between(self, from_ns: int, to_ns: int) -> list[Change]:
+        return self._changes[bisect_left(self._times, from_ns) : bisect_right(self._times, to_ns)]
+
+    def last_of_each(self, from_ns: int, to_ns: int) -> list[Change]:
+        """Each field's last change in the period."""
+        return [
+            own[end - 1]
+            for times, own in self._fields.values()
+            if (end := bisect_right(times, to_ns)) and times[end - 1] >= from_ns
+        ]
 
 
 def pack_changes(changes: Sequence[Change]) -> bytes:

@@ -15,7 +15,7 @@ import numpy as np
 from pipeline.events.envelope import Envelope
 from pipeline.events.policy import Policy
 from pipeline.events.rows import Floats, Ints, Mask, Rows
-from pipeline.events.state import in_time_order
+from pipeline.tracks.changes import SortedChanges
 from pipeline.tracks.runs import STRAY, Runs, dense_runs
 from pipeline.tracks.segment import Segment
 
@@ -64,7 +64,7 @@ class Evidence:
         self.max_gap_ns = policy.max_gap_ns
         self.segment = segment
         self.receipt = receipt
-        self.changes = in_time_order(segment.changes) if segment else []
+        self.changes = SortedChanges(segment.changes if segment else ())
         self.has_markers = bool(len(runs.lost_ns))
         self._traces: dict[str, Trace | None] = {}
 

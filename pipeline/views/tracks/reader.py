@@ -137,6 +137,7 @@ class TrackReader:
         self.segments = segments
         self.tails = tails
         self.holes = holes
+        self._frames: dict[str, set[str]] = {}
 
     def sealed(self) -> "TrackReader":
         """The same reader without its provisional rows."""
@@ -144,7 +145,7 @@ class TrackReader:
         return TrackReader(self.log, self.database, self.segments, empty, self.holes)
 
     def whole(self) -> "TrackReader":
-        """Every segment that the view holds at the moment of each read, and no provisional row."""
+        """Every segment that the view holds when a track is first read, and no provisional row."""
         empty = {p: Tail(self.log, p, _INT64) for p in self.tails}
         return TrackReader(self.log, self.database, self.segments, empty, self.holes)
 
@@ -157,18 +158,14 @@ class TrackReader:
         return sorted(names.union(*(tail.tracks() for tail in self.tails.values())))
 
     def has(self, track: str) -> bool:
-        sql = "SELECT 1 FROM frames WHERE track = ? LIMIT 1"
-        return bool(self.database.query(sql, (track,))) or track in self.tail(track).tracks()
+        return bool(self._sealed_frames(track)) or track in self.tail(track).tracks()
 
     def has_state(self, track: str) -> bool:
-        sql = "SELECT 1 FROM frames WHERE track = ? AND frame = ?"
-        return bool(
-            self.database.query(sql, (track, STATE_FRAME)) or self.tail(track).changes(track)
-        )
+        sealed = STATE_FRAME in self._sealed_frames(track)
+        return sealed or bool(self.tail(track).sorted_changes(track))
 
     def frames(self, track: str) -> list[str]:
-        rows = self.database.query("SELECT frame FROM frames WHERE track = ?", (track,))
-        named = {row[0] for row in (*rows, *self.tail(track).spans(track))}
+        named = self._sealed_frames(track).union(span[0] for span in self.tail(track).spans(track))
         found = sorted(named - {LOST_FRAME, STATE_FRAME})
         if not found:
             self.require_whole(track, -_INT64, _INT64)
@@ -188,6 +185,8 @@ class TrackReader:
 
     def state_spans(self, track: str, at_ns: int) -> list[Span]:
         """The segments whose changes may make up the track's state at that time."""
+        if STATE_FRAME not in self._sealed_frames(track):
+            return []
         given = track, STATE_FRAME, self.tail(track).start, at_ns
         return list(map(Span._make, self.database.query(_STATE_BEFORE, given)))
 
@@ -279,9 +278,18 @@ class TrackReader:
         )
 
     def _select(self, sql: str, track: str, frame: str, from_ns: int, to_ns: int) -> list[Span]:
+        if frame not in self._sealed_frames(track):
+            return []
         period = max(from_ns, -_INT64), min(to_ns, _INT64)
         rows = self.database.query(sql, (track, frame, self.tail(track).start, *period))
         return list(map(Span._make, sorted(rows)))
+
+    def _sealed_frames(self, track: str) -> set[str]:
+        """Read once: whatever is sealed later is in the tail."""
+        if track not in self._frames:
+            rows = self.database.query("SELECT frame FROM frames WHERE track = ?", (track,))
+            self._frames[track] = {frame for (frame,) in rows}
+        return self._frames[track]
 
     def _partition(self, track: str) -> int:
         return partition_of(track, self.log.partitions)

@@ -1,16 +1,15 @@
 """A track's state at a time, read from the few segments and provisional changes before it."""
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
-from pipeline.events.state import EVERY_FIELD, LOOKBACK_NS, Change, Value, in_time_order, time_order
+from pipeline.events.state import LOOKBACK_NS, Change, Value, time_order
+from pipeline.tracks.changes import SortedChanges
 from pipeline.tracks.timeline import Receipt
 from pipeline.views.tracks.reader import TrackReader
 
-# Changes in time order, and the receipt of their segment unless they are provisional.
-_Part = tuple[Sequence[Change], Receipt | None]
+# An offset that gives the log's order, and the receipt unless the changes are provisional.
+_Part = tuple[int, SortedChanges, Receipt | None]
 
 
 class State(NamedTuple):
@@ -23,51 +22,49 @@ class State(NamedTuple):
 
 
 def state_at(reader: TrackReader, track: str, at_ns: int) -> State:
-    latest: dict[str, tuple[Change, Receipt | None]] = {}
-    for item in recent_changes(reader, track, at_ns):
-        if item[0].field == EVERY_FIELD:
-            latest.clear()
-        else:
-            latest[item[0].field] = item
+    parts, from_ns = _stretch(reader, track, at_ns)
+    for _, changes, _ in parts:
+        from_ns = changes.unbroken_from(from_ns, at_ns)
+    latest: dict[str, Change] = {}
+    receipts: dict[str, int] = {}
+    for place, (_, changes, _) in enumerate(parts):
+        for change in changes.last_of_each(from_ns, at_ns):
+            if change.t_ns >= latest.get(name := change.field, change).t_ns:
+                latest[name], receipts[name] = change, place
     if not latest:
         return State({})
-    values: dict[str, Value]
-    values = {f: c.value for f, (c, _) in sorted(latest.items()) if c.value is not None}
-    receipts = {receipt and receipt.id: receipt for _, receipt in latest.values()}
-    stated_ns = max(change.t_ns for change, _ in latest.values())
-    return State(values, stated_ns, tuple(filter(None, receipts.values())), None in receipts)
+    cited = [parts[place][2] for place in sorted(set(receipts.values()))]
+    return State(
+        {name: value for name in sorted(latest) if (value := latest[name].value) is not None},
+        max(map(attrgetter("t_ns"), latest.values())),
+        tuple(filter(None, cited)),
+        cited[-1] is None,
+    )
 
 
 def recent_changes(
     reader: TrackReader, track: str, at_ns: int
 ) -> list[tuple[Change, Receipt | None]]:
     """The last change up to `at_ns` and those within LOOKBACK_NS before it, in time order."""
-    parts: dict[int, _Part] = {}
+    parts, from_ns = _stretch(reader, track, at_ns)
+    found = [(c, receipt) for _, own, receipt in parts for c in own.between(from_ns, at_ns)]
+    return sorted(found, key=lambda item: time_order(item[0]))
+
+
+def _stretch(reader: TrackReader, track: str, at_ns: int) -> tuple[list[_Part], int]:
+    """Whatever may hold the state at that time, in log order, and how far back it counts."""
+    parts: list[_Part] = []
     from_ns = -(2**63)
-
-    def take(offset: int, changes: Sequence[Change], receipt: Receipt | None) -> int:
-        """Keep those that count at `at_ns`, and return where the stretch now starts."""
-        if not (end := bisect_right(changes, (at_ns, False), key=time_order)):
-            return from_ns
-        start_ns = max(from_ns, changes[end - 1].t_ns - LOOKBACK_NS)
-        parts[offset] = (
-            changes[bisect_left(changes, (start_ns, False), key=time_order) : end],
-            receipt,
-        )
-        return start_ns
-
-    if live := reader.tail(track).changes(track):
-        from_ns = take(2**63, in_time_order(live), None)
-    for span in sorted(reader.state_spans(track, at_ns), key=lambda span: -span.last_ns):
+    if (live := reader.tail(track).sorted_changes(track)) and (
+        last_ns := live.last_by(at_ns)
+    ) is not None:
+        parts, from_ns = [(2**63, live, None)], last_ns - LOOKBACK_NS
+    for span in sorted(reader.state_spans(track, at_ns), key=attrgetter("last_ns"), reverse=True):
         if span.last_ns >= from_ns:
             evidence = reader.segments.evidence(span.id)
-            from_ns = take(span.last_offset, evidence.changes, evidence.receipt)
+            if (last_ns := evidence.changes.last_by(at_ns)) is not None:
+                parts.append((span.last_offset, evidence.changes, evidence.receipt))
+                from_ns = max(from_ns, last_ns - LOOKBACK_NS)
     if parts and reader.holes:
         reader.require_whole(track, from_ns, at_ns)
-    found = [
-        (change, receipt)
-        for _, (changes, receipt) in sorted(parts.items(), key=itemgetter(0))
-        for change in changes
-        if change.t_ns >= from_ns
-    ]
-    return sorted(found, key=lambda item: time_order(item[0])) if len(parts) > 1 else found
+    return sorted(parts, key=itemgetter(0)), from_ns

@@ -10,6 +10,7 @@ from pipeline.events.errors import StoreError
 from pipeline.events.state import Change
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Log
+from pipeline.tracks.changes import SortedChanges
 from pipeline.tracks.damage import lost_rows
 from pipeline.tracks.runs import dense_runs
 from pipeline.tracks.source import slices_in
@@ -32,6 +33,7 @@ class Tail:
         self._rows = 0
         self._lock = threading.Lock()
         self._windows = Windows()
+        self._sorted: dict[str, SortedChanges] = {}
         self._closed: dict[str, list[Window]] = defaultdict(list)
         self._spans: dict[tuple[str, int], tuple[int, list[tuple[str, int, int, int]]]] = {}
         self._evidence: FIFOCache[tuple[str, int], tuple[int, Evidence]] = FIFOCache(_DENSE_WINDOWS)
@@ -65,6 +67,15 @@ class Tail:
     def changes(self, track: str) -> list[Change]:
         with self._lock:
             return [change for window in self._of(track) for change in window.changes]
+
+    def sorted_changes(self, track: str) -> SortedChanges | None:
+        with self._lock:
+            windows = self._of(track)
+            if not (count := sum(len(window.changes) for window in windows)):
+                return None
+            if len(self._sorted.get(track, ())) != count:
+                self._sorted[track] = SortedChanges([c for w in windows for c in w.changes])
+            return self._sorted[track]
 
     def tracks(self) -> set[str]:
         with self._lock:
