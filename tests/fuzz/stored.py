@@ -23,6 +23,7 @@ from pipeline.tracks.bundle import Part, check_bundle, encode_bundle, partition_
 from pipeline.tracks.segment import decode_segment, encode_segment, leaves, read_leaves, seal
 from pipeline.tracks.source import check_runs, slices_in, windows_of
 from pipeline.tracks.timeline import Evidence, Timeline
+from tests.golden.test_state import PACKED_CART, PACKED_DOOR, RECORD
 from tests.support.tracks import checked
 
 SIGNER = Signer(Ed25519PrivateKey.from_private_bytes(bytes(32)))
@@ -204,14 +205,14 @@ def reject_seeds():
 
 
 TARGETS = {
-    "record": (record, records),
+    "record": (record, lambda: [*records(), RECORD]),
     "rejects": (decode_rejects, reject_seeds),
     "envelope": (envelope, signed),
     "column": (column, column_seeds),
     "segment": (segment, lambda: payloads(Domain.SEGMENT)),
     "source": (source, lambda: [b"".join(leaves("r1", rows)) for rows in windows()]),
     "checkpoint": (checkpoint, checkpoint_seeds),
-    "packed": (packed_record, packed_seeds),
+    "packed": (packed_record, lambda: [*packed_seeds(), PACKED_CART, PACKED_DOOR]),
     "pack": (packed.decode_pack, pack_seeds),
     "bundle": (bundle, bundle_seeds),
 }
