@@ -37,8 +37,8 @@ def replay(
 
     Bounds that are left out come from the store's settings. `options` say how to read the
     captures: format, track, frame, topics, columns, unit, metres_per_pixel, timezone, time_unit,
-    date_order, decimal, times, rate_hz, degrees, table and encoding. An unusable capture raises
-    InputError, and then nothing is stored.
+    date_order, decimal, times, rate_hz, degrees, table, keep and encoding. An unusable capture
+    raises InputError, and then nothing is stored.
     """
     from replay.engine import driver
 

@@ -31,6 +31,9 @@ class CaptureStore:
     def captured(self, capture: bytes) -> Captured:
         return summaries.captured(self._wiring.tracks.reader(strict=False), capture)
 
+    def written_until(self, capture: bytes) -> dict[str, int]:
+        return summaries.written_until(self._wiring.tracks.reader(strict=False), capture)
+
     def has_erasures(self) -> bool:
         return summaries.store_totals(self._wiring.tracks.database).erased > 0
 

@@ -13,6 +13,8 @@ _ABSENT: Any = object()
 def parse_keep(options: str | Iterable[str]) -> dict[str, str]:
     """Each field's path, from options such as `load.kg` or `mode=status.mode,temp`."""
     paths: dict[str, str] = {}
+    if isinstance(options, Mapping):
+        options = [f"{name}={path}" for name, path in options.items()]
     for option in [options] if isinstance(options, str) else options:
         for item in option.split(","):
             name, equals, path = (part.strip() for part in item.partition("="))

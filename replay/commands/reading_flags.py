@@ -32,6 +32,7 @@ _FLAGS = (
     _flag("frame", str, "--frame", "F", "The frame of the coordinates."),
     _flag("topics", list[str], "--topic", "T", _TOPIC),
     _flag("columns", list[str], "--columns", "ROLE=C,...", _COLUMNS),
+    _flag("keep", list[str], "--keep", "FIELD", "A column or field to keep as state. Repeatable."),
     _flag("unit", str, "--unit", "U", "Of lengths: m, cm, mm, km, ft or in."),
     _flag("metres_per_pixel", float, "--metres-per-pixel", "M", _SCALE),
     _flag("timezone", str, "--timezone", "Z", "Of times with no zone: Europe/Berlin or +02:00."),

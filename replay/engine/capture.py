@@ -1,5 +1,6 @@
 """A capture read to its end: projected, screened, sorted and ready to be written."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -13,11 +14,13 @@ import numpy as np
 from pipeline.events import limits
 from pipeline.events.errors import InputError, LimitError
 from pipeline.events.names import name_fault, printable
+from pipeline.events.observation import code_names
 from pipeline.events.rejects import Reject, decode_rejects, encode_rejects, screen
 from pipeline.events.rows import EXTRAS, LOST, Batch, Codes, Floats, Ints, Mask, Rows, used_codes
 from pipeline.kernels.degrees import projection
 from replay.engine.spool import Columns, Kept, Scratch, Spool, key_order, take
-from replay.engine.survey import FileOrder, Survey
+from replay.engine.state import Reports
+from replay.engine.survey import GAP_LIMITS_S, FileOrder, Survey
 from replay.readers.formats import detect, reader_for, unused_flags
 from replay.readers.interface import DEGREES, Chunk, ReadOptions
 from replay.readers.ros.parts import whole_of
@@ -41,6 +44,7 @@ class Capture:
 
     def __init__(self, source: Source, chunks: Iterable[Chunk], scratch: Scratch) -> None:
         self.source = source
+        self.reports = Reports(scratch)
         self.v1: Callable[[], Capture | None] | None = None
         self.apart: Callable[[], list[Capture]] = list
         self.accepted = self.rejected = self.lost = 0
@@ -56,10 +60,28 @@ class Capture:
                 break
         if not self.accepted:
             raise self._unusable()
+        for name in sorted(source.kept.keys() - self.reports.fields)[:1]:
+            raise source.error(
+                f"no row has a value for --keep {source.kept[name]!r}. Check its name."
+            )
         for warning in self._order.warnings():
             source.warn(warning)
         self.survey = Survey(self.parts())
-        self.id = self.survey.capture_id
+        self.id = self.id_from(self.survey.capture_id)
+
+    def id_from(self, rows_id: bytes) -> bytes:
+        """The same rows with other kept fields are another capture."""
+        if not self.source.kept:
+            return rows_id
+        kept = "".join(f"\0{name}\0{path}" for name, path in sorted(self.source.kept.items()))
+        return hashlib.sha256(rows_id + kept.encode(errors="replace")).digest()[: len(rows_id)]
+
+    def with_state(self) -> Iterator[Batch]:
+        """`parts`, with the reports of state among them."""
+        if self.reports.tracks:
+            frames = tuple(self._frames)
+            parts = ((code, to_rows(each, frames)) for code, each in self._spool.parts(PART_ROWS))
+            yield from self.reports.with_rows(parts, list(self._tracks))
 
     def parts(self) -> Iterator[tuple[str, Rows]]:
         """Track after track, in time order, in whole slices but for each track's end."""
@@ -76,7 +98,8 @@ class Capture:
             yield from decode_rejects(stored[:].tobytes())
 
     def gap_s(self, track: str) -> float:
-        return max(self.survey.tracks[track].gap_s, self.source.least_gap_s)
+        facts = self.survey.tracks.get(track)  # A track with only state has none.
+        return max(facts.gap_s if facts else GAP_LIMITS_S[0], self.source.least_gap_s)
 
     def _add(self, chunk: Chunk) -> None:
         batch, unplaced = self._projected(chunk.batch)
@@ -84,8 +107,13 @@ class Capture:
         self._keep_rejects(
             sorted([*chunk.rejects, *unplaced, *screened], key=lambda r: r.line or 0)
         )
-        if not len(batch):
-            return
+        if len(batch):
+            self._add_rows(batch)
+        if batch.reports:
+            codes, names = code_names([report.track for report in batch.reports])
+            self.reports.add(self._interned(codes, names, self._tracks), batch.reports)
+
+    def _add_rows(self, batch: Batch) -> None:
         lost = int(np.count_nonzero(batch.rows.frame == LOST))
         self.accepted, self.lost = self.accepted + len(batch) - lost, self.lost + lost
         track = self._interned(batch.track, batch.tracks, self._tracks)

@@ -8,7 +8,7 @@ import heapq
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property
 from itertools import islice, pairwise, repeat
 
 import numpy as np
@@ -21,6 +21,7 @@ from pipeline.events.times import SECOND_NS
 from replay.engine.capture import PART_ROWS, Capture, to_columns, to_rows
 from replay.engine.history import history_of, stored_rejects
 from replay.engine.spool import Scratch, Spool
+from replay.engine.state import PendingChanges
 
 _REJECTS_AT_ONCE = 10_000
 TICK_S = 0.1
@@ -51,7 +52,8 @@ class Delivery:
 
     @property
     def partitions(self) -> set[int]:
-        return {self._writer.partition_of(track) for track in self.capture.survey.tracks}
+        tracks = self.capture.reports.tracks.union(self.capture.survey.tracks)
+        return set(map(self._writer.partition_of, tracks))
 
     def write_rejects(self) -> None:
         stored = stored_rejects(self._store, self.capture, self.history)
@@ -66,8 +68,25 @@ class Delivery:
             self._writer.mark_crossings(map(self._writer.round, parts))
 
     def write(self, batch: Batch) -> None:
-        self._writer.append(batch)
+        self._writer.append(batch, changes=self._changes.due(batch))
         self.added += int(np.count_nonzero(batch.rows.frame != LOST))
+
+    def write_last_changes(self) -> None:
+        """Those after each track's last row."""
+        if changes := self._changes.rest():
+            self._writer.append(Batch.of_track("-", Rows.concat([])), changes=changes)
+
+    @cached_property
+    def _changes(self) -> PendingChanges:
+        """A change is written no later than the rows of its time, so the log has it up to those."""
+        parts = {self.capture.id, *self.history.held} if self.capture.reports.tracks else ()
+        stored = [self._store.written_until(part) for part in parts]
+
+        def stored_until(track: str) -> int:
+            name = self._store.stored_name(track)
+            return max(times.get(name, -(2**63)) for times in stored)
+
+        return PendingChanges(self._writer, self.capture.with_state(), stored_until)
 
     def batches(self) -> Iterator[Batch]:
         """The missing rows. Tracks that are too short to fill a batch share one."""
@@ -164,6 +183,8 @@ def _send(
     for delivery, batch in batches:
         delivery.write(batch)
         on_written(len(batch))
+    for delivery in deliveries:
+        delivery.write_last_changes()
     store.flush({p for delivery in deliveries for p in delivery.partitions})
 
 

@@ -228,7 +228,8 @@ def _prefix_ids(capture: Capture, prefixes: list[Counter[str]]) -> list[bytes]:
             hashed.add(rows.take(slice(hashed.rows - start, end - start)))
             digests[track, end] = hashed.digest()
         hashed.add(rows.take(slice(hashed.rows - start, None)))
-    return [capture_id({t: digests.get((t, n), b"") for t, n in p.items()}) for p in prefixes]
+    ids = (capture_id({t: digests.get((t, n), b"") for t, n in p.items()}) for p in prefixes)
+    return list(map(capture.id_from, ids))
 
 
 def _rows(tracks: Mapping[str, Held]) -> Counter[str]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from pipeline.events.errors import InputError
 from pipeline.events.names import name_fault
+from pipeline.ingest.keep import parse_keep
 from replay.readers.columns import LENGTH_UNITS, ROLES, looks_like_header, unit_named
 from replay.readers.degrees import NOTATIONS
 from replay.readers.interface import Reader, ReadOptions, check_positive
@@ -48,6 +49,7 @@ _USES = {
     ("times", "--times"): ("kitti",),
     ("rate_hz", "--rate"): (*_TABLES, "kitti"),
     ("degrees", "--degrees"): _TABLES,
+    ("keep", "--keep"): (*_TABLES, "mqtt-log"),
     ("table", "--table"): ("jsonl", "xlsx"),
 }
 
@@ -165,6 +167,7 @@ def read_options(given: Mapping[str, Any]) -> ReadOptions:
         options,
         format=name and ALIASES.get(name, name),
         topics=[options.topics] if isinstance(options.topics, str) else options.topics,
+        keep=parse_keep(options.keep),
         columns=_columns(options.columns),
         unit=_choice("--unit", options.unit, LENGTH_UNITS),
         time_unit=_choice("--time-unit", options.time_unit, ("s", "ms", "us", "ns", "excel")),

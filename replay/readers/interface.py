@@ -45,6 +45,7 @@ class ReadOptions:
     encoding: str | None = None
     degrees: str | None = None
     table: str | None = None
+    keep: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,9 +109,8 @@ def name_tracks(
     """
     if given is None:
         return read()
-    if _has_several(read()):
-        return renamed(read(), lambda track: f"{given}/{track.removeprefix(prefix)}")
-    return renamed(read(), lambda _: given)
+    only = _only_track(read())  # Others may have state but no rows.
+    return renamed(read(), lambda t: given if t == only else f"{given}/{t.removeprefix(prefix)}")
 
 
 def renamed(chunks: Iterator[Chunk], name: Callable[[str], str]) -> Iterator[Chunk]:
@@ -119,16 +119,18 @@ def renamed(chunks: Iterator[Chunk], name: Callable[[str], str]) -> Iterator[Chu
             reject.model_copy(update={"track": name(reject.track)}) if reject.track else reject
             for reject in chunk.rejects
         ]
-        yield Chunk(replace(chunk.batch, tracks=tuple(map(name, chunk.batch.tracks))), rejects)
+        tracks = tuple(map(name, chunk.batch.tracks))
+        reports = [report._replace(track=name(report.track)) for report in chunk.batch.reports]
+        yield Chunk(replace(chunk.batch, tracks=tracks, reports=reports), rejects)
 
 
-def _has_several(chunks: Iterator[Chunk]) -> bool:
+def _only_track(chunks: Iterator[Chunk]) -> str | None:
     seen: set[str] = set()
     for chunk in chunks:
         seen.update(chunk.batch.tracks)
         if len(seen) > 1:
-            return True
-    return False
+            return None
+    return next(iter(seen), None)
 
 
 def check_positive(flag: str, value: float | None) -> None:

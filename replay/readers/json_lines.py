@@ -52,7 +52,7 @@ def read(source: Source, options: ReadOptions) -> Iterator[Chunk]:
         elif len(names) > known:
             table.widen(list(names), rows.cells)
         known = len(names)
-        chunk = table.decode(rows.block(table.layout.values()), rows.rejects)
+        chunk = table.decode(rows.block(table.columns), rows.rejects)
         yield _with_later_breaks(chunk) if rows.has_breaks else chunk
     if table:
         table.finish()

@@ -36,7 +36,8 @@ _PREFIXED = re.compile(r'[^"{}\[\]]++\{')
 
 def read_mqtt(source: Source, options: ReadOptions) -> Iterator[Chunk]:
     def chunks() -> Iterator[Chunk]:
-        decoder = Vda5050Decoder(source.name, options.frame or DEFAULT_FRAME)
+        decoder = Vda5050Decoder(source.name, options.frame or DEFAULT_FRAME, options.keep)
+        source.kept = options.keep
         empty = (
             "no message on the chosen --topic has a position." if options.topics else _NO_POSITION
         )

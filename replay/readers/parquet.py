@@ -60,7 +60,7 @@ def _read(source: Source, options: ReadOptions, batches: Batches, total: int) ->
             source.progress(row / (total + 1))
 
     table = Table(source, options, names, lambda column: _cells(first, paths[column]), blocks)
-    for block in blocks(list(table.layout.values())):
+    for block in blocks(table.columns):
         yield table.decode(block)
     table.finish()
 

@@ -7,7 +7,7 @@ import re
 import shutil
 import tempfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import islice
@@ -45,6 +45,8 @@ class Source:
         self.path = path
         self.name = path.name or path.resolve().name
         self.details: dict[str, str] = {}
+        # The fields that `--keep` names, if the format has a use for them.
+        self.kept: Mapping[str, str] = {}
         self.warnings: list[str] = []
         self.least_gap_s = 0.0
         self.as_v1 = self.differs_from_v1 = False

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -38,6 +39,7 @@ from replay.readers.columns import (
 from replay.readers.degrees import Degrees
 from replay.readers.devices import add_device_roles, no_fix_of
 from replay.readers.interface import DEGREES, Chunk, ReadOptions
+from replay.readers.kept import kept_columns, reports_of
 from replay.readers.numbers import DecimalMarks, to_floats
 from replay.readers.sampled import Block, Cells, Sampled, finite
 from replay.readers.source import Source
@@ -87,6 +89,7 @@ class Table:
         self._escaped = separator is not None and list(names[:6]) == _EXPORTED
         self._sampled = table = _settled(Sampled(source, options, names, sample, rescan))
         self.layout = table.layout
+        source.kept, self._kept = options.keep, kept_columns(options.keep, names)
         self.marks = DecimalMarks(
             source, options.decimal, separator_is_comma=separator in (None, ",", " ")
         )
@@ -119,10 +122,16 @@ class Table:
             if role in _LATE_ROLES:
                 self.layout.setdefault(role, column)
         self._names = table.names = names
+        self._kept = kept_columns(self._options.keep, names)
         if "fix" in self.layout:
             self._no_fix = self._no_fix or no_fix_of(later, self.layout["fix"])
         self._scales["z"] = self._scale("z")
         self._describe()
+
+    @property
+    def columns(self) -> list[int]:
+        """Those in use."""
+        return [*self.layout.values(), *(i for own in self._kept.values() for i in own)]
 
     def arrow_types(self) -> dict[int, pa.DataType]:
         """The type that each column in use can be parsed as, if its block is clean."""
@@ -131,7 +140,7 @@ class Table:
         types: dict[int, pa.DataType] = {}
         for role, column in self.layout.items():
             types[column] = pa.string() if column in types else special.get(role, pa.float64())
-        return types
+        return types | {i: pa.string() for own in self._kept.values() for i in own}
 
     def finish(self) -> None:
         """Warn of an unused column that would turn leaping tracks into smooth ones."""
@@ -177,11 +186,15 @@ class Table:
         xyz = self._positions(block, lost, faults)
         rows = Rows(t_ns, xyz, frame, tuple(frames), self._extras(block, faults))
         batch = Batch(rows, track, tuple(tracks), block.line)
-        if not (faults := [fault for fault in faults if fault[2].any()]):
-            return Chunk(batch, rejects)
-        bad = np.logical_or.reduce([mask for _, _, mask in faults])
-        refused = [*rejects, *self._rejects(block, faults, bad)]
-        return Chunk(batch.take(~bad), refused)
+        cells = block.cells
+        if faults := [fault for fault in faults if fault[2].any()]:
+            bad = np.logical_or.reduce([mask for _, _, mask in faults])
+            batch, rejects = batch.take(~bad), [*rejects, *self._rejects(block, faults, bad)]
+            cells = {i: arrays.where(cells[i], ~bad) for i in cells} if self._kept else cells
+        if self._kept:
+            mark = self._options.decimal or self.marks.common or "."
+            batch = replace(batch, reports=reports_of(batch, cells, self._kept, mark))
+        return Chunk(batch, rejects)
 
     def _rejects(self, block: Block, faults: list[_Fault], bad: Mask) -> Iterator[Reject]:
         for row in np.flatnonzero(bad).tolist():
