@@ -19,8 +19,10 @@ from pipeline.upkeep import rotation
 from pipeline.upkeep.background import Upkeep
 from pipeline.upkeep.status import damage_problems
 from pipeline.upkeep.webhooks import sending_webhooks
+from pipeline.views.files import blames_views
 
 
+@blames_views
 class Admin(Store):
     """Adds what the store's owner may do that is not in the public Python API."""
 

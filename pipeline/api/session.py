@@ -37,6 +37,7 @@ from pipeline.upkeep.packing import Packed, pack
 from pipeline.upkeep.repair import Repaired, repair
 from pipeline.upkeep.retention import Pruned, prune
 from pipeline.upkeep.status import Status, rejects
+from pipeline.views.files import blames_views
 from pipeline.views.memory.notes import Note
 from pipeline.views.rejects import LoggedReject
 
@@ -92,6 +93,7 @@ class _Access:
         return OperatorMemory(self._wiring.part(MemoryClient), robot, self._scope, self._token.name)
 
 
+@blames_views
 class ReadAccess(_Access, Queries):
     """Every query, export and check on the token's tracks. All tokens share the zones."""
 
@@ -130,6 +132,7 @@ class ReadAccess(_Access, Queries):
         return self.status()
 
 
+@blames_views
 class IngestAccess(_Access):
     """Writing observations, captions and labels for the token's tracks."""
 
@@ -196,6 +199,7 @@ class ExploreAccess(_Access):
         return CellInbox(self._wiring.part(MemoryClient), memory.robot, cell)
 
 
+@blames_views
 class OperateAccess(_Access):
     """Upkeep, zones, rules and decisions. Decisions are signed in the token's name."""
 

@@ -40,6 +40,7 @@ from pipeline.upkeep.packing import Packed, pack
 from pipeline.upkeep.repair import Repaired, repair
 from pipeline.upkeep.retention import Pruned, prune
 from pipeline.upkeep.status import Status, rejects, status
+from pipeline.views.files import blames_views
 from pipeline.views.rejects import LoggedReject
 from pipeline.views.tracks.summaries import TrackSummary, track_summaries
 
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
     from pipeline.rpent.memory import Memory
 
 
+@blames_views
 class Queries:
     """The methods that only read, on all tracks or on those that match `patterns`."""
 
@@ -337,6 +339,7 @@ class Queries:
         return period_of(start, end)
 
 
+@blames_views
 class Store(Queries):
     """A fleet's memory: in the folder `path`, or on the Kafka that `broker` names.
 

@@ -1,4 +1,4 @@
-"""Checking a whole log. It reads the log itself, never a view, and tells the view what fails."""
+"""Checking a whole log. Its verdicts rest on the log itself, and it tells the view what fails."""
 
 import time
 from collections.abc import Iterator
@@ -50,7 +50,12 @@ def check_steps(log: Log, findings: Findings) -> Iterator[None]:
 
 
 def recorded_steps(view: TrackView, findings: Findings) -> Iterator[None]:
-    """The same, and `status` shows each fault from when it is found until a check passes it."""
+    """The same, and `status` shows each fault from when it is found until a check passes it.
+
+    It first checks the views, and renews those that are damaged.
+    """
+    with suppress(StoreError, OSError):
+        yield from view.renew_damaged()
     began_ns, noted = time.time_ns(), 0
     for _ in check_steps(view.log, findings):
         if len(findings.faults) > noted:

@@ -19,6 +19,7 @@ from pipeline.log.interface import Entry, Log
 from pipeline.log.watching import RULES_LOCK, append_edit, read_rules, rules_end
 from pipeline.queries.scope import Scope
 from pipeline.queries.shapes import Numbers, box_ring, coordinates, read_document, zones_in
+from pipeline.views.files import blames_views
 from pipeline.views.search.zones import stored_zones
 from pipeline.views.tracks.reader import TrackReader
 from pipeline.views.tracks.view import TrackView
@@ -108,6 +109,7 @@ def _listed(frames: set[str]) -> str:
     return ", ".join(map(repr, sorted(frames)[:10]))
 
 
+@blames_views
 class Zones:
     """A name may be used once in each frame. Adding it again replaces its shape.
 

@@ -19,6 +19,7 @@ from pipeline.review.forecasts import Forecast, forecast, refuse_overwrites
 from pipeline.review.planners import Exploration, MemoryReader, Submission, candidates, submissions
 from pipeline.review.reviews import InboxGroup, Review, Revision, groups, in_full, revisions
 from pipeline.review.undoing import undo_fields
+from pipeline.views.files import blames_views
 from pipeline.views.memory import inbox
 from pipeline.views.memory.notes import Decided, RobotView, decided, robot_counts
 
@@ -78,6 +79,7 @@ def robot_of(client: MemoryClient, draft: str) -> str:
     return inbox.find(client.settled(), split_ref(draft)[0], None).draft.robot
 
 
+@blames_views
 class OperatorMemory(MemoryReader):
     """Every decision is signed with the store's key. `actor` defaults to the login name.
 

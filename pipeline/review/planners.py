@@ -15,6 +15,7 @@ from pipeline.memory import index, notes, paths, rules
 from pipeline.memory.checks import check, decoded, naming
 from pipeline.memory.frontmatter import body_of, parse, to_display
 from pipeline.review.client import MemoryClient
+from pipeline.views.files import blames_views
 from pipeline.views.memory import inbox
 from pipeline.views.memory.notes import Note, RobotView, signed_by
 
@@ -26,6 +27,7 @@ _ROOM_WITHOUT_LOCK = 250
 Cite = tuple[str, Time, Time]
 
 
+@blames_views
 class MemoryReader:
     """One robot's published memory. With a `task` (or one of its cells), only what applies to it.
 
@@ -149,6 +151,7 @@ class Preview:
     confidence: str | None
 
 
+@blames_views
 class CellInbox:
     """Where a planner sends one cell's drafts. Nothing here can publish."""
 

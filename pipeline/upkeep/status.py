@@ -91,7 +91,8 @@ def status(backend: Backend, scope: Scope) -> Status:
             for track in filter(scope.visible, tail.tracks())
         }
     except StoreError as error:
-        # The backlog is too long to read. Report the rest all the same.
+        # The backlog is too long to read. Report the rest all the same, if the view works.
+        view.open()
         starts, live = [view.head(p).end for p in range(backend.log.partitions)], {}
         problems += [str(error)] * whole
     sealed = {t: s for t, s in sizes_by_track(view.database, starts).items() if scope.visible(t)}

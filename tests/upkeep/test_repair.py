@@ -209,7 +209,6 @@ def test_a_damaged_view_is_rebuilt(folder, name):
         before = fill(store).where("a", at(1)), store.memory("arm").notes()
     (path,) = (folder / "views").glob(f"{name}*.db")
     path.write_bytes(path.read_bytes()[:100] + b"\xff" * 20_000)
-    assert run("verify", "--store", folder).code == 0
     asked = run(*(["tracks"] if name == "tracks" else ["inbox", "list"]), "--store", folder)
     assert asked.code == 2 and "trackseal repair" in asked.err
     assert run("repair", "--store", folder, "--json").lines[0]["repaired"] == 1

@@ -17,11 +17,11 @@ from pipeline.memory.checks import check
 from pipeline.memory.frontmatter import to_display
 from pipeline.memory.index import summarise
 from pipeline.memory.ledger import next_in_chain, open_routed
-from pipeline.views.files import count_unsound, delete_other_files, open_view
+from pipeline.views.files import count_unsound, delete_files, open_view
 from pipeline.views.memory.notes import stands
 from pipeline.views.signers import SIGNERS, Signers, holds_under
 
-_VERSION = 4
+_VERSION = 5
 # A decision's number is its offset plus one. A version holds from `since` up to `until`. One that
 # removes a file has no digest, and the summary and words of the version before it.
 _SCHEMA = (
@@ -74,7 +74,7 @@ _TOPICS = (*INBOXES.values(), Topic.MEMORY)
 def empty_view(stem: Path, log: Log) -> None:
     """Have the view built again, in its own file if that is sound, since others may hold it."""
     if count_unsound(stem):
-        delete_other_files(stem, stem.with_suffix(".none"))
+        delete_files(stem)
     with closing(MemoryTables(stem, log).database) as database, database.transaction() as db:
         for table in _TABLES:
             db.execute(f"DELETE FROM {table}")

@@ -19,7 +19,7 @@ from pipeline.tracks.verify import listed_segment, why_missing
 from pipeline.views.signers import SIGNERS
 from pipeline.views.tracks import damage, tiles
 
-VERSION = 3
+VERSION = 4
 SUMMED = ("observations", "anchors", "dense_bytes", "bytes", "incompressible")
 # The place of a segment that is known only from its source.
 NOWHERE = -1

@@ -3,7 +3,8 @@
 import re
 import threading
 import time
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,7 @@ from pipeline.tracks.checkpoints import Chain, Epoch, Erasure, Head, Repair
 from pipeline.tracks.damage import Suspect, record_key, suspects
 from pipeline.tracks.frames import FrameRules
 from pipeline.tracks.zone_shapes import ZoneShapes
-from pipeline.views.files import delete_other_files, open_view
+from pipeline.views.files import delete_files, delete_other_files, open_view, soundness
 from pipeline.views.search.annotations import annotations_read, follow_annotations
 from pipeline.views.search.captions import Ranking
 from pipeline.views.search.zones import stored_zones
@@ -85,6 +86,26 @@ class TrackView:
             self._number = self._newest()
             self._open(self._current_trust(), anew=True)
             self.sync()
+
+    def renew_damaged(self) -> Iterator[None]:
+        """Check all this log's views, and drop the damaged ones. It yields after each table."""
+        log_tag = self._stem.stem.rpartition("-")[2]
+        for path in sorted(self._stem.parent.glob(f"*-{log_tag}-*.db")):
+            for sound in soundness(path):
+                if not sound:
+                    break
+                yield
+            else:
+                continue
+            if path.name.startswith(self._stem.stem):
+                self.rebuild()
+            else:
+                delete_files(path)
+            warnings.warn(
+                f"The view {path.name} was damaged, and is built again from the log. Nothing is "
+                "lost, but answers since the last check may have been wrong.",
+                stacklevel=1,
+            )
 
     def sync_annotations(self) -> None:
         with self._lock:
