@@ -14,9 +14,10 @@ from pipeline.events.errors import FormatError
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Log, Record
 from pipeline.log.sqlite import insert
-from pipeline.views.files import count_unsound, delete_other_files, open_view
+from pipeline.views.checksums import make_anew
+from pipeline.views.files import count_unsound, delete_files, open_view
 
-_VERSION = 1
+_VERSION = 2
 _OPEN_NS = limits.TIME_NS + 1
 _NAMES = "CREATE TABLE names (track INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE)"
 _SCHEMA = (
@@ -63,11 +64,14 @@ class Choice(NamedTuple):
 
 class AlertView:
     def __init__(self, log: Log, stem: Path) -> None:
-        self.log = log
-        self._database = open_view(stem, _path(stem), _SCHEMA, _VERSION)
+        self.log, self._stem = log, stem
+        self._open()
 
     def sync(self) -> int:
         """Take in what the log has gained, and drop what it has lost. Return the next offset."""
+        path = self._database.path
+        if not path.exists() or path.stat().st_ino != self._inode:
+            self._open()
         while (bounds := self.log.bounds(Topic.ALERTS)[0]) != self._cursor():
             with self._database.transaction() as db:
                 start, end = bounds = self.log.bounds(Topic.ALERTS)[0]
@@ -137,6 +141,10 @@ class AlertView:
     def close(self) -> None:
         self._database.close()
 
+    def _open(self) -> None:
+        self._database = open_view(self._stem, _path(self._stem), _SCHEMA, _VERSION)
+        self._inode = self._database.path.stat().st_ino
+
     def _cursor(self) -> tuple[int, int]:
         start, at = self._database.query("SELECT start, next FROM cursor")[0]
         return start, at
@@ -156,10 +164,11 @@ class AlertView:
 def empty_view(stem: Path) -> None:
     """Have the view built again, in its own file if that is sound, since others may hold it."""
     if count_unsound(stem):
-        delete_other_files(stem, stem.with_suffix(".none"))
+        delete_files(stem)
     elif _path(stem).exists():
-        with closing(open_view(stem, _path(stem), _SCHEMA, _VERSION)) as database:
-            database.query("UPDATE cursor SET next = ?", (2**63 - 1,))
+        database = open_view(stem, _path(stem), _SCHEMA, _VERSION)
+        with closing(database), database.transaction() as db:
+            db.execute("UPDATE cursor SET next = ?", (2**63 - 1,))
 
 
 def _path(stem: Path) -> Path:
@@ -192,6 +201,5 @@ def _drop_unused_names(db: Connection) -> None:
     """The table is made anew, since SQLite leaves copies of rows in pages that stay."""
     sql = "SELECT * FROM names AS n WHERE EXISTS (SELECT 1 FROM alerts WHERE track = n.track)"
     used = db.execute(sql).fetchall()
-    db.execute("DROP TABLE names")
-    db.execute(_NAMES)
+    make_anew(db, "names", _NAMES)
     db.executemany("INSERT INTO names VALUES (?, ?)", used)

@@ -31,16 +31,7 @@ def watch(db: Connection) -> Counter[str]:
     db.create_function("count_row", -1, count)
     db.execute("PRAGMA recursive_triggers = ON")  # else REPLACE deletes rows unseen
     for table in _tables(db)[0]:
-        columns = _columns(db, table)
-        old, new = (
-            f"count_row('{table}', {sign}, {', '.join(f'{row}.{c}' for c in columns)})"
-            for sign, row in ((-1, "old"), (1, "new"))
-        )
-        for change, calls in (("INSERT", new), ("DELETE", old), ("UPDATE", f"{old}, {new}")):
-            db.execute(
-                f"CREATE TEMP TRIGGER IF NOT EXISTS count_{table}_{change} AFTER {change} "
-                f"ON main.{table} BEGIN SELECT {calls}; END"
-            )
+        _add_triggers(db, table)
     return changes
 
 
@@ -49,6 +40,13 @@ def save(db: Connection, changes: Counter[str]) -> None:
         f"UPDATE checksums SET value = (value + ?) % {_MODULUS} WHERE name = ?",
         [(change % _MODULUS, table) for table, change in changes.items() if change],
     )
+
+
+def make_anew(db: Connection, table: str, statement: str) -> None:
+    """Drop a table and create it again, in a watched connection."""
+    for sql in (f"DELETE FROM {table}", f"DROP TABLE {table}", statement):
+        db.execute(sql)
+    _add_triggers(db, table)
 
 
 def checks(db: Connection) -> Iterator[bool]:
@@ -68,6 +66,19 @@ def checks(db: Connection) -> Iterator[bool]:
         # It compares the index of words with their texts, and raises if they differ.
         db.execute(f"INSERT INTO {table} ({table}, rank) VALUES ('integrity-check', 1)")
         yield True
+
+
+def _add_triggers(db: Connection, table: str) -> None:
+    columns = _columns(db, table)
+    old, new = (
+        f"count_row('{table}', {sign}, {', '.join(f'{row}.{c}' for c in columns)})"
+        for sign, row in ((-1, "old"), (1, "new"))
+    )
+    for change, calls in (("INSERT", new), ("DELETE", old), ("UPDATE", f"{old}, {new}")):
+        db.execute(
+            f"CREATE TEMP TRIGGER IF NOT EXISTS count_{table}_{change} AFTER {change} "
+            f"ON main.{table} BEGIN SELECT {calls}; END"
+        )
 
 
 def _tables(db: Connection) -> tuple[list[str], list[str]]:

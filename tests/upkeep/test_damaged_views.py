@@ -138,6 +138,19 @@ def test_no_change_that_the_store_makes_looks_like_damage(folder):
             assert is_sound(view_file(folder)) and is_sound(view_file(folder, "memory"))
 
 
+def test_the_view_of_alerts_stays_sound_and_is_renewed_in_a_running_store(folder):
+    with Store(folder) as store, Store(folder) as other:
+        store.rules.add("docked", enters="dock")
+        for epoch, (one, track) in enumerate([(store, "b"), (other, "c"), (store, "d")], 3):
+            fill(one, [epoch], ["a", track])
+            assert one.forget(track).alerts and is_sound(view_file(folder, "alerts"))
+        right = store.alerts()
+        change(view_file(folder, "alerts"), "DELETE FROM alerts")
+        with pytest.warns(match="The view alerts"):
+            other.verify()
+        assert store.alerts() == right != []
+
+
 def test_after_any_flipped_bit_there_is_no_traceback_and_verify_brings_the_answers_back(
     folder, tmp_path
 ):

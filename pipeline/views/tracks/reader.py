@@ -98,7 +98,10 @@ class CheckedSegments:
             except VerificationError:
                 if self._database.query(sql, (id_,)):  # else it was erased meanwhile
                     raise
-        raise NotFoundError(f"There is no segment {id_.hex()}.")
+        raise NotFoundError(
+            f"There is no segment {id_.hex()}. If it wasn't just erased, the view is damaged, and "
+            "`trackseal repair` rebuilds it."
+        )
 
     def signed_at(self, partition: int, offset: int, id_: bytes) -> Envelope:
         """The segment or checkpoint that the view found at this offset of `segments`."""
