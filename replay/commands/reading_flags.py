@@ -36,7 +36,7 @@ _FLAGS = (
     _flag("unit", str, "--unit", "U", "Of lengths: m, cm, mm, km, ft or in."),
     _flag("metres_per_pixel", float, "--metres-per-pixel", "M", _SCALE),
     _flag("timezone", str, "--timezone", "Z", "Of times with no zone: Europe/Berlin or +02:00."),
-    _flag("time_unit", str, "--time-unit", "U", "s, ms, us, ns or excel."),
+    _flag("time_unit", str, "--time-unit", "U", "s, ms, us, ns, excel or gps."),
     _flag("date_order", str, "--date-order", "O", "day-first, month-first or year-first."),
     _flag("decimal", str, "--decimal", "MARK", "point or comma."),
     _flag("encoding", str, "--encoding", "E", "Such as utf-8 or cp1250."),

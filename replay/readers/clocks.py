@@ -17,8 +17,8 @@ from replay.readers import arrays
 from replay.readers.arrays import Array
 from replay.readers.columns import Heading, subsecond_ns, unit_named
 from replay.readers.numbers import DecimalMarks, to_floats
-from replay.readers.sampled import Cells, Sampled, finite
-from replay.readers.times import DATE_ORDERS, TimeColumn, day_number
+from replay.readers.sampled import SPREADSHEET_DAY, Cells, Sampled, finite
+from replay.readers.times import DATE_ORDERS, GPS_START_S, TimeColumn, day_number, gps_to_utc
 
 DATE_PARTS = ("year", "month", "day")
 CLOCK_PARTS = ("hour", "minute")
@@ -44,14 +44,7 @@ _RESPELLINGS = {
     r"\d{4}:\d\d:\d\d \d.*": ((r"^(\d{4}):(\d\d):", r"\1-\2-"),),
 }
 _MINUTES_AND_SECONDS = (r"^(\d):(\d\d[.,])", r"0\1:\2"), (r"^(\d\d:\d\d[.,])", r"0:\1")
-_GPS_START_S = 315_964_800
-# The days on which UTC fell another second behind GPS time.
-_LEAP_DAYS = np.array(
-    "1981-07 1982-07 1983-07 1985-07 1988-01 1990-01 1991-01 1992-07 1993-07 1994-07 1996-01 "  # noqa: SIM905
-    "1997-07 1999-01 2006-01 2009-01 2012-07 2015-07 2017-01".split(),
-    "datetime64[s]",
-)
-_LEAPS_NS = (_LEAP_DAYS.astype(np.int64) + np.arange(1, len(_LEAP_DAYS) + 1)) * SECOND_NS
+_SPREADSHEET_START = np.datetime64("1899-12-30")
 # How far a count and the date beside it may drift apart, beyond the date's own step.
 _DRIFT_S = 2
 
@@ -99,7 +92,9 @@ def clock_for(table: Sampled, marks: DecimalMarks) -> Clock:
 
 
 def is_count(table: Sampled, column: int) -> bool:
-    return table.mostly(column, r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
+    return table.mostly(
+        column, r"[-+]?(\d*|\d{1,3}([.,'\s\x{a0}\x{202f}]\d{3})+)[.,]?\d*([eE][-+]?\d+)?"
+    )
 
 
 def stated_unit(heading: Heading) -> str | None:
@@ -130,11 +125,17 @@ def clock_digits(table: Sampled, *, dated: bool) -> int:
     leaps = (np.diff(clock // 100) > 0) & (clock[1:] > 1000)
     usual_s = np.median(steps_s[~leaps]) if (~leaps).any() else 0
     is_shown = usual_s < 10 and (steps_s[leaps] <= 2 * usual_s).any()
-    return 6 if is_shown or "hhmmss" in table.name("t").lower() else 0
+    is_named = table.is_named(column, r".*hhmmss.*|(time_)?utc(_?time)?")
+    is_padded = table.mostly(column, r"0[1-9]\d{4}([.,]\d*)?")
+    return (
+        6 if is_shown or is_padded or (is_named and table.mostly(column, r"\d{6}([.,]\d*)?")) else 0
+    )
 
 
 def agreeing_unit(dates_s: Floats, counts: Floats, stated: str | None) -> str | None:
     """The unit in which the counts keep pace with the dates."""
+    if stated and stated not in NS_DIGITS:
+        return None
     both = np.isfinite(dates_s + counts)
     dates_s, counts = dates_s[both], counts[both]
     if not len(counts) or not (stated or np.ptp(dates_s)):
@@ -186,7 +187,7 @@ class Stamps(Clock):
         super().__init__(table, marks)
         self._roles = [role for role in TIME_ROLES[:-1] if role in table.layout]
         self._respellings: list[tuple[str, str]] = []
-        self._digits, self._is_gps = 0, False
+        self._digits, self._is_gps, self._has_spreadsheet_days = 0, False, False
         options, heading = table.options, table.heading(table.layout["t"])
         unit = heading.unit
         if not table.source.as_v1:
@@ -215,7 +216,7 @@ class Stamps(Clock):
             part = self._numbers("subsecond", cells) * count_ns
             bad = bad | ~((part >= 0) & (part < 1e9))
             t_ns = t_ns + np.where(bad, 0, part).astype(np.int64)
-        return _utc(t_ns) if self._is_gps else t_ns, self._times.explain(bad)
+        return gps_to_utc(t_ns) if self._is_gps else t_ns, self._times.explain(bad)
 
     def _settle_spelling(self) -> str | None:
         """Finds the respellings that the first cells need, and returns the order of dates."""
@@ -239,15 +240,30 @@ class Stamps(Clock):
                 f"column {name!r} has only minutes and seconds. If a spreadsheet hid the rest, "
                 "replay its workbook, or save the times in full."
             )
-        if table.is_named(column, WEEK_TIME):
-            source.warn(
-                f"column {name!r} counts from the start of a GPS week, so its times fall in 1970. "
-                "If another column has the week, give --columns week=NAME."
-            )
+        if not (dated or self._digits or table.options.time_unit):
+            self._doubt_the_start()
         self._is_gps = table.is_named(column, "gpst") and table.mostly(column, ".*:.*")
         order = self._settle_date_digits()
         source.differs_from_v1 |= bool(self._digits or self._respellings or self._is_gps)
         return order
+
+    def _doubt_the_start(self) -> None:
+        table, column = self._table, self._layout["t"]
+        is_gps = table.is_named(column, r"(gps|gnss)_?(time|sec(ond)?s?)")
+        is_large = table.mostly(column, r"\d{5,8}([.,]\d*)?") and not stated_unit(
+            table.heading(column)
+        )
+        if table.is_named(column, WEEK_TIME) or (is_large and "lat" in self._layout):
+            table.source.warn(
+                f"column {table.name('t')!r} has no date, so its times fall in 1970. If another "
+                "column has the day, give --columns date=NAME, or for a GPS week, "
+                "--columns week=NAME."
+            )
+        elif is_gps and table.mostly(column, r"1[0-5]\d{8}([.,]\d*)?"):
+            table.source.warn(
+                f"column {table.name('t')!r} was read as seconds since 1970. For seconds since GPS "
+                "time began in 1980, give --time-unit gps."
+            )
 
     def _settle_date_digits(self) -> str | None:
         """A date such as 250314 reads in three ways, so the order is asked for."""
@@ -270,6 +286,9 @@ class Stamps(Clock):
         readings = {order: tuple(day_number(day, order) for day in days) for order in DATE_ORDERS}
         possible = {read: order for order, read in readings.items() if None not in read}
         if not possible and "date" not in self._layout:
+            return given
+        if not possible and table.mostly(column, SPREADSHEET_DAY):
+            self._has_spreadsheet_days = table.source.differs_from_v1 = True
             return given
         if not given and len(possible) > 1:
             raise table.source.error(
@@ -300,6 +319,8 @@ class Stamps(Clock):
         if "hour" in text:
             clock = [text["hour"], text.get("minute", stamps), *[stamps] * ("minute" in text)]
             stamps = _joined([arrays.replaced(p, r"^(\d)($|[.,])", r"0\1\2") for p in clock], ":")
+        if self._has_spreadsheet_days:
+            text["date"] = _from_spreadsheet_days(text["date"])
         if "year" in text:
             year = arrays.replaced(text["year"], r"^(\d\d)$", r"20\1")
             text["date"] = _joined([year, text["month"], text["day"]], "-")
@@ -308,6 +329,14 @@ class Stamps(Clock):
         for pattern, replacement in self._respellings:
             stamps = arrays.replaced(stamps, pattern, replacement)
         return stamps
+
+
+def _from_spreadsheet_days(cells: Array) -> Array:
+    codes, days = arrays.coded(cells)
+    dates = [
+        str(_SPREADSHEET_START + int(d)) if re.fullmatch(SPREADSHEET_DAY, d) else d for d in days
+    ]
+    return arrays.from_texts([dates[code] for code in codes.tolist()])
 
 
 def _joined(parts: list[Array], between: str) -> Array:
@@ -338,7 +367,10 @@ class GpsWeeks(Clock):
     def __init__(self, table: Sampled, marks: DecimalMarks) -> None:
         super().__init__(table, marks)
         column = table.layout["t"]
-        is_ms = table.is_named(column, r".*(itow|gms)") or (table.numbers(column) > WEEK_S).any()
+        is_ms = (
+            table.is_named(column, r".*(itow|gms)")
+            or (finite(table.numbers(column)) > WEEK_S).any()
+        )
         self._into = self._counts(stated_unit(table.heading(column)) or ("ms" if is_ms else "s"))
         table.source.details["time"] = f"GPS weeks and {table.source.details['time']}"
         if 0 < finite(table.numbers(table.layout["week"])).max(initial=0) < 1024:
@@ -351,14 +383,10 @@ class GpsWeeks(Clock):
         into_ns, bad = self._into.read(cells[self._layout["t"]], track, tracks)
         week = self._numbers("week", cells)
         bad = bad | ~((week > 0) & (week < 7000) & (into_ns >= 0) & (into_ns < 2e9 * WEEK_S))
-        start_s = _GPS_START_S + np.where(bad, 0, week).astype(np.int64) * WEEK_S
+        start_s = GPS_START_S + np.where(bad, 0, week).astype(np.int64) * WEEK_S
         names = f"{self._table.name('week')!r} and {self._table.name('t')!r}"
         fault = f"Columns {names} hold no GPS week and time into it."
-        return _utc(start_s * SECOND_NS + into_ns), {fault: bad}
-
-
-def _utc(gps_ns: Ints) -> Ints:
-    return gps_ns - np.searchsorted(_LEAPS_NS, gps_ns, side="right") * SECOND_NS
+        return gps_to_utc(start_s * SECOND_NS + into_ns), {fault: bad}
 
 
 class Elapsed(Clock):
@@ -367,10 +395,12 @@ class Elapsed(Clock):
     def __init__(self, table: Sampled, marks: DecimalMarks) -> None:
         super().__init__(table, marks)
         date, count = table.layout["date"], table.layout["t"]
-        alone = replace(table, options=replace(table.options, time_unit=None, rate_hz=None))
-        self._dates = Stamps(replace(alone, layout={"t": date}), marks)
+        alone = replace(table, options=table.options_for_dates(date), layout={"t": date})
+        self._dates = Stamps(alone, marks)
+        if alone.options.time_unit:
+            self._table = table = replace(table, options=replace(table.options, time_unit=None))
         unit = table.options.time_unit or stated_unit(table.heading(count))
-        dates_s = table.moments(date)
+        dates_s = alone.moments(date)
         running = None
         if dates_s is not None and not is_start(table, date):
             running = agreeing_unit(dates_s, table.numbers(count), unit)
@@ -387,8 +417,11 @@ class Elapsed(Clock):
         elapsed_ns, bad = self._elapsed.read(cells[self._layout["t"]], track, tracks)
         faults |= self._elapsed.explain(bad)
         good = ~np.logical_or.reduce(list(faults.values()))
-        if self._tolerance_ns is None or not good.any():
+        if self._tolerance_ns is None:
             return date_ns + elapsed_ns, faults
+        good &= date_ns > GPS_START_S * SECOND_NS  # A receiver gives zeros until it has a fix.
+        if self._start_ns is None and not good.any():
+            return date_ns, faults
         if self._start_ns is None:
             # Dates are rounded down, so the start is best seen where the date first moves on.
             dates = date_ns[good]

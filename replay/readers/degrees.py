@@ -135,10 +135,10 @@ class Degrees:
             raise table.source.error(
                 f"a latitude can't be {far_lat:g}. If {names} are swapped, give {swapped}."
             )
-        is_whole = not (lat % 1).any() and not (lon % 1).any()
+        is_scaled = (far_lat > 9000 or far_lon > 18_000) and not (lat % 1 + lon % 1).any()
         possible = [
             notation
-            for notation in (("e7", "e6", "e5") if is_whole else ("minutes",))
+            for notation in (("e7", "e6", "e5") if is_scaled else ("minutes",))
             if (NOTATIONS[notation][1](np.array([far_lat, far_lon])) <= (90, 180)).all()
         ]
         if len(possible) == 1:

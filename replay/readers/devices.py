@@ -22,6 +22,7 @@ FIX_TIMES = r"tst|gpst"
 _COUNTS = rf"{_ANY}(millis|micros|m?secs?|(milli|micro)?seconds?|ms|uptime|elapsed)(_\w+)?"
 _MILLISECONDS = r"ms|msecs?|millis(econds?)?"
 _DATES = rf"{_ANY}(gps|utc)?_?date(_\w+)?|(ddmm|yy(yy)?mm)\w+"
+_ZONES = r"tz|time_?zone|(utc|gmt|tz)_?offset"
 _WEEKS = rf"{_GPS}(week|gwk|wn)_?(no|num|number)?"
 _PARTS = {"year": "year|yr|yyyy", "month": "month|mon|mo", "day": "day|dd"}
 _PARTS |= {"hour": "hours?|hr|hh", "minute": "minutes?|min", "t": "seconds?|secs?|ss"}
@@ -31,7 +32,7 @@ _DEGREES = {
 }
 _HEIGHTS = rf"{_GPS}(alt|altitude|ele|elevation)", r"height|h_?msl"
 _BOTH_DEGREES = (
-    rf"{_GPS}(gps|gnss|lat\w*(lon|lng)\w*|(lon|lng)\w*lat\w*|location|coord\w*|geo\w*|wkt)"
+    rf"{_GPS}(gps|gnss|lat\w*(lon|lng)\w*|(lon|lng)\w*lat\w*|location|point|coord\w*|geo\w*|wkt)"
 )
 _LETTERS = r"n|e|n_?s|e_?w|north_?south|east_?west|.*(hemi|lat|lon|lng).*"
 _BEARINGS = r".*(wind|head|course|bear|valid).*"
@@ -49,7 +50,9 @@ _MAYBE_FIXES = (
     rf"{_GPS}(n_?|num_?)?(sats?|satellites|sv)(_used)?|quality|visible|(gps|gnss)_?status"
 )
 _MAYBE_LOST = r"(is_?)?(occluded|invalid|missing|outlier)"
-_NO_FIX_WORDS = r"no[ _-]?(gps[ _]?)?(fix|signal)|not[ _-]?(tracked|tracking|valid|fixed)|untracked"
+_NO_FIX_WORDS = (
+    r"no[\s_-]?(gps[\s_]?)?(fix|signal)|not[\s_-]?(tracked|tracking|valid|fixed)|untracked"
+)
 _NO_FIX = re.compile(rf"0(\.0*)?|-1|f|false|n|no|none|v|void|invalid|lost|{_NO_FIX_WORDS}")
 _FIX_STATES = re.compile(rf"void|(in)?valid|[23]d([ _-]?fix)?|tracked|{_NO_FIX_WORDS}")
 _FIX_KINDS = 12
@@ -121,7 +124,7 @@ def _gps_week(table: Sampled) -> None:
 
 
 def _second_time(table: Sampled) -> None:
-    if "t" not in table.layout or table.layout.keys() & {"week", "hour", "date", "subsecond"}:
+    if "t" not in table.layout or table.layout.keys() & {"week", "hour", "date"}:
         return
     own = table.layout["t"]
     others = list(dict.fromkeys([*_other_times(table), *table.named(_DATES, _COUNTS)]))[:_TIMES]
@@ -130,9 +133,9 @@ def _second_time(table: Sampled) -> None:
         return
     if (own_s := table.moments(own)) is None:
         _date_a_count(table, others)
-    elif "t" not in table.options.columns:
+    elif "t" not in table.options.columns and "subsecond" not in table.layout:
         for column in others:
-            if table.layout.keys().isdisjoint({"date", "subsecond"}):
+            if "date" not in table.layout:
                 _refine_a_date(table, own_s, column)
 
 
@@ -140,11 +143,16 @@ def _date_a_count(table: Sampled, others: list[int]) -> None:
     """`t` has no date. Another column may hold a better time, or the count's day or start."""
     own = table.layout["t"]
     days = [i for i in others if table.is_named(i, _DATES) and clocks.is_start(table, i)]
+    if len(days) > 1:  # As in UTC DATE and UTC TIME, beside LOCAL DATE and LOCAL TIME.
+        days = [
+            i for i in days if table.is_named(own, table.heading(i).key.replace("date", "time"))
+        ] or days
     is_clock = table.mostly(own, clocks.TIME_OF_DAY) or clocks.clock_digits(table, dated=True)
     if len(days) == 1 and is_clock:
         table.take(date=days[0])
     if (
         (days and is_clock)
+        or "subsecond" in table.layout
         or "t" in table.options.columns
         or table.is_named(own, clocks.FRAME_NUMBERS)
     ):
@@ -155,6 +163,7 @@ def _date_a_count(table: Sampled, others: list[int]) -> None:
     for column, dates_s in dated.items():
         keeps_pace = is_count and clocks.agreeing_unit(dates_s, counts, unit)
         is_as_fine = distinct(table.sample(column)) >= distinct(table.sample(own))
+        is_as_fine &= not is_count or bool(np.isfinite(dates_s).all())
         if is_as_fine and not table.options.time_unit and (keeps_pace or not is_count):
             table.take(t=column)
         elif keeps_pace or (is_count and clocks.is_start(table, column)):
@@ -184,20 +193,36 @@ def _refine_a_date(table: Sampled, own_s: Floats, column: int) -> None:
                 f"the times are from column {table.name('t')!r}, and {name!r} has other ones. "
                 f"To use those, give {table.flag(t=column)}."
             )
-    elif clocks.is_count(table, column) and distinct(table.sample(own)) < len(own_s):
+    elif is_finer and clocks.is_count(table, column):
         counts, unit = table.numbers(column), clocks.stated_unit(table.heading(column))
-        if table.is_named(column, _MILLISECONDS) and not (
-            (counts >= 1000).any() or (own_s % 1 > 0).any()
-        ):
-            table.take(subsecond=column)
-        elif is_finer and (
-            clocks.is_start(table, own) or clocks.agreeing_unit(own_s, counts, unit)
-        ):
+        if clocks.is_start(table, own) or clocks.agreeing_unit(own_s, counts, unit):
             table.take(date=own, t=column)
-        elif is_finer:
+        else:
             table.source.warn(
                 f"rows share their time in column {table.name('t')!r}, and {name!r} was not used. "
                 f"If it counts from that time, give {table.flag(t=column, date=own)}."
+            )
+
+
+def _milliseconds(table: Sampled) -> None:
+    """A column of 0 to 999 beside whole seconds."""
+    if "t" not in table.layout or table.layout.keys() & {"week", "subsecond"}:
+        return
+    own = table.layout["t"]
+    for column in table.named(_MILLISECONDS):
+        is_whole = table.mostly(own, r".*\d:\d\d:\d\d([^.,\d].*)?|\d{6}|\d{10}")
+        is_shared = is_whole and distinct(table.sample(own)) < len(table.sample(own))
+        is_fraction = 0 < finite(table.numbers(column)).max(initial=0) < 1000
+        if is_fraction and (is_shared or "minute" in table.layout):
+            table.take(subsecond=column)
+
+
+def _time_zone(table: Sampled) -> None:
+    for column in table.named(_ZONES) if "t" in table.layout and not table.options.timezone else ():
+        if table.mostly(table.layout["t"], r"[^Z+]*\d:\d\d([:.,]\d+)*"):
+            table.source.warn(
+                f"column {table.names[column]!r} was not used. If the times are in that zone, "
+                "give --timezone."
             )
 
 
@@ -231,6 +256,11 @@ def _degrees(table: Sampled) -> None:
 def names_degrees(names: Iterable[str]) -> bool:
     keys = [parse_heading(name).key for name in names]
     return all(any(re.fullmatch(words, key) for key in keys) for words in _DEGREES.values())
+
+
+def holds_both_degrees(name: str, cell: str) -> bool:
+    is_named = re.fullmatch(_BOTH_DEGREES, parse_heading(name).key)
+    return bool(is_named) and any(re.fullmatch(pair, cell[:200]) for pair in PAIRS)
 
 
 def _feels_gravity(table: Sampled) -> bool:
@@ -271,7 +301,11 @@ def _device(table: Sampled) -> None:
     if "t" not in table.layout or "track" in table.options.columns:
         return
     if (own := table.layout.get("track")) is not None:
-        if numbers_rows(table.names, table.layout, table.sample):  # By a time that was just found.
+        # Columbus loggers tag each row as a track point, a marked place or a voice note.
+        is_kind_of_row = table.name("track") == "TAG" and {"t"} <= table.words(own) <= set("tcvgd")
+        if is_kind_of_row or numbers_rows(
+            table.names, table.layout, table.sample
+        ):  # By a time that was just found.
             table.take(track=None)
         elif (table.heading(own).rank("track") or 0) < WEAK_TRACK_RANK or _has_several(table, own):
             return
@@ -308,14 +342,17 @@ def _fix(table: Sampled) -> None:
     if found:
         table.take(fix=max(found, key=lambda i: no_fix_of(table, i)(table.text(i)).sum()))
         return
-    for role, pattern in (("fix", _MAYBE_FIXES), ("lost", _MAYBE_LOST)):
-        for column in table.named(pattern):
-            words = table.words(column)
-            if len(words) > 1 and any(map(_NO_FIX.fullmatch, words)):
-                table.source.warn(
-                    f"column {table.names[column]!r} was not used. If it tells which rows have no "
-                    f"position, give {table.flag(**{role: column})}."
-                )
+    doubtful = [("fix", column) for column in table.named(_MAYBE_FIXES)]
+    doubtful += [("lost", column) for column in table.named(_MAYBE_LOST)]
+    if "lat" in table.layout:
+        modes = table.named("mode|status")
+        doubtful += [("fix", i) for i in modes if {"3"} <= table.words(i) <= set("0123456")]
+    for role, column in doubtful:
+        if (says_no := no_fix_of(table, column)(table.text(column))).any() and not says_no.all():
+            table.source.warn(
+                f"column {table.names[column]!r} was not used. If it tells which rows have no "
+                f"position, give {table.flag(**{role: column})}."
+            )
 
 
 def _is_fix_state(words: set[str]) -> bool:
@@ -342,7 +379,9 @@ _RULES = (
     _time_in_parts,
     _missing_time,
     _gps_week,
+    _milliseconds,
     _second_time,
+    _time_zone,
     _degrees,
     _hemispheres,
     _device,

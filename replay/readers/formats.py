@@ -128,6 +128,8 @@ def _text_format(source: Source) -> str:
     if re.match(r"\[?\s*\{", text) or 2 * objects >= len(lines) > 0:
         has_persons = _PERSONS.search(text) and (source.as_v1 or _RUVIEW_PERSON.search(text))
         return "ruview" if has_persons or _RUVIEW.search(text) else "jsonl"
+    if re.match(r"\[\s*\[\s*[-\d\"]", text):
+        raise source.error("the JSON lists have no names. Save the rows as objects, or as CSV.")
     others = [line for line in lines if not _SENTENCE.search(line)]
     # A table may keep each raw sentence in a column.
     is_table = any(looks_like_header(re.split("[,;\t]", line), {}) > 1 for line in others)
@@ -170,7 +172,9 @@ def read_options(given: Mapping[str, Any]) -> ReadOptions:
         keep=parse_keep(options.keep),
         columns=_columns(options.columns),
         unit=_choice("--unit", options.unit, LENGTH_UNITS),
-        time_unit=_choice("--time-unit", options.time_unit, ("s", "ms", "us", "ns", "excel")),
+        time_unit=_choice(
+            "--time-unit", options.time_unit, ("s", "ms", "us", "ns", "excel", "gps")
+        ),
         date_order=_choice("--date-order", options.date_order, DATE_ORDERS),
         degrees=_choice("--degrees", options.degrees, NOTATIONS),
         decimal=mark and _MARKS[mark],

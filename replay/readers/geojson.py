@@ -11,6 +11,7 @@ from replay.readers.source import Source
 
 # How many lists lie around each kind's positions.
 _NESTING = {"point": 0, "multipoint": 1, "linestring": 1, "multilinestring": 2}
+_MEMBERS = {"type", "id", "bbox", "geometry", "properties"}
 _TIMES = ("times", "coordtimes", "timestamps", "time", "timestamp", "datetimes")
 
 
@@ -19,7 +20,8 @@ def is_collection(node: dict[str, Any]) -> bool:
 
 
 def is_feature(node: dict[str, Any]) -> bool:
-    return "geometry" in node and str(node.get("type")).lower() == "feature"
+    is_typed = str(node.get("type")).lower() == "feature"
+    return "geometry" in node and (is_typed or ("properties" in node and node.keys() <= _MEMBERS))
 
 
 class Features:

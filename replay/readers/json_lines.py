@@ -41,7 +41,7 @@ def read(source: Source, options: ReadOptions) -> Iterator[Chunk]:
     table, known = None, 0
 
     def rescan(columns: Sequence[int]) -> Iterator[Block]:
-        return (rows.block(columns) for rows in _blocks(source, options, names))
+        return (rows.block(columns) for rows in _blocks(source, options, dict(names)))
 
     for rows in _blocks(source, options, names):
         if not rows.lines:

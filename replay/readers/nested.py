@@ -7,11 +7,11 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, starmap
 from typing import Any
 
-from replay.readers.columns import WEAK_TRACK_RANK, parse_heading
-from replay.readers.devices import FIX_TIMES, names_degrees
+from replay.readers.columns import WEAK_TRACK_RANK, is_plain_group, parse_heading
+from replay.readers.devices import FIX_TIMES, holds_both_degrees, names_degrees
 from replay.readers.geojson import Features, is_collection, is_feature
 from replay.readers.interface import ReadOptions
 from replay.readers.source import Source
@@ -82,7 +82,9 @@ class Nested:
             fields = islice(flattened(rest, listed_objects=False).items(), _OUTER_FIELDS)
             outer = _within(outer, dict(fields))
         for key in chosen:
-            named = outer | {"track": key} if keys[0] is None else outer
+            # A key of one object may only number it, which an `id` is checked for.
+            role = "id" if type(node.get(key)) is dict and len(keys) == 1 else "track"
+            named = outer | {role: key} if keys[0] is None else outer
             for place, item in enumerate(_objects(node.get(key))):
                 # Objects with no id may keep their place in the list, which can then name them.
                 yield from self._rows(item, keys[1:], named | {"list_place": str(place)})
@@ -101,9 +103,11 @@ class Nested:
         timed = [keys for keys, kinds in found.items() if "t" in kinds]
         if any(self._given & {name.lower() for name in flattened(value)} for value in values[:8]):
             return None
-        if any(_is_packed(value) for value in values[:8]):
+        keyed = {keys[0] for keys in found if keys[-1] is None}
+        own = ({k: v for k, v in value.items() if keyed.isdisjoint((k, None))} for value in values)
+        are_rows = any(self._kinds(fields) >= {"t", "place"} for fields in own)
+        if any(_zipped(value) or (_is_packed(value) and not are_rows) for value in values[:8]):
             return ()
-        are_rows = any(self._kinds(value) >= {"t", "place"} for value in values)
         if not found or (are_rows and not (timed and len(values) == 1)):
             if found:
                 self._source.warn(f"each line was read as one row.{_listed(found)}")
@@ -119,6 +123,9 @@ class Nested:
 
     def _lists(self, node: dict[str, Any], keys: Keys) -> Iterator[tuple[Keys, frozenset[str]]]:
         """The ways to objects that hold a position, with the kinds of field that those have."""
+        if self._is_keyed(node):
+            yield (*keys, None), self._kinds(next(iter(node.values())))
+            return
         for key, value in node.items() if len(keys) < DEPTH else ():
             for item in islice(_objects(value), _TRIED_ITEMS):
                 if _is_packed(item) or is_feature(item):
@@ -131,10 +138,21 @@ class Nested:
                     break
                 yield from inner
 
+    def _is_keyed(self, node: dict[str, Any]) -> bool:
+        """Whether it maps names to objects with a position, as `pose` and `goal` are not."""
+
+        def is_member(key: str, value: Any) -> bool:
+            axis = parse_heading(f"{key}.x").axis()
+            is_name = axis is not None and not is_plain_group(axis[1])
+            return is_name and type(value) is dict and _names_place(tuple(value))
+
+        return len(node) > 1 and all(starmap(is_member, islice(node.items(), _TRIED_ITEMS)))
+
     def _kinds(self, value: dict[str, Any]) -> frozenset[str]:
-        names = tuple(flattened(value, listed_objects=False))
+        names = tuple(row := flattened(value, listed_objects=False))
         kinds = {_kind(name) for name in names} - {"", "place"}
-        if _names_place(names) or self._given & {name.lower() for name in names}:
+        is_given = self._given & {name.lower() for name in names}
+        if is_given or _names_place(names) or any(starmap(holds_both_degrees, row.items())):
             kinds.add("place")
         if self._options.columns.get("t") in names or any(map(_is_loose_time, names)):
             kinds.add("t")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from replay.readers.times import DAY_FIRST, TimeColumn
 
 # So many unused columns are judged by their cells. Any others are judged by their headings.
 _JUDGED = 64
+SPREADSHEET_DAY = r"[3-6]\d{4}"
 _1990_NS = 631_152_000 * SECOND_NS
 
 Cells = Mapping[int, Array]
@@ -90,22 +92,37 @@ class Sampled:
 
     def words(self, column: int) -> set[str]:
         """The distinct cells, in lower case, but for the empty one."""
-        return {word.lower() for word in arrays.coded(self.text(column))[1]} - {""}
+        return {" ".join(word.lower().split()) for word in arrays.coded(self.text(column))[1]} - {
+            ""
+        }
 
     def mostly(self, column: int, pattern: str) -> bool:
         return arrays.mostly(self.text(column), pattern)
 
     def numbers(self, column: int) -> Floats:
-        """NaN where a cell holds none."""
-        cells = self.text(column)
-        return to_floats(cells, "," if arrays.matches(cells, r"[^.,]*,\d+").any() else ".")[0]
+        """NaN where a cell holds none. A doubtful mark is judged by the other columns."""
+        cells, mark = self.text(column), self.options.decimal
+        if not mark and arrays.matches(cells, r".*,.*|\s*\d{1,3}(\.\d{3})+\s*").any():
+            marks = DecimalMarks(self.source, None, separator_is_comma=True)
+            for other in (column, *self.layout.values()):
+                marks.learn(self.names[other], self.text(other))
+            with suppress(InputError):  # It is asked about if the column is used.
+                mark = marks.of(self.names[column], cells)
+        return to_floats(cells, mark or ".")[0]
+
+    def options_for_dates(self, column: int) -> ReadOptions:
+        """Beside a count, `--time-unit` is the count's, unless it is `excel`."""
+        is_days = self.options.time_unit == "excel" and self.mostly(
+            column, SPREADSHEET_DAY + r"([.,]\d+)?"
+        )
+        return replace(self.options, time_unit="excel" if is_days else None, rate_hz=None)
 
     def moments(self, column: int) -> Floats | None:
         """Seconds since 1970, or NaN, if most cells hold a date. Nothing is warned of or asked."""
         cells, aside = self.text(column), Source(Path("sample"))
         unit = self.heading(column).unit
         for order in (self.options.date_order, DAY_FIRST):
-            options = replace(self.options, time_unit=None, date_order=order)
+            options = replace(self.options_for_dates(column), date_order=order)
             marks = DecimalMarks(aside, options.decimal, separator_is_comma=True)
             try:
                 times = TimeColumn(aside, options, marks, "", unit, cells, list)

@@ -93,8 +93,14 @@ class Source:
     @cached_property
     def head_text(self) -> str:
         """The first whole lines, or the first objects of JSON that is all on one long line."""
-        is_one_line = len(self.head) == HEAD_BYTES and b"\n" not in self.head and b"}" in self.head
-        return next(self.text_blocks(HEAD_BYTES, b"}" if is_one_line else b"\n"), b"").decode()
+        is_whole = len(self.head) < HEAD_BYTES
+        is_one_line = not is_whole and b"\n" not in self.head and b"}" in self.head
+        blocks = self.text_blocks(HEAD_BYTES, b"}" if is_one_line else b"\n")
+        head = next(blocks, b"")
+        # A last line with no line end comes as a block of its own.
+        if is_whole and not self.as_v1 and (last := b"".join(blocks)):
+            head, self.differs_from_v1 = head + last, True
+        return head.decode()
 
     def unpadded(self, lines: bytes) -> bytes:
         """Without the NULs with which some loggers fill each field to a fixed width."""
@@ -105,12 +111,7 @@ class Source:
 
     @cached_property
     def table_head(self) -> str:
-        """The first lines without padding. A small file's last line counts, with an end or none."""
-        head = self.head_text.encode()
-        if len(self.head) < HEAD_BYTES and not self.as_v1:
-            head, first = b"".join(self.text_blocks()), head
-            self.differs_from_v1 |= head != first
-        return self.unpadded(head).decode()
+        return self.unpadded(self.head_text.encode()).decode()
 
     @contextmanager
     def rewritten(self) -> Iterator[IO[str]]:

@@ -40,10 +40,10 @@ from replay.readers.degrees import Degrees
 from replay.readers.devices import add_device_roles, no_fix_of
 from replay.readers.interface import DEGREES, Chunk, ReadOptions
 from replay.readers.kept import kept_columns, reports_of
+from replay.readers.leaps import origin_dropouts, splitting_column
 from replay.readers.numbers import DecimalMarks, to_floats
 from replay.readers.sampled import Block, Cells, Sampled, finite
 from replay.readers.source import Source
-from replay.readers.splitting import splitting_column
 
 SAMPLE_ROWS = 4096
 
@@ -110,6 +110,7 @@ class Table:
         }.get("z", np.ones(0, np.bool_))
         # A height that is often missing means flat sources, and not broken rows.
         self._flat_rows = bool(empty.all() or empty.sum() >= max(2, len(empty) / 5))
+        self._judges_zeros = not source.as_v1 and options.columns.get("fix") != ""
         self._has_turned = False
         self._last_ns, self._went_back = -(2**62), False
         self._describe()
@@ -184,6 +185,8 @@ class Table:
             lost = unseen if lost is None else lost | unseen
         frame, frames = self._frames(block, lost)
         xyz = self._positions(block, lost, faults)
+        if (dropped := self._dropouts(track, xyz, frame)) is not None:
+            frame = np.where(dropped, np.int32(LOST), frame)
         rows = Rows(t_ns, xyz, frame, tuple(frames), self._extras(block, faults))
         batch = Batch(rows, track, tuple(tracks), block.line)
         cells = block.cells
@@ -228,7 +231,7 @@ class Table:
         if stated in LENGTH_UNITS and stated != unit:
             self._source.warn(f"the header says {stated}, and --unit {unit} was used instead.")
         self._source.details.setdefault("unit", unit)
-        self._units[axis] = unit
+        self._units[axis] = "[mM]" if unit == "m" and not self._source.as_v1 else unit
         if unit == "px" and pixels:
             return pixels, 1
         if unit not in LENGTH_UNITS:
@@ -237,12 +240,16 @@ class Table:
         return LENGTH_UNITS[unit]
 
     def _unit_in_title(self) -> str | None:
-        units = set(map(unit_named, _TITLE_UNIT.findall(self._title))) & {*LENGTH_UNITS, "px"}
+        """Or in a column of its own."""
+        table = self._sampled
+        words = _TITLE_UNIT.findall(self._title)
+        words += [word for i in table.named(r"(length_|pos_)?units?") for word in table.words(i)]
+        units = set(map(unit_named, words)) & {*LENGTH_UNITS, "px"}
         if len(units) == 1:
             return units.pop()
         if found := sorted(map(str, units)) or _SMALL_UNIT.findall(self._title):
             self._source.warn(
-                f"the title mentions {' and '.join(found[:3])}, and lengths were read as metres. "
+                f"the file mentions {' and '.join(found[:3])}, and lengths were read as metres. "
                 "If that is wrong, give --unit."
             )
         return None
@@ -308,7 +315,7 @@ class Table:
                 f"column {self._name('fix')!r} says that no row has a fix. To keep the rows "
                 "anyway, give --columns fix=."
             )
-        if "qw" in self.layout and "x" in self.layout and not self._source.as_v1:
+        if "qw" in self.layout and "x" in self.layout and self._judges_zeros:
             # Some tools leave every quaternion at zero, and start at the origin.
             zeros = self._floats("qw", block.cells)[0] == 0
             self._has_turned |= not zeros.all()
@@ -319,6 +326,17 @@ class Table:
                 self._source.differs_from_v1 = True
                 unseen = zeros if unseen is None else unseen | zeros
         return unseen
+
+    def _dropouts(self, track: Codes, xyz: Floats, frame: Codes) -> Mask | None:
+        if self._degrees or "z" not in self.layout or not self._judges_zeros:
+            return None
+        if (dropped := origin_dropouts(track, xyz, frame != LOST)) is not None:
+            self._source.differs_from_v1 = True
+            self._source.warn(
+                "rows at exactly (0, 0, 0), far from the rest of their track, were taken for lost. "
+                "To keep them, give --columns fix=."
+            )
+        return dropped
 
     def _floats(self, role: str, cells: Cells) -> tuple[Floats, Mask, Mask]:
         column = cells[self.layout[role]]

@@ -24,7 +24,7 @@ from replay.readers.numbers import DecimalMarks, plain_text, to_floats
 from replay.readers.source import Source
 
 _UNIT_NAMES = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
-_UNIT_NAMES["excel"] = "spreadsheet days"
+_UNIT_NAMES |= {"excel": "spreadsheet days", "gps": "seconds of GPS time"}
 _ASK_UNIT = "--time-unit s, ms, us, ns or excel"
 # From 1990 to 2100. A count in this range, in some unit, is taken for a date.
 _EPOCH_S = 6.3e8, 4.1e9
@@ -35,6 +35,14 @@ _BOUNDED = r"[-+]?(\d{1,20}\.?\d{0,30}|\.\d{1,30})([eE][-+]?0?[01]?\d)?"
 DATE_ORDERS = DAY_FIRST, MONTH_FIRST, YEAR_FIRST = "day-first", "month-first", "year-first"
 YEARS = range(1824, 2116)
 
+GPS_START_S = 315_964_800
+# The days on which UTC fell another second behind GPS time.
+_LEAP_DAYS = np.array(
+    "1981-07 1982-07 1983-07 1985-07 1988-01 1990-01 1991-01 1992-07 1993-07 1994-07 1996-01 "  # noqa: SIM905
+    "1997-07 1999-01 2006-01 2009-01 2012-07 2015-07 2017-01".split(),
+    "datetime64[s]",
+)
+_LEAPS_NS = (_LEAP_DAYS.astype(np.int64) + np.arange(1, len(_LEAP_DAYS) + 1)) * SECOND_NS
 _EPOCH = datetime(1970, 1, 1)
 _QUARTER_HOUR_NS = 900 * SECOND_NS
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
@@ -88,6 +96,11 @@ def _rounded(cells: Array, digits: int) -> tuple[Ints, Mask]:
     t_ns = np.zeros(len(cells), np.int64)
     t_ns[good] = _unscaled(exact)[0]
     return t_ns, ~good
+
+
+def gps_to_utc(gps_ns: Ints) -> Ints:
+    """From a clock that has counted every second since 1980."""
+    return gps_ns - np.searchsorted(_LEAPS_NS, gps_ns, side="right") * SECOND_NS
 
 
 def zone_named(name: str) -> tzinfo:
@@ -343,6 +356,9 @@ class TimeColumn:
     def read(self, cells: Array, track: Codes, tracks: list[str]) -> tuple[Ints, Mask]:
         """The times, and which cells hold none."""
         self._causes = {}
+        if self._unit == "gps":
+            t_ns, bad = self._counts(cells, 9)
+            return gps_to_utc(t_ns + GPS_START_S * SECOND_NS), bad
         if self._unit in NS_DIGITS:
             return self._counts(cells, NS_DIGITS[self._unit])
         t_ns, bad, local = self._wall_times(cells)

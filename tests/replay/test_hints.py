@@ -34,6 +34,9 @@ HINTS = [
     ("t,x,y\n2025-03-14 11:00 CET,1,2", "--timezone", ["Europe/Berlin"], START_S, ORIGIN),
     ("d,t,x,y\n2025-03-14,10:00:00,1,2", "--columns date=NAME", ["d"], START_S, ORIGIN),
     ("w,tow,x,y\n2357,468018,1,2", "--columns week=NAME", ["w"], START_S, ORIGIN),
+    ("gps_time,x,y\n1425981618,1,2", "--time-unit gps", [], START_S, ORIGIN),
+    ("t,tz,x,y\n2025-03-14 11:00,+1,1,2", "--timezone", ["+01:00"], START_S, ORIGIN),
+    ("t,lat,lon,mode\n5,48.1,11.5,3\n6,1,1,1", "--columns fix=mode", [], 5, MUNICH),
     ("date,t,x,y\n1970-01-01,3601,1,2", "--time-unit s", [], 3601, ORIGIN),
     (
         "time,GPS fix time,x,y\n1741950000,1741946400,1,2",

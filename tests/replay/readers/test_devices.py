@@ -38,6 +38,8 @@ def placed(header, *places):
         ("year,month,day,hour,minute,second", "2025,3,14,10,0,59.5", "25,3,14,10,1,0"),
         ("date,hour,min,sec", "2025-03-14,10,0,59.5", "2025-03-14,10,1,0"),
         ("week,tow", "2357,468077.5", "2357,468078"),
+        ("week,tow", '2357,"468,077.5"', '2357,"468,078.0"'),
+        ("date,time", "45730,10:00:59.5", "45730,10:01:00"),
         ("week,iTOW", "2357,468077500", "2357,468078000"),
         ("TimeUS,GMS,GWk", "9000000,468077500,2357", "9500000,468078000,2357"),
         ("GPST", "2025/03/14 10:01:17.500", "2025/03/14 10:01:18.000"),
@@ -71,6 +73,11 @@ def test_a_short_date_that_may_start_with_its_year_warns(read):
 def test_a_count_tells_apart_the_rows_of_one_second(read, header):
     stamps = [f"{70_000 + ms},2025-03-14T10:00:{ms // 1000:02}Z" for ms in range(400, 4000, 200)]
     assert read(timed(header, *stamps)).seconds == [ms / 1000 for ms in range(400, 4000, 200)]
+
+
+def test_a_count_may_stand_beside_a_spreadsheets_days(read):
+    stamps = [f"{ms},{45730 + (36_000 + ms // 1000) / 86_400}" for ms in range(0, 2000, 500)]
+    assert read(timed("millis,datetime", *stamps), time_unit="excel").seconds == [0, 0.5, 1, 1.5]
 
 
 def test_milliseconds_may_have_a_column_of_their_own(read):
@@ -117,6 +124,7 @@ def test_rtklib_heads_two_columns_with_one_word(read):
         ("lat,lon", "-33:27:00,-70:39:36"),
         ("lat,lon", "3327.0000S,07039.6000W"),
         ("lat,ns,lon,ew", "3327.0000,S,07039.6000,W"),
+        ("gps_point", '"-33.45°, -70.66°"'),
         ("lat,dir,lon,dir", "33.45,S,70.66,W"),
         ("lat,lat_dir,lon,lon_dir", "-33.45,South,70.66,West"),
         ("GPSLatitude,GPSLongitude,GPSLatitudeRef,GPSLongitudeRef", "33.45,70.66,S,W"),
@@ -172,6 +180,29 @@ def test_a_flag_marks_rows_as_lost(read, heading, good, bad):
 @pytest.mark.parametrize("cells", [("0", "5"), ("A", "V", "B"), ("idle", "lost")])
 def test_a_state_of_another_kind_is_no_flag(read, cells):
     assert not any(read(placed("lat,lon,status", *(f"1,1,{cell}" for cell in cells))).lost)
+
+
+def test_zeros_far_from_their_track_are_lost_and_a_start_there_is_not(read):
+    far = placed("x,y,z", *("0,0,0" if t == 3 else f"{2 + t / 100},3,1" for t in range(6)))
+    assert read(far).lost == [t == 3 for t in range(6)]
+    assert not any(read(far, columns="fix=").lost)
+    assert not any(read(placed("x,y,z", *(f"{t},{t},{t}" for t in range(6)))).lost)
+
+
+def test_a_flight_log_is_dated_from_its_first_fix(read):
+    stamps = [f"{(20 + n) * 10**6},{(n > 1) * (1741946400 + n) * 10**6}" for n in range(6)]
+    assert read(timed("timestamp,time_utc_usec", *stamps)).seconds == [0, 1, 2, 3, 4, 5]
+
+
+def test_a_travel_loggers_columns(read):
+    header = "TAG,UTC DATE,UTC TIME,LOCAL DATE,LOCAL TIME,MS,LAT,LON,HEIGHT\n"
+    row = "{},2025/03/14,10:00:00,2025/03/14,07:00:00,{},1,2,540.2 M\n"
+    table = read(header + row.format("T", 0) + row.format("C", 500), columns="t=UTC TIME")
+    assert (table.seconds, table.tracks["a"].xyz[0, 2]) == ([0, 0.5], 540.2)
+
+
+def test_a_column_may_give_the_unit(read):
+    assert read("t,x,y,unit\n0,1000,0,mm\n").xyz == [[1, 0, 0]]
 
 
 def test_a_start_at_the_origin_with_no_orientation_is_not_lost(read):

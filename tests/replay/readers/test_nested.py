@@ -54,25 +54,26 @@ def test_rows_are_found_wherever_they_are(read, document, indent):
 @pytest.mark.parametrize(
     "values",
     [
-        [{"tracks": [{"id": name, "points": ROWS} for name in "pq"]}],
-        [{"device_id": name, "points": [row | {"id": 1} for row in ROWS]} for name in "pq"],
-        [{"p": ROWS, "q": ROWS}],
+        [{"tracks": [{"id": name, "points": ROWS} for name in "jk"]}],
+        [{"device_id": name, "points": [row | {"id": 1} for row in ROWS]} for name in "jk"],
+        [{"j": ROWS, "k": ROWS}],
+        [{"time": t, "fleet": {n: {"x": t, "y": 2} for n in "jk"}} for t in range(3)],
         [{"time": 9, "persons": []}]
         + [
-            {"time": t, "device_id": "cam", "persons": [{"id": n, "x": t, "y": 2} for n in "pq"]}
+            {"time": t, "device_id": "cam", "persons": [{"id": n, "x": t, "y": 2} for n in "jk"]}
             for t in range(3)
         ],
     ],
 )
 def test_each_object_is_a_track(read, values):
     table = read(*values)
-    assert {name: rows.xyz.tolist() for name, rows in table.tracks.items()} == {"p": XYZ, "q": XYZ}
+    assert {name: rows.xyz.tolist() for name, rows in table.tracks.items()} == {"j": XYZ, "k": XYZ}
 
 
 def test_a_row_that_also_lists_objects_stays_a_row_and_says_so(read):
-    values = [row | {"seen": [{"id": "p", "x": 7, "y": 7}]} for row in ROWS]
+    values = [row | {"seen": [{"id": "j", "x": 7, "y": 7}]} for row in ROWS]
     assert read(*values).xyz == XYZ and "--table" in read(*values).warnings
-    assert read(*values, table="seen").counts == {"p": 3}
+    assert read(*values, table="seen").counts == {"j": 3}
 
 
 def test_a_document_may_be_longer_than_a_line_may_and_has_a_limit(read, monkeypatch):
@@ -112,7 +113,7 @@ def test_a_crs_is_honoured_and_what_has_no_time_is_named(read):
 
 @pytest.mark.parametrize("header", ["x,y", "lat,lon"])
 def test_our_own_export_reads_back_with_its_gaps(tmp_path, header):
-    rows = [("p", t) for t in (0, 1, 2, 60, 61, 200)] + [("q", 5)]
+    rows = [("j", t) for t in (0, 1, 2, 60, 61, 200)] + [("k", 5)]
     text = "".join(f"{name},{t},{48 + t % 2 / 1e4},11\n" for name, t in rows)
     before = read_text(tmp_path, f"robot,time,{header}\n{text}")
     with Store(tmp_path / "store") as store:
@@ -125,5 +126,5 @@ def test_our_own_export_reads_back_with_its_gaps(tmp_path, header):
         assert seen.frames == own.frames
     with Store(tmp_path / "copy") as store:
         replay.replay(store, tmp_path / "a.geojson", max_gap_s=1000)
-        statuses = [store.where("p", t).status for t in (1.5, 2.0, 30.0)]
+        statuses = [store.where("j", t).status for t in (1.5, 2.0, 30.0)]
         assert statuses == ["interpolated", "observed", "last_seen"]
