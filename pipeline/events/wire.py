@@ -21,6 +21,9 @@ _UPGRADE = "The {} has format version {}, and this release reads {}. Upgrade Tra
 class Damaged(bytes):
     """A record that fails its checksum, as the log found it. No decoder accepts it."""
 
+    # The CRC-32 that it should have, where the log keeps one for each record.
+    checksum: int | None = None
+
 
 def decoder_for(name: str, version: int, decoders: Decoders[_T]) -> Callable[..., _T]:
     if version not in decoders:

@@ -115,6 +115,7 @@ class EmbeddedLog(Log):
                     value = blocks.read(db, position, min(size, limits.RECORD_BYTES))
                 if zlib.crc32(value) != checksum:
                     value = Damaged(value)
+                    value.checksum = checksum
                 records.append(Record(offset, appended_ms, value))
                 if (max_bytes := max_bytes - size - 64) <= 0:
                     break

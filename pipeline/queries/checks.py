@@ -1,6 +1,7 @@
 """Checking a whole log. Its verdicts rest on the log itself, and it tells the view what fails."""
 
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -55,7 +56,14 @@ def recorded_steps(view: TrackView, findings: Findings) -> Iterator[None]:
     It first checks the views, and renews those that are damaged.
     """
     with suppress(StoreError, OSError):
-        yield from view.renew_damaged()
+        for renewed in view.renew_damaged():
+            if renewed:
+                warnings.warn(
+                    f"The view {renewed.name} was damaged, and is built again from the log. "
+                    "Nothing is lost, but answers since the last check may have been wrong.",
+                    stacklevel=1,
+                )
+            yield
     began_ns, noted = time.time_ns(), 0
     for _ in check_steps(view.log, findings):
         if len(findings.faults) > noted:

@@ -1,9 +1,12 @@
 """What fails a check, and which answers may depend on it."""
 
 import hashlib
-from collections.abc import Callable
+import re
+import zlib
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import msgpack
 import numpy as np
 
 from pipeline.events import limits, wire
@@ -11,6 +14,7 @@ from pipeline.events.errors import FormatError
 from pipeline.tracks.checkpoints import Kind
 
 _BARRIER_BYTES = 64  # any record with a row in it is longer
+_CRC_POLYNOMIAL = 0xEDB88320
 
 
 class Fault(NamedTuple):
@@ -43,6 +47,30 @@ def record_key(topic: str, partition: int, offset: int) -> bytes:
 def lost_rows(value: bytes) -> bool:
     """Whether a record of `observations` is damaged, and may have held rows."""
     return isinstance(value, wire.Damaged) and not 0 < len(value) < _BARRIER_BYTES
+
+
+def corrections(value: wire.Damaged) -> Iterator[bytes]:
+    """The record as it is, and with each change of one byte that would make its checksum hold.
+
+    They are only guesses, which a signature must settle.
+    """
+    yield bytes(value)
+    if type(value.checksum) is not int:
+        return
+    # What a wrong byte does to a CRC depends only on how far it is from the end, so run it back.
+    error = zlib.crc32(value) ^ value.checksum
+    for at in reversed(range(len(value))):
+        for _ in range(8):
+            error = (error ^ _CRC_POLYNOMIAL) << 1 | 1 if error >> 31 else error << 1
+        if 0 < error < 256:
+            yield value[:at] + bytes([value[at] ^ error]) + value[at + 1 :]
+
+
+def may_name(value: bytes, track: str) -> bool:
+    """Whether a damaged record has a field `track` with that name, but for one wrong byte."""
+    field = msgpack.packb("track") + msgpack.packb(track)
+    spellings = (re.escape(field[:i]) + b"." + re.escape(field[i + 1 :]) for i in range(len(field)))
+    return bool(re.search(b"|".join(spellings), value, re.DOTALL))
 
 
 def suspects(value: bytes, is_known: Callable[[str], bool]) -> list[Suspect]:

@@ -2,7 +2,7 @@
 
 The steps are ordered so that running the command again finishes one that was interrupted:
 
-1. Seal the open windows, so that every row is in a segment.
+1. Seal the open windows, so that every row is in a segment, and mend what hides any segment.
 2. Remove the alerts, the annotations, the rejects and any damaged records that may be the track's.
 3. Append what must survive of segments that are only partly forgotten, with a signed erasure.
 4. Remove the erased segments' source rows, then the segments.
@@ -11,7 +11,7 @@ The steps are ordered so that running the command again finishes one that was in
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -30,13 +30,21 @@ from pipeline.events.wire import Damaged
 from pipeline.log.interface import Entry, Log, reject_entries
 from pipeline.queries.scope import ALL_TIME, Period, Scope
 from pipeline.tracks.checkpoints import Kept
-from pipeline.tracks.damage import suspects
+from pipeline.tracks.damage import may_name, suspects
 from pipeline.tracks.segment import Segment, content_key, source_root
 from pipeline.upkeep.alerts import forget_alerts
 from pipeline.upkeep.backend import UPKEEP_LOCK, Backend
 from pipeline.upkeep.packing import pack
 from pipeline.upkeep.rebuilding import from_source
-from pipeline.upkeep.removal import erasure_entries, is_corrupt, remove_annotations, remove_erased
+from pipeline.upkeep.removal import (
+    erasure_entries,
+    is_corrupt,
+    remove_annotations,
+    remove_annotations_at,
+    remove_erased,
+)
+from pipeline.upkeep.repair import mend_hidden
+from pipeline.views.search.annotations import remembered
 from pipeline.views.tracks import damage, epochs
 from pipeline.views.tracks.epochs import SegmentRow
 from pipeline.views.tracks.reader import TrackReader
@@ -90,6 +98,7 @@ def forget(
 
     with backend.log.lock(UPKEEP_LOCK):
         backend.flush([partition])
+        mend_hidden(backend, partition)
         reader = backend.tracks.reader([name], strict=False)
         selected, survivors = _plan(backend, reader, name, period, whole_segments)
         # Whole segments reach beyond the period, and so may their alerts.
@@ -103,8 +112,14 @@ def forget(
     if backend.broker and erased.segments:
         # Its raw records stay, and writers look for repeats among those that are not packed.
         pack(backend, [partition], backend.raw_retention_s)
+    _require_nothing_hidden(backend, [partition], "forget")
     if not (erased.segments or erased.annotations or erased.rejects or keys or alerts):
-        scope.one(track, labels=False)  # raises if there is no such track
+        try:
+            scope.one(track, labels=False)
+        except NotFoundError as error:
+            raise NotFoundError(
+                f"{error} If an earlier `forget` of it was cut off, it is now wholly forgotten."
+            ) from None
     try:
         backend.tracks.reader([name], strict=False).require_whole(name, *period)
     except VerificationError as error:
@@ -126,6 +141,8 @@ def undo_capture(backend: Backend, capture: bytes) -> Erased:
 
     with backend.log.lock(UPKEEP_LOCK):
         backend.flush()
+        for partition in (partitions := range(backend.log.partitions)):
+            mend_hidden(backend, partition)
         database = backend.tracks.database
         selected = [epochs.segment_row(database, i) for i in capture_segments(database, capture)]
         by_track = defaultdict(list)
@@ -138,9 +155,22 @@ def undo_capture(backend: Backend, capture: bytes) -> Erased:
                 markers += _break_at_start(reader, rows)
             else:
                 selected += [epochs.segment_row(database, i) for i in undo_markers(database, track)]
-        return _erase(
+        erased = _erase(
             backend, "undo", selected, markers, annotation, lambda r: r.capture == capture.hex()
         )
+    _require_nothing_hidden(backend, partitions, "replay --undo")
+    return erased
+
+
+def _require_nothing_hidden(backend: Backend, partitions: Iterable[int], command: str) -> None:
+    """Segments without their checkpoint can't be found, and a repair would bring them back."""
+    view = backend.tracks
+    for partition in partitions:
+        if view.doubt(partition) or damage.lacks_checkpoints(view.database, partition):
+            raise VerificationError(
+                f"Some of it may remain: a checkpoint of partition {partition} fails, and hides "
+                f"its segments. Run `trackseal repair`, and then `trackseal {command}` again."
+            )
 
 
 def _break_at_start(reader: TrackReader, undone: list[SegmentRow]) -> list[_Survivor]:
@@ -292,10 +322,22 @@ def _remove_damaged(
             records = log.scan(Topic.SEGMENTS, partition, span.start, span.stop)
             offsets = [r.offset for r in records if name in r.value and is_corrupt(r.value, trust)]
             log.remove(Topic.SEGMENTS, partition, offsets)
-    for topic in (Topic.ANNOTATIONS, Topic.REJECTS):
-        records = log.scan(topic, 0)
-        if offsets := [r.offset for r in records if name in r.value and type(r.value) is Damaged]:
-            log.remove(topic, 0, offsets)
+
+    def naming(topic: Topic) -> list[int]:
+        records = (record for record in log.scan(topic, 0) if isinstance(record.value, Damaged))
+        quoted = topic is Topic.REJECTS  # a reject's text may name it too
+        return [
+            at for at, _, value in records if may_name(value, track) or (quoted and name in value)
+        ]
+
+    # Those that the view remembers go with the intact ones, if they are in the period.
+    remove_annotations_at(
+        log, [at for at in naming(Topic.ANNOTATIONS) if not remembered(database, at)]
+    )
+    if offsets := naming(Topic.REJECTS):
+        log.remove(Topic.REJECTS, 0, offsets)
+    if period == ALL_TIME and (offsets := naming(Topic.ALERTS)):
+        log.remove(Topic.ALERTS, 0, offsets)
 
 
 def _erase(
@@ -307,7 +349,7 @@ def _erase(
     reject: Callable[[Reject], bool],
 ) -> Erased:
     log = backend.log
-    annotations = remove_annotations(log, annotation)
+    annotations = remove_annotations(backend, annotation)
     rejects = _remove_rejects(log, reject)
     by_partition: dict[int, list[bytes]] = defaultdict(list)
     by_partition |= {partition_of(each.of.track, log.partitions): [] for each in survivors}

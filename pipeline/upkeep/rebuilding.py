@@ -35,17 +35,30 @@ def from_source(
 
 def rebuild_segments(
     backend: Backend, partition: int, epoch: range, ids: Collection[bytes]
-) -> None:
-    database, signer = backend.tracks.database, backend.keys.signer
-    if checkpoint := epochs.checkpoint_at(database, partition, epoch.start):
-        _, free = _places(backend, partition, epochs.records_of(database, partition, checkpoint))
-        segments = from_source(backend, partition, epoch, ids)
-        signed = [sign_segment(signer, each).encode() for each in segments]
-        backend.log.rewrite(Topic.SEGMENTS, partition, dict(zip(free, signed, strict=False)))
+) -> bool:
+    """Return whether any was rebuilt."""
+    view, database = backend.tracks, backend.tracks.database
+    checkpoint = epochs.checkpoint_at(database, partition, epoch.start)
+    rebuilt = {segment.id: segment for segment in from_source(backend, partition, epoch, ids)}
+    if not (checkpoint and rebuilt):
+        return False
+    present, free = _places(backend, partition, epochs.records_of(database, partition, checkpoint))
+    signed = view.segments.signed_at(partition, checkpoint.cursor - 1, checkpoint.id)
+    values, at = {}, -1
+    # They were written in the order of the list, and views that are kept look for each there.
+    for id_ in decode_checkpoint(signed).segments:
+        if id_ in present:
+            at = present[id_]
+        elif free and not epochs.is_gone(database, id_):
+            free.remove(at := next((offset for offset in free if offset > at), free[0]))
+            if id_ in rebuilt:
+                values[at] = sign_segment(backend.keys.signer, rebuilt[id_]).encode()
+    backend.log.rewrite(Topic.SEGMENTS, partition, values)
+    return bool(values)
 
 
-def rebuild_checkpoints(backend: Backend, partition: int, gap: range) -> None:
-    """The checkpoints of these offsets, if they lead to the one that follows them."""
+def rebuild_checkpoints(backend: Backend, partition: int, gap: range) -> bool:
+    """Rebuild the checkpoints of these offsets, if they lead to the one that follows them."""
     view, signer = backend.tracks, backend.keys.signer
     before = epochs.last_checkpoint(view.database, partition, gap.start)
     after = epochs.checkpoint_at(view.database, partition, gap.stop)
@@ -57,7 +70,7 @@ def rebuild_checkpoints(backend: Backend, partition: int, gap: range) -> None:
     )
     following = decode_checkpoint(view.segments.signed_at(partition, after.cursor - 1, after.id))
     if not found or found[-1].id != following.previous:
-        return
+        return False
     present, free = _places(backend, partition, epochs.records_of(view.database, partition, after))
     values, taken = {}, -1
     for checkpoint in map(decode_checkpoint, found):
@@ -66,9 +79,10 @@ def rebuild_checkpoints(backend: Backend, partition: int, gap: range) -> None:
         last = max((present.get(id_, -1) for id_ in ids), default=-1)
         room = sorted(at for at in free if at > taken)[sum(id_ not in present for id_ in ids) :]
         if (taken := next((at for at in room if at > last), -1)) < 0:
-            return
+            return False
         values[taken] = signer.sign(Domain.CHECKPOINT, encode_checkpoint(checkpoint)).encode()
     backend.log.rewrite(Topic.SEGMENTS, partition, values)
+    return True
 
 
 def rebuild_packs(backend: Backend, partition: int) -> int:

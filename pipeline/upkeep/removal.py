@@ -13,18 +13,24 @@ from pipeline.events.envelope import Domain, Envelope, Trust
 from pipeline.events.errors import FormatError
 from pipeline.events.records import encode_record
 from pipeline.events.topics import Topic
+from pipeline.events.wire import Damaged
 from pipeline.log.interface import Entry, Log
 from pipeline.log.source import Source
 from pipeline.queries.zones import append_annotations
 from pipeline.tracks.checkpoints import Erasure, Kept, encode_erasure
+from pipeline.tracks.damage import lost_rows, record_key
 from pipeline.upkeep.backend import Backend
 from pipeline.upkeep.packing import remove_unlisted
 from pipeline.upkeep.rebuilding import rebuild_packs
-from pipeline.views.search.annotations import readable
+from pipeline.views.files import delete_files
+from pipeline.views.search.annotations import readable, remembered
 from pipeline.views.tracks import epochs
 from pipeline.views.tracks.epochs import SegmentRow
 
 IDS_IN_AN_ERASURE = 50_000
+REPAIR_VIEW = "repair"
+# Their readers pass over a missing record. Those of other topics need one in its place.
+_REMOVABLE = (Topic.PACKED, Topic.RULES, Topic.ALERTS)
 _REWRITE_BYTES = 8 * 2**20
 _STEP_EPOCHS = 256
 
@@ -46,13 +52,20 @@ def erasure_entries(
         yield Entry(Topic.SEGMENTS, partition, signed.encode())
 
 
-def remove_annotations(log: Log, selected: Callable[[Caption | Label], bool]) -> int:
+def remove_annotations(backend: Backend, selected: Callable[[Caption | Label], bool]) -> int:
+    """A damaged one goes too, if the view read it before."""
     offsets, announced = [], set[int]()
-    for offset, item in readable(log.scan(Topic.ANNOTATIONS, 0)):
-        if isinstance(item, Removal):
+    for record in backend.log.scan(Topic.ANNOTATIONS, 0):
+        item = next((item for _, item in readable([record])), None)
+        if isinstance(item := item or remembered(backend.tracks.database, record.offset), Removal):
             announced.update(item.offsets)
         elif isinstance(item, Caption | Label) and selected(item):
-            offsets.append(offset)
+            offsets.append(record.offset)
+    return remove_annotations_at(backend.log, offsets, announced)
+
+
+def remove_annotations_at(log: Log, offsets: list[int], announced: Collection[int] = ()) -> int:
+    """Tell the views of all but the `announced` ones first, and return how many that was."""
     fresh, size = [offset for offset in offsets if offset not in announced], limits.RECORD_ROWS
     append_annotations(
         log, [Removal(offsets=tuple(fresh[i : i + size])) for i in range(0, len(fresh), size)]
@@ -64,6 +77,7 @@ def remove_annotations(log: Log, selected: Callable[[Caption | Label], bool]) ->
 
 def remove_erased(backend: Backend) -> None:
     """Remove each erased segment's source, and then every copy of the segment."""
+    delete_files(backend.view_path(REPAIR_VIEW))  # a repair that was cut off leaves it
     (view := backend.tracks).sync()
     for partition, by_epoch in epochs.to_remove(view.database).items():
         starts = sorted(by_epoch)
@@ -75,6 +89,31 @@ def remove_erased(backend: Backend) -> None:
             _remove_source(backend, partition, [each.offsets for each in checkpoints], ids)
             _remove_segments(backend, partition, checkpoints, ids)
             epochs.mark_removed(view.database, ids)
+
+
+def remove_damaged(backend: Backend, given_up: Callable[[bytes], bool]) -> None:
+    """Remove the bytes of the damaged records whose key is `given_up`. Packs name no one."""
+    log = backend.log
+    for topic in (t for t in Topic if t not in (Topic.PACKS, Topic.RESTORED, Topic.LOCKS)):
+        if backend.broker and topic not in (Topic.ANNOTATIONS, *_REMOVABLE):
+            continue  # Kafka can't edit a record
+        for partition in range(topic.partitions(log.partitions)):
+            offsets = [
+                offset
+                for offset, _, value in log.scan(topic, partition)
+                if isinstance(value, Damaged)
+                and value
+                and (topic is not Topic.OBSERVATIONS or lost_rows(value))
+                and given_up(record_key(topic, partition, offset))
+            ]
+            if not offsets:
+                continue
+            if topic is Topic.ANNOTATIONS:
+                remove_annotations_at(log, offsets)
+            elif topic in (Topic.SEGMENTS, *_REMOVABLE):
+                log.remove(topic, partition, offsets)
+            else:
+                log.rewrite(topic, partition, dict.fromkeys(offsets, Damaged()))
 
 
 def remove_raw_rows(

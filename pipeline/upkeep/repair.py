@@ -1,42 +1,60 @@
 """`repair`. Each step may be cut off, and running it again finishes the rest.
 
-1. Build the views anew, and seal what is open, so that all damage lies behind a checkpoint.
-2. Rebuild checkpoints, segments and packs, for as long as that mends any.
-3. Check the whole log.
-4. With `accept_loss`, sign for what still fails, and remove what is left of it.
+1. Renew the damaged views, and mend damaged erasures.
+2. Build a second view from the log as it is now. The one in use stays, since it may know of a
+   damaged record what the log no longer tells.
+3. Seal what is open, so that all damage lies behind a checkpoint.
+4. Rebuild checkpoints, segments and packs, for as long as that mends any.
+5. Check the whole log. With `accept_loss`, sign for what still fails, and remove its bytes.
+6. If nothing fails any more, build the views anew.
 """
 
+import copy
 import time
 from collections import defaultdict
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 
 from pipeline.events.envelope import Domain, Envelope
-from pipeline.events.errors import FormatError, TracksealError
+from pipeline.events.errors import FormatError, TracksealError, VerificationError
 from pipeline.events.topics import Topic
+from pipeline.events.wire import Damaged
 from pipeline.late_imports import IMPORT_LOCK
 from pipeline.log.interface import Entry
+from pipeline.log.source import Source
 from pipeline.queries.checks import recorded_steps
 from pipeline.tracks.checkpoints import (
     Chain,
     Checkpoint,
+    Erasure,
     Head,
+    Kept,
     Kind,
     Repair,
     decode_checkpoint,
     encode_checkpoint,
     encode_repair,
 )
-from pipeline.tracks.damage import Fault, record_key
+from pipeline.tracks.damage import Fault, corrections, record_key
+from pipeline.tracks.segment import content_key
 from pipeline.tracks.verify import Findings
 from pipeline.upkeep.backend import UPKEEP_LOCK, Backend
 from pipeline.upkeep.rebuilding import rebuild_checkpoints, rebuild_packs, rebuild_segments
-from pipeline.upkeep.removal import IDS_IN_AN_ERASURE, remove_erased
+from pipeline.upkeep.removal import (
+    IDS_IN_AN_ERASURE,
+    REPAIR_VIEW,
+    erasure_entries,
+    remove_damaged,
+    remove_erased,
+    remove_raw_rows,
+)
 from pipeline.views import alerts
-from pipeline.views.files import count_unsound
+from pipeline.views.files import delete_files
 from pipeline.views.tracks import epochs
-from pipeline.views.tracks.damage import known_faults
+from pipeline.views.tracks.damage import holes, known_faults, note_faults
+from pipeline.views.tracks.view import TrackView
 
 _PROBLEMS_SHOWN = 20
 
@@ -54,30 +72,61 @@ class Repaired:
 
 
 def repair(backend: Backend, *, accept_loss: bool = False) -> Repaired:
-    with IMPORT_LOCK:  # a query shouldn't wait for YAML to load
-        from pipeline.views.memory.tables import empty_view
-
     log, view = backend.log, backend.tracks
+    partitions = range(log.partitions)
     with log.lock(UPKEEP_LOCK):
-        repaired = count_unsound(*map(backend.view_path, ("tracks", "memory", "alerts")))
-        alerts.empty_view(backend.view_path("alerts"))
-        empty_view(backend.view_path("memory"), log)
-        view.rebuild()
-        repaired += _seal_open(backend)
-        repaired += _rebuild(backend)
-        repaired += sum(rebuild_packs(backend, partition) for partition in range(log.partitions))
-        lost = sum(_adopt(backend, p) for p in range(log.partitions)) if accept_loss else 0
-        findings = _check(backend)
-        if accept_loss and findings.faults:
-            lost += _give_up(backend, findings.faults.values())
+        repaired = sum(map(bool, view.renew_damaged()))
+        repaired += sum(_mend_erasures(backend, partition) for partition in partitions)
+        with _second_view(backend) as fresh:
+            repaired += _seal_open(fresh)
+            repaired += _rebuild(fresh, partitions)
+            lost = sum(_adopt(fresh, partition) for partition in partitions) if accept_loss else 0
             findings = _check(backend)
+            if accept_loss and findings.faults:
+                lost += _give_up(fresh, findings.faults.values())
+                findings = _check(backend)
+        report = findings.report()
+        if report.passed:
+            remove_damaged(backend, lambda _: True)
+            _renew_views(backend)
+        else:
+            view.sync()
+            note_faults(view.database, [*findings.faults.values(), *findings.chain_faults])
+            remove_damaged(backend, partial(epochs.is_gone, view.database))
         remove_erased(backend)
-    report = findings.report()
     failed = [f"Segment {v.id[:12]}: {v.reason}" for v in report.verdicts if v.verdict == "failed"]
     problems = [*report.problems, *failed]
     if len(problems) > _PROBLEMS_SHOWN:
         problems[_PROBLEMS_SHOWN:] = [f"{len(problems) - _PROBLEMS_SHOWN:,} more fail."]
     return Repaired(repaired, lost, tuple(problems))
+
+
+def mend_hidden(backend: Backend, partition: int) -> None:
+    """Rebuild what can be, if damage hides whose segments are there. The caller holds the lock."""
+    if any(hole.is_everywhere for hole in holes(backend.tracks.database, [partition])):
+        _rebuild(backend, [partition])
+
+
+@contextmanager
+def _second_view(backend: Backend) -> Iterator[Backend]:
+    """The same store, with a view of tracks that starts empty and that no query uses."""
+    stem, fresh = backend.view_path(REPAIR_VIEW), copy.copy(backend)
+    delete_files(stem)
+    fresh.tracks = TrackView(backend.log, backend.keys.trust, stem, backend.frames)
+    try:
+        yield fresh
+    finally:
+        fresh.tracks.close()
+        delete_files(stem)
+
+
+def _renew_views(backend: Backend) -> None:
+    with IMPORT_LOCK:  # a query shouldn't wait for YAML to load
+        from pipeline.views.memory.tables import empty_view
+
+    alerts.empty_view(backend.view_path("alerts"))
+    empty_view(backend.view_path("memory"), backend.log)
+    backend.tracks.rebuild()
 
 
 def _seal_open(backend: Backend) -> int:
@@ -95,23 +144,92 @@ def _seal_open(backend: Backend) -> int:
     return len(mended)
 
 
-def _rebuild(backend: Backend) -> int:
+def _rebuild(backend: Backend, partitions: Collection[int]) -> int:
+    repaired = _rebuild_signed(backend, partitions)
+    if packs := sum(rebuild_packs(backend, partition) for partition in partitions):
+        repaired += packs + _rebuild_signed(backend, partitions)  # their source can now be found
+    return repaired
+
+
+def _rebuild_signed(backend: Backend, partitions: Collection[int]) -> int:
     view, repaired = backend.tracks, 0
     tried: set[bytes] = set()
-    while faults := [fault for fault in known_faults(view.database) if fault.key not in tried]:
-        missing = defaultdict(set)
+    while faults := [
+        f for f in known_faults(view.database) if f.partition in partitions and f.key not in tried
+    ]:
+        missing, mended = defaultdict(set), set()
         for fault in faults:
             tried.add(fault.key)
-            if fault.kind is Kind.CHECKPOINT:
-                rebuild_checkpoints(backend, fault.partition, fault.epoch)
-            elif fault.kind is Kind.SEGMENT:
-                missing[fault.partition, fault.epoch].add(fault.key)
+            with suppress(VerificationError):  # it needs a record that has failed since
+                if fault.kind is Kind.SEGMENT:
+                    missing[fault.partition, fault.epoch].add(fault.key)
+                elif fault.kind is Kind.CHECKPOINT and rebuild_checkpoints(
+                    backend, fault.partition, fault.epoch
+                ):
+                    mended.add(fault.partition)
         for (partition, epoch), ids in missing.items():
-            rebuild_segments(backend, partition, epoch, ids)
-        _announce(backend, {fault.partition: [] for fault in faults})
+            with suppress(VerificationError):
+                if rebuild_segments(backend, partition, epoch, ids):
+                    mended.add(partition)
+        _announce(backend, {partition: [] for partition in mended})
         left = {fault.key for fault in known_faults(view.database)}
         repaired += len({fault.key for fault in faults} - left)
     return repaired
+
+
+def _mend_erasures(backend: Backend, partition: int) -> int:
+    """Put damaged erasures and repairs back, and return how many.
+
+    A corrected one must bear its old signature. Failing that, only what the view took from an
+    erasure whose signature it checked is signed again: the damaged bytes could say anything.
+    """
+    log, trust = backend.log, backend.keys.trust()
+    chain = Chain(log.namespace, partition, trust, Head())
+    values: dict[int, bytes] = {}
+    unread, erased, again = [], set[bytes](), []
+    for offset, _, value in log.scan(Topic.SEGMENTS, partition):
+        if Domain.SEGMENT.tags(value) or Domain.CHECKPOINT.tags(value):
+            continue
+        if not isinstance(value, Damaged):
+            if isinstance(taken := chain.take(value, offset), Erasure):
+                erased.update(taken.segments)
+            continue
+        for guess in corrections(value):
+            if isinstance(taken := chain.take(guess, offset), Erasure | Repair):
+                values[offset] = guess
+            if isinstance(taken, Erasure):
+                erased.update(taken.segments)
+                again.append(taken)
+        if offset not in values and Domain.ERASURE.tags(value):
+            unread.append(offset)
+    if unread and (known := _erasure_from_view(backend, partition, erased)):
+        values[unread[0]] = next(_signed(backend, known)).value
+        again.append(known)
+    if values:
+        # Also at the end, for the views that have passed over the damaged one.
+        log.append([entry for erasure in again for entry in _signed(backend, erasure)])
+        log.rewrite(Topic.SEGMENTS, partition, values)
+        _announce(backend, {partition: []})
+    return len(values)
+
+
+def _erasure_from_view(backend: Backend, partition: int, in_log: set[bytes]) -> Erasure | None:
+    (view := backend.tracks).sync([partition])
+    if not (ids := sorted(epochs.erased_ids(view.database, partition) - in_log)):
+        return None
+    kept = []
+    for row in epochs.all_written_again(view.database, partition):
+        with suppress(VerificationError):
+            segment = view.segments.load(row.id)
+            root = content_key(segment.receipt.root, segment.changes)
+            kept.append(Kept(root, row.origin, row.epoch))
+    return Erasure(backend.log.namespace, partition, None, "forget", (*ids,), (*kept,))
+
+
+def _signed(backend: Backend, erasure: Erasure) -> Iterator[Entry]:
+    return erasure_entries(
+        backend, erasure.partition, erasure.reason, erasure.segments, erasure.kept
+    )
 
 
 def _check(backend: Backend) -> Findings:
@@ -144,7 +262,7 @@ def _announce(backend: Backend, lost: dict[int, list[tuple[Kind, bytes]]]) -> No
 
 
 def _remove_unlisted(backend: Backend, gap: Fault) -> bool:
-    """Remove the segments of lost checkpoints, which no `forget` could find any more."""
+    """Remove the segments and source of lost checkpoints, which no `forget` could find any more."""
     view, partition = backend.tracks, gap.partition
     after = epochs.checkpoint_at(view.database, partition, gap.epoch.stop)
     assert after is not None
@@ -157,6 +275,14 @@ def _remove_unlisted(backend: Backend, gap: Fault) -> bool:
         with suppress(FormatError):
             if Domain.SEGMENT.tags(value) and Envelope.decode(bytes(value)).id not in listed:
                 offsets.append(offset)
+    source = Source(backend.log, partition)
+    before = source.last_pack(lambda pack: pack.checkpoint.end <= gap.epoch.start)
+    later = source.first_pack(lambda pack: pack.checkpoint.start >= gap.epoch.stop)
+    stop = later.end if later else backend.log.bounds(Topic.PACKED)[partition].end
+    found = source.unpacked(range(before.end if before else 0, stop))
+    packed = [at for at, header, _ in found if header.receipt.first_offset in gap.epoch]
+    backend.log.remove(Topic.PACKED, partition, packed)
+    remove_raw_rows(backend, partition, gap.epoch, [])
     backend.log.remove(Topic.SEGMENTS, partition, offsets)
     return True
 

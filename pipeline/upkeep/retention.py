@@ -302,5 +302,5 @@ def _remove_their_annotations(backend: Backend, rows: list[epochs.SegmentRow]) -
             item.from_ns <= row.to_ns and item.to_ns >= row.from_ns for row in own
         )
 
-    if remove_annotations(backend.log, selected):
+    if remove_annotations(backend, selected):
         backend.tracks.sync_annotations()

@@ -112,6 +112,12 @@ def test_verify_renews_a_view_that_gave_wrong_answers(folder, name, sql):
     assert answers(folder) == right and run("verify", "--store", folder).err == ""
 
 
+def test_a_view_that_starts_again_in_the_middle_of_a_query_has_its_labels(folder):
+    right = answers(folder)
+    change(view_file(folder), "UPDATE checkpoints SET id = x'00'")
+    assert answers(folder) == right
+
+
 def test_a_server_renews_a_damaged_view_by_itself(folder):
     with open_admin(load_settings(store=folder)) as store:
         right = store.visits("dock"), store.memory("arm").notes()

@@ -285,3 +285,160 @@ def _answers(store, unknown=()):
         except unknown:
             found.append("unknown")
     return found
+
+
+@pytest.mark.parametrize("tier", ["raw", "packed", "pruned"])
+def test_forget_first_mends_a_checkpoint_that_hides_the_track(folder, tier):
+    with Store(folder) as store:
+        fill(store, tracks=["a", "zelda"])
+        {"raw": store.flush, "packed": store.pack}.get(
+            tier, lambda: store.prune(older_than_days=0)
+        )()
+    flip_bit(folder, *places.checkpoint(1))
+    shutil.rmtree(folder / "views")
+    with Store(folder) as store:
+        assert store.forget("zelda").observations == 600 and not files_hold(folder, b"zelda")
+        assert store.repair().problems == () and [t.track for t in store.tracks()] == ["a"]
+
+
+def test_forget_fails_while_a_checkpoint_that_cannot_be_mended_may_hide_the_track(folder):
+    with Store(folder) as store:
+        fill(store, tracks=["a", "zelda"]).pack()
+    flip_bit(folder, *places.checkpoint(1))
+    flip_bit(folder, Topic.PACKS, 1)
+    shutil.rmtree(folder / "views")
+    asked = run("forget", "zelda", "--store", folder)
+    assert asked.code == 1 and "`trackseal repair`, and then `trackseal forget` again" in asked.err
+    assert run("repair", "--accept-loss", "--store", folder).code == 0
+    assert not files_hold(folder, b"zelda")
+    assert "now wholly forgotten" in run("forget", "zelda", "--store", folder).err
+
+
+def flip_in(folder, topic, offset, text):
+    with Store(folder) as store:
+        value = store._wiring.log.read(topic, 0, offset, offset + 1)[0].value
+    flip_bit(folder, topic, offset, bit=8 * value.index(text) + 10)
+
+
+@pytest.mark.parametrize("views", [True, False])
+@pytest.mark.parametrize("spot", [b"zelda", b"track", b"kind"])
+@pytest.mark.parametrize("offset", [0, 1])
+def test_forget_removes_a_damaged_label_or_caption_from_log_and_view(folder, offset, spot, views):
+    with Store(folder) as store:
+        fill(store, [0], ["a", "zelda"]).label("zelda", "Secretname")
+        store.annotate("zelda", "Secretdeed", start=T0, end=T0 + S)
+        store.label("a", "cart")
+    flip_in(folder, Topic.ANNOTATIONS, offset, spot)
+    if not views:
+        shutil.rmtree(folder / "views")
+    with Store(folder) as store:
+        store.forget("zelda")
+        assert not files_hold(folder, b"ecret") and store.verify().passed
+        assert [track.label for track in store.tracks()] == ["cart"]
+
+
+@pytest.mark.parametrize(
+    "topic",
+    [
+        Topic.OBSERVATIONS,
+        Topic.PACKED,
+        Topic.ANNOTATIONS,
+        Topic.REJECTS,
+        Topic.DRAFTS,
+        Topic.RULES,
+        Topic.ALERTS,
+    ],
+)
+def test_giving_up_a_damaged_record_removes_its_bytes(folder, topic):
+    with Store(folder) as store:
+        store.zones.add("dock", box=(0, -1, 1, 1))
+        store.rules.add("docked", enters="dock")
+        fill(store, [0]).pack()
+        fill(store, [1]).write(walk(5, at(2)).assign(confidence=7), track="a")
+        store.memory("arm").exploration(CELL).submit(note())
+        offset, _, value = max(store._wiring.log.scan(topic, 0), key=lambda r: len(r.value))
+    flip_bit(folder, topic, offset)
+    with Store(folder) as store:
+        (damaged,) = store._wiring.log.read(topic, 0, offset, offset + 1)
+        middle = damaged.value[len(value) // 2 - 12 :][:24]
+        assert store.repair().problems and files_hold(folder, middle)
+        assert store.repair(accept_loss=True).problems == () and not files_hold(folder, middle)
+        assert fill(store, [3]).verify().passed and store.pack().left_out == []
+
+
+def test_a_repair_that_fails_leaves_the_working_answers_alone(fleet, open_store):
+    fleet.zones.add("dock", box=(0, -1, 1, 1))
+    fleet.prune(older_than_days=0)
+    fill(fleet, [3])
+
+    def working(store):
+        visits = store.visits("dock", track="b")
+        return store.where("b", at(1)), store.where("a", at(0)), visits, store.tracks()[1]
+
+    before, mendable = working(fleet), fleet.where("a", at(3))
+    for place in (places.segment(1, "a"), places.segment(3, "a"), (Topic.ANNOTATIONS, 0)):
+        damage(fleet, *place)
+    store = reopened(fleet, open_store, views=True)
+    for repaired in (1, 0):
+        assert (len((done := store.repair()).problems), done.repaired) == (2, repaired)
+        assert working(store) == before and store.where("a", at(3)) == mendable
+        assert store.status().coverage == 7 / 8
+        refuses(store.where, "a", at(1))
+    assert not list((store._wiring.folder / "views").glob("repair*"))
+
+
+def test_a_view_that_a_repair_makes_start_again_remembers_whose_segment_is_lost(folder):
+    with Store(folder) as store:
+        before = fill(store).where("b", at(1))
+        store.prune(older_than_days=0)
+        shutil.copytree(folder / "views", folder.parent / "views")
+        fill(store, [3])
+    shutil.rmtree(folder / "views")
+    shutil.move(folder.parent / "views", folder)
+    flip_bit(folder, *places.segment(1, "a"))
+    flip_bit(folder, *places.segment(3, "a"))
+    with Store(folder) as store:
+        refuses(store.where, "a", at(3))
+        assert store.repair().repaired == 1 and store.where("a", at(3)).x is not None
+        assert store.where("b", at(1)) == before
+        refuses(store.where, "a", at(1))
+
+
+def test_a_segment_is_rebuilt_though_the_list_of_its_source_is_damaged_too(fleet, open_store):
+    fleet.pack()
+    damage(fleet, *places.segment(1, "a"))
+    damage(fleet, Topic.PACKS, 1)
+    done = reopened(fleet, open_store, views=True).repair(accept_loss=True)
+    assert (done.repaired, done.lost, done.problems) == (2, 0, ())
+
+
+@pytest.mark.parametrize(
+    ("bits", "views"), [([40], False), ([-9], False), ([500], True), ([500, 600], True)]
+)
+def test_a_damaged_erasure_is_mended_from_its_checksum_or_from_the_view(folder, bits, views):
+    with Store(folder) as store:
+        before = fill(store).where("a", at(1))
+        store.forget("b")
+        (*_, offset) = held(store, Topic.SEGMENTS)
+    for bit in bits:
+        flip_bit(folder, Topic.SEGMENTS, offset, bit=bit)
+    if not views:
+        shutil.rmtree(folder / "views")
+    with Store(folder) as store:
+        assert not views or store.where("a", at(1)) == before
+        assert not store.verify().passed
+        done, report = store.repair(accept_loss=True), store.verify()
+        assert (done.repaired, done.lost, report.passed, report.erased) == (1, 0, True, 3)
+        assert store.where("a", at(1)) == before
+
+
+def test_an_erasure_that_nothing_vouches_for_is_not_signed_again(folder):
+    with Store(folder) as store:
+        fill(store).forget("b")
+        (*_, offset) = held(store, Topic.SEGMENTS)
+    for bit in (-9, -99):
+        flip_bit(folder, Topic.SEGMENTS, offset, bit=bit)
+    shutil.rmtree(folder / "views")
+    with Store(folder) as store:
+        assert store.repair().problems and store.repair(accept_loss=True).problems == ()
+        assert (store.verify().erased, store.verify().lost) == (0, 3)

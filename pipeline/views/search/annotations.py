@@ -42,6 +42,18 @@ def readable(records: Iterable[Record]) -> Iterator[tuple[int, Annotation]]:
             continue  # text is only an index, so a bad record must not stop a query
 
 
+def remembered(database: Database, offset: int) -> Caption | Label | None:
+    """Whose label or caption the view read at that offset. A caption comes without its text."""
+    for track, label in database.query(
+        "SELECT track, label FROM labels WHERE offset = ?", (offset,)
+    ):
+        return Label(track=track, label=label)
+    sql = "SELECT track, from_ns, to_ns FROM annotations WHERE offset = ?"
+    for track, from_ns, to_ns in database.query(sql, (offset,)):
+        return Caption(track=track, from_ns=from_ns, to_ns=to_ns, text="?")
+    return None
+
+
 def has_room_for_caption(database: Database, track: str) -> bool:
     with database.connection() as db:
         return _caption_count(db, track) < annotations.CAPTIONS_PER_TRACK

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pipeline.events import limits
 from pipeline.log.sqlite import Database, insert
-from pipeline.tracks.checkpoints import Kind
+from pipeline.tracks.checkpoints import Kind, Repair
 from pipeline.tracks.damage import Fault, Suspect
 
 SCHEMA = (
@@ -75,6 +75,12 @@ def drop_faults_before(database: Database, checked_ns: int) -> None:
             db.execute("DELETE FROM damage WHERE checked_ns < ?", (checked_ns,))
 
 
+def drop_checked(db: Connection, repair: Repair) -> None:
+    """What checks reported before a repair may be mended. If not, the next reports it again."""
+    sql = "DELETE FROM damage WHERE partition = ? AND checked_ns < ?"
+    db.execute(sql, (repair.partition, repair.t_ns))
+
+
 def drop_source_faults(database: Database, partition: int, before: int) -> None:
     """The source below that offset is pruned, so nothing depends on it any more."""
     mine = f"FROM damage WHERE kind = {Kind.SOURCE} AND partition = ? AND end <= ?"
@@ -126,6 +132,20 @@ def holes(database: Database, partitions: Iterable[int]) -> list[Hole]:
         for partition, track, from_ns, to_ns, reason in rows
         if partition in wanted
     ]
+
+
+def lacks_checkpoints(database: Database, partition: int) -> bool:
+    sql = f"SELECT 1 FROM damage WHERE partition = ? AND stops AND kind = {Kind.CHECKPOINT}"
+    return bool(database.query(sql, (partition,)))
+
+
+def periods_of_failed(database: Database) -> dict[bytes, Suspect]:
+    """The track and period of each failed segment, where the view knows them."""
+    rows = database.query(
+        "SELECT id, s.track, s.from_ns, s.to_ns FROM damage CROSS JOIN segments AS s ON id = key "
+        "UNION ALL SELECT key, track, from_ns, to_ns FROM damage WHERE stops AND track != ''"
+    )
+    return {key: Suspect(*whose) for key, *whose in rows}
 
 
 def unexamined(database: Database, partition: int) -> dict[range, list[bytes]]:

@@ -150,6 +150,16 @@ def written_again(database: Database, partition: int, before: int) -> list[Segme
     return list(map(SegmentRow._make, rows))
 
 
+def all_written_again(database: Database, partition: int) -> list[SegmentRow]:
+    sql = f"SELECT {_SEGMENT} WHERE partition = ? AND origin < first_offset"
+    return list(map(SegmentRow._make, database.query(sql, (partition,))))
+
+
+def erased_ids(database: Database, partition: int) -> set[bytes]:
+    sql = "SELECT id FROM erased WHERE partition = ? AND lost IS NULL"
+    return {id_ for (id_,) in database.query(sql, (partition,))}
+
+
 def to_remove(database: Database) -> dict[int, dict[int, set[bytes]]]:
     """The erased and lost segments that may still be in the log, by partition and epoch."""
     found: dict[int, dict[int, set[bytes]]] = {}

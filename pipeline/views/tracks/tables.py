@@ -198,6 +198,7 @@ def apply(db: Connection, item: Erasure | Repair, offset: int) -> Dropped:
     if not db.execute(sql, (offset, item.partition)).rowcount:
         return Dropped()
     if isinstance(item, Repair):
+        damage.drop_checked(db, item)
         return _drop(db, item.partition, item.lost)
     for root, origin, since in item.kept:
         if not db.execute(

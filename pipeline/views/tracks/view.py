@@ -3,17 +3,16 @@
 import re
 import threading
 import time
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.events.envelope import Trust
+from pipeline.events.envelope import Domain, Trust
 from pipeline.events.errors import NotFoundError, VerificationError
 from pipeline.events.topics import Topic, partition_of
 from pipeline.events.wire import Damaged
-from pipeline.log.interface import Log
+from pipeline.log.interface import Log, Record
 from pipeline.log.source import Source
 from pipeline.log.sqlite import Database, insert
 from pipeline.tracks.checkpoints import Chain, Epoch, Erasure, Head, Repair
@@ -61,6 +60,8 @@ class TrackView:
         self._prefix = f"{stem.stem}-v{tables.VERSION}{frames.tag}-"
         self._number = 0
         self._trust: Trust | None = None
+        # What the file before knew of failed segments, which the log may no longer tell.
+        self._whose: dict[bytes, Suspect] = {}
         self._shapes: tuple[int, ZoneShapes] | None = None
 
     def sync(self, partitions: Iterable[int] | None = None) -> None:
@@ -68,11 +69,14 @@ class TrackView:
         with self._lock:
             self._open_if_needed()
             wanted = range(self.log.partitions) if partitions is None else list(partitions)
-            bounds = self.log.bounds(Topic.SEGMENTS)
+            bounds, database = self.log.bounds(Topic.SEGMENTS), self.database
             if not all(self._still_holds(p, bounds[p].end) for p in wanted):
                 self._open(self.segments.trust, anew=True)
             while not all(self._follow(p, bounds[p].end) for p in wanted):
+                self._whose |= damage.periods_of_failed(self.database)
                 self._open(self.segments.trust, anew=True)
+            if self.database is not database:  # the caller may just have read them into the old one
+                self.sync_annotations()
 
     def open(self) -> Database:
         """The view's file as it is, without taking in anything."""
@@ -87,25 +91,21 @@ class TrackView:
             self._open(self._current_trust(), anew=True)
             self.sync()
 
-    def renew_damaged(self) -> Iterator[None]:
-        """Check all this log's views, and drop the damaged ones. It yields after each table."""
+    def renew_damaged(self) -> Iterator[Path | None]:
+        """Check all this log's views. It yields None after each table, and each file it drops."""
         log_tag = self._stem.stem.rpartition("-")[2]
         for path in sorted(self._stem.parent.glob(f"*-{log_tag}-*.db")):
             for sound in soundness(path):
                 if not sound:
                     break
-                yield
+                yield None
             else:
                 continue
             if path.name.startswith(self._stem.stem):
                 self.rebuild()
             else:
                 delete_files(path)
-            warnings.warn(
-                f"The view {path.name} was damaged, and is built again from the log. Nothing is "
-                "lost, but answers since the last check may have been wrong.",
-                stacklevel=1,
-            )
+            yield path
 
     def sync_annotations(self) -> None:
         with self._lock:
@@ -275,10 +275,12 @@ class TrackView:
             follower = _Follower(chain, Signers(trust, Topic.SEGMENTS, partition), cursor)
         dropped = urgent = False
         for record in self.log.scan(Topic.SEGMENTS, partition, follower.next_offset, end):
+            if isinstance(record.value, Damaged) and self._was_applied(partition, record):
+                continue
             follower.signers.note(record)
             if (taken := follower.chain.take(record.value, record.offset)) is None:
                 continue
-            if isinstance(taken, Repair) and self._predates(partition, record.offset):
+            if isinstance(taken, Repair) and self._predates(taken, record.offset):
                 return False
             with self.database.transaction() as db:
                 insert(db, "partitions", "IGNORE", partition=partition, began=end)
@@ -299,16 +301,23 @@ class TrackView:
             self.database.empty_wal()
         return True
 
-    def _predates(self, partition: int, offset: int) -> bool:
-        """Whether the view holds damage that the repair at this offset may have mended."""
+    def _was_applied(self, partition: int, record: Record) -> bool:
+        """Whether a damaged record is an erasure or a repair that the view has gone past."""
+        sql = "SELECT total(applied) FROM partitions WHERE partition = ?"
+        last = self.database.query(sql, (partition,))[0][0] - 1
+        tagged = Domain.ERASURE.tags(record.value) or Domain.REPAIR.tags(record.value)
+        return bool(record.offset == last or (tagged and record.offset < last))
+
+    def _predates(self, repair: Repair, offset: int) -> bool:
+        """Whether the view lacks what the repair may have mended, or holds what it gave up."""
         sql = "SELECT 1 FROM partitions JOIN damage USING (partition) "
-        sql += "WHERE partition = ? AND max(began, applied) <= ?"
-        return bool(self.database.query(sql, (partition, offset)))
+        sql += "WHERE partition = ? AND max(began, applied) <= ? AND (checked_ns IS NULL OR ?)"
+        return bool(self.database.query(sql, (repair.partition, offset, bool(repair.lost))))
 
     def _examine(self, partition: int) -> None:
         """Learn from the source whose rows the missing segments held, so that others can answer."""
         for epoch, ids in damage.unexamined(self.database, partition).items():
-            whose = {id_: [Suspect()] for id_ in ids}
+            whose = {id_: [self._whose.get(id_, Suspect())] for id_ in ids}
             records = self.log.scan(Topic.OBSERVATIONS, partition, epoch.start, epoch.stop)
             for offset, _, value in records:
                 if (key := record_key(Topic.OBSERVATIONS, partition, offset)) in whose:
