@@ -69,10 +69,13 @@ def test_a_role_opens_its_own_routes_and_no_other(twins, role):
     routes = [
         r for r in routes_of(site) if not re.match("/v1/(robots|inbox|session)|/metrics", r[1])
     ]
+
+    def is_open(method, path):
+        with client.stream(method, path, params={"format": "none"}) as reply:  # one never ends
+            return reply.status_code != 403
+
     opened = {
-        f"{method} {path.removeprefix('/v1/')}"
-        for method, path in routes
-        if client.request(method, path, params={"format": "none"}).status_code != 403
+        f"{method} {path.removeprefix('/v1/')}" for method, path in routes if is_open(method, path)
     }
     lists = ROLES.values() if role is Role.OPERATE else [ROLES.get(role, "")]
     assert opened == {route for text in lists for route in text.split(", ") if route}
