@@ -96,4 +96,7 @@ def revoke(
             "use `trackseal key retire`. To revoke, add --yes."
         )
     current_settings().keyring().revoke(key_id)
-    emit({"key_id": key_id}, f"Key {key_id} is revoked.")
+    emit(
+        {"key_id": key_id},
+        f"Key {key_id} is revoked. Run `trackseal flush` to seal its tracks again.",
+    )

@@ -55,7 +55,7 @@ def _outcome(report: Report) -> str:
     return (
         f"{'Passed' if report.passed else 'FAILED'}: {report.segments:,} segments, "
         f"{report.verified:,} verified, {report.signed:,} signed, {report.erased:,} erased, "
-        f"{lost}{report.failed:,} failed; coverage {report.coverage:.1%}.{heads}"
+        f"{lost}{report.failed:,} failed; coverage {int(report.coverage * 1000) / 10:.1f}%.{heads}"
     )
 
 

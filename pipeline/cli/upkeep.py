@@ -139,6 +139,11 @@ def prune(
         f"{'Would expire' if dry_run else 'Expired'} {done.records:,} records stored before "
         f"{rough_time(done.before_ns)}: the source of {done.segments:,} segments."
     ]
+    if done.damaged:
+        lines.append(
+            f"{done.damaged:,} of those records {'are' if dry_run else 'were'} damaged. Once they "
+            "are gone, `verify` no longer fails on them. Check the disk."
+        )
     if done.erased:
         verb = "Would erase" if dry_run else "Erased"
         lines.append(f"{verb} {done.erased:,} segments, as track_retention_days says.")

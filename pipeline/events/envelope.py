@@ -177,6 +177,11 @@ class Trust:
         """
         name = envelope.key_id.hex()
         if (key := self.keys.get(envelope.key_id)) is None:
+            if envelope.key_id in self.revoked:
+                raise VerificationError(
+                    f"Key {name} is not trusted: it was revoked. `trackseal flush` seals its "
+                    "tracks again from their source, with the present key."
+                )
             raise VerificationError(
                 f"Key {name} is not trusted. If it is yours, run `trackseal key trust PUBLIC.pem`."
             )

@@ -68,7 +68,7 @@ def _parts(
             ids = epochs.get(checkpoint.start, [])
             for id_ in ids:
                 yield Part.SIGNED, reader.segments.envelope(id_).encode()
-            signed = reader.segments.signed_at(partition, checkpoint.cursor - 1, checkpoint.id)
+            signed = reader.segments.checkpoint(partition, checkpoint)
             yield Part.SIGNED, signed.encode()
             if source:
                 yield from _sources(reader, ids)

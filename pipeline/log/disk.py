@@ -12,10 +12,12 @@ def free_bytes(folder: Path) -> int:
     return shutil.disk_usage(folder).free
 
 
-def used_bytes(path: Path) -> int:
-    """What `du` shows for a file or a folder."""
+def used_bytes(path: Path, but: str | None = None) -> int:
+    """What `du` shows for a file or a folder, without the files that match the pattern `but`."""
     total = 0
     for each in (path, *path.rglob("*")):
+        if but and each.match(but):
+            continue
         with suppress(OSError):  # it has just gone
             total += each.lstat().st_blocks * 512
     return total

@@ -66,6 +66,11 @@ class Database:
                 "Upgrade Trackseal."
             )
 
+    @property
+    def is_writing(self) -> bool:
+        """Whether any thread has a transaction open through this object."""
+        return self._writing.locked()
+
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
         with self.connection() as connection:
             return connection.execute(sql, parameters).fetchall()

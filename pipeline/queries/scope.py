@@ -21,6 +21,7 @@ from pipeline.events.times import (
     is_bare_date,
     to_ns,
 )
+from pipeline.events.topics import partition_of
 from pipeline.ingest.privacy import Privacy
 from pipeline.views.tracks.reader import TrackReader
 from pipeline.views.tracks.summaries import labelled
@@ -53,6 +54,11 @@ class Scope:
     @property
     def sees_all(self) -> bool:
         return self.patterns is None or "*" in self.patterns
+
+    def partitions(self, reader: TrackReader) -> set[int]:
+        """Those that hold a visible track."""
+        names = filter(self.visible, reader.names())
+        return {partition_of(name, reader.log.partitions) for name in names}
 
     def one(self, track: str, *, labels: bool = True) -> tuple[TrackReader, str]:
         """A reader of the track, and the name that it is stored under.

@@ -1,8 +1,9 @@
 """Checking segments against their receipts: a whole log, a bundle, a period or one segment."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -18,9 +19,12 @@ from pipeline.queries.lines import run_lines
 from pipeline.queries.scope import ALL_TIME, Scope
 from pipeline.tracks.binary import pack_text
 from pipeline.tracks.bundle import MAGIC, check_bundle, resembles_bundle
+from pipeline.tracks.damage import Fault
 from pipeline.tracks.source import check_runs
 from pipeline.tracks.timeline import Receipt
 from pipeline.tracks.verify import Findings, Report, Verdict
+from pipeline.views.tracks.damage import known_faults
+from pipeline.views.tracks.epochs import is_gone
 from pipeline.views.tracks.reader import TrackReader
 from pipeline.views.tracks.summaries import tracks_by_id
 
@@ -96,7 +100,29 @@ def check_log(
     findings = Findings(keys, expect_heads, each=each, visible=visible)
     for _ in recorded_steps(view, findings) if own else check_steps(view.log, findings):
         pass
-    return findings.report(require_verified=require_verified)
+    if scope.sees_all:
+        return findings.report(require_verified=require_verified)
+    if findings.faults or findings.problems:
+        _narrow(findings, scope)
+    report = findings.report(require_verified=require_verified)
+    verdicts = (found if found.track else replace(found, id="") for found in report.verdicts)
+    return replace(report, verdicts=tuple(verdicts))
+
+
+def _narrow(findings: Findings, scope: Scope) -> None:
+    """Keep what `status` would show to this scope: the view knows whose most damage is."""
+    reader = scope.view.reader(strict=False)
+    partitions, known = scope.partitions(reader), defaultdict(list)
+    for fault in known_faults(reader.database):
+        known[fault.key].append(fault)
+
+    def concerning(fault: Fault) -> Fault | None:
+        if is_gone(reader.database, fault.key):
+            return None
+        each = known.get(fault.key, [fault])
+        return next((one for one in each if one.concerns(scope.visible, partitions)), None)
+
+    findings.narrow(concerning, partitions)
 
 
 def receipt_verdict(scope: Scope, id_: str) -> ReceiptVerdict:

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import NamedTuple
 
 import msgpack
@@ -27,6 +27,13 @@ class Fault(NamedTuple):
     epoch: range = range(0)
     track: str | None = None
 
+    def concerns(self, visible: Callable[[str], bool], partitions: Container[int]) -> bool:
+        """Whether it may touch the `visible` tracks, which lie in these partitions."""
+        if self.track:
+            return visible(self.track)
+        of_tracks = bool(self.epoch) or self.key == end_key(self.partition)
+        return of_tracks and self.partition in partitions
+
 
 class Suspect(NamedTuple):
     """Rows that may be missing: of `track`, or with None of any track of the partition."""
@@ -42,6 +49,11 @@ def record_key(topic: str, partition: int, offset: int) -> bytes:
     No segment has that id, so the rows show as missing until they are given up.
     """
     return hashlib.sha256(f"damaged {topic}/{partition}/{offset}".encode()).digest()
+
+
+def end_key(partition: int) -> bytes:
+    """Of whatever fails after a partition's last checkpoint."""
+    return record_key("end", partition, 0)
 
 
 def lost_rows(value: bytes) -> bool:

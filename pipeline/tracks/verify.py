@@ -12,7 +12,7 @@ expired or isn't in the bundle:
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -31,7 +31,7 @@ from pipeline.tracks.checkpoints import (
     Refused,
     Repair,
 )
-from pipeline.tracks.damage import Fault, record_key
+from pipeline.tracks.damage import Fault, end_key, record_key
 from pipeline.tracks.segment import Segment, content_key, decode_segment
 from pipeline.tracks.source import Found, Stored, check_bound, check_runs
 
@@ -46,7 +46,7 @@ _LOSSES = {
 
 @dataclass(frozen=True, slots=True)
 class SegmentVerdict:
-    """`id` is empty for a record too damaged to have one. `reason` says why it failed."""
+    """`id` is empty if it may be a hidden track's. `reason` says why it failed."""
 
     id: str
     track: str | None
@@ -126,6 +126,8 @@ class Findings:
         self._unseen = {head.lower(): head for head in expected}
         self._heads: dict[int, bytes] = {}
         self._awaited: dict[int, bytes | None] = {}
+        # The partition of each problem, and of each failed verdict that has no fault.
+        self._places: dict[str | bytes, int] = {}
 
     def give(self, id_: bytes, track: str | None, verdict: Verdict, why: str | None = None) -> None:
         self.verdicts[id_] = SegmentVerdict(id_.hex(), track, verdict, why)
@@ -134,6 +136,29 @@ class Findings:
         self.faults[fault.key] = fault
         if fault.kind in (Kind.SEGMENT, Kind.SOURCE):
             self.give(fault.key, fault.track, "failed", fault.reason)
+
+    def problem(self, partition: int, why: str) -> None:
+        self.problems.append(why)
+        self._places[why] = partition
+
+    def fail_unlisted(self, partition: int, id_: bytes, why: str) -> None:
+        """A segment that no checkpoint vouches for."""
+        self.give(id_, None, "failed", why)
+        self._places[id_] = partition
+
+    def narrow(
+        self, concerning: Callable[[Fault], Fault | None], partitions: Container[int]
+    ) -> None:
+        """Keep only the failures in these partitions, and the faults that `concerning` returns."""
+        for key, fault in list(self.faults.items()):
+            if (mine := concerning(fault)) is None:
+                del self.faults[key]
+                self.verdicts.pop(key, None)
+            elif key in self.verdicts:
+                self.give(key, mine.track, "failed", fault.reason)
+        others = {key for key, partition in self._places.items() if partition not in partitions}
+        self.problems = [why for why in self.problems if why not in others]
+        self.verdicts = {id_: found for id_, found in self.verdicts.items() if id_ not in others}
 
     def settle(self, ids: Iterable[bytes]) -> None:
         """These verdicts are final."""
@@ -170,9 +195,9 @@ class Findings:
         """Note records that don't count, where no later checkpoint shows them to be needless."""
         for record in refused:
             if record.envelope and record.envelope.is_in(Domain.SEGMENT):
-                self.give(record.envelope.id, None, "failed", record.reason)
+                self.fail_unlisted(partition, record.envelope.id, record.reason)
         for reason in dict.fromkeys(record.reason for record in refused):
-            self.problems.append(f"Partition {partition} holds a record that fails. {reason}")
+            self.problem(partition, f"Partition {partition} holds a record that fails. {reason}")
 
     def report(self, *, require_verified: bool = False) -> Report:
         verdicts = tuple(filter(self._shows, self.verdicts.values()))
@@ -264,13 +289,16 @@ class PartitionCheck:
                 yield
         problems = len(self._findings.problems)
         self._findings.refuse(self._partition, self.chain.refused)
+        last = max((at for at, start in self.damaged if not Domain.SEGMENT.tags(start)), default=-1)
+        self._fail_unlisted(id_ for id_, at in self.chain.unlisted.items() if (at or 0) < last)
         # On Kafka, an erasure leaves tombstones at the end.
         if offset + 1 < end and not (self._erased or self.lost):
-            self._findings.problems.append(
-                f"Partition {self._partition} lacks its last {end - offset - 1} records."
+            self._findings.problem(
+                self._partition,
+                f"Partition {self._partition} lacks its last {end - offset - 1} records.",
             )
         for why in self._findings.problems[problems:][:1]:
-            key = record_key("end", self._partition, 0)
+            key = end_key(self._partition)
             self._findings.chain_faults.append(Fault(Kind.RECORD, key, self._partition, why))
 
     def fail(
@@ -282,6 +310,8 @@ class PartitionCheck:
     def _check(self, epoch: Epoch) -> None:
         listed, offsets = epoch.checkpoint.segments, epoch.checkpoint.offsets
         linked = self._findings.link(epoch, may_start=epoch.envelope.id in self.lost)
+        if epoch.gap and epoch.envelope.id not in self.lost:
+            self._fail_unlisted(id_ for id_ in epoch.offsets if id_ not in epoch.segments)
         for id_ in listed:
             if id_ not in epoch.segments:
                 self.fail(Kind.SEGMENT, id_, why_missing(id_, epoch.refused), offsets)
@@ -322,6 +352,12 @@ class PartitionCheck:
             if min(origin, receipt.first_offset) >= start:
                 self.fail(Kind.SOURCE, segment.id, why, offsets, segment.track)
         return others and not failed
+
+    def _fail_unlisted(self, ids: Iterable[bytes]) -> None:
+        for id_ in ids:
+            if not self._removed(id_):
+                why = "Its checkpoint is missing or damaged."
+                self._findings.fail_unlisted(self._partition, id_, why)
 
     def _removed(self, id_: bytes) -> bool:
         return id_ in self._erased or self.lost.get(id_) is Kind.SEGMENT

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.events.errors import TracksealError
@@ -34,18 +35,24 @@ class DiskUse(NamedTuple):
 
 def disk_use(backend: Backend) -> DiskUse:
     folder, sizes = backend.folder, backend.log.stored_bytes()
-    views = used_bytes(folder / "views")
+    views = _at_rest(folder / "views")
     growth = _growth(backend, views)
     if sizes is None:
         return DiskUse(None, None, None, None, views, None, growth, ())
     files = {path for pattern in _OWN_FILES for path in folder.glob(pattern)}
-    total = views + sum(map(used_bytes, files)) + (sum(sizes.values()) if backend.broker else 0)
+    total = views + sum(map(_at_rest, files)) + (folder.stat().st_blocks * 512)
+    total += sum(sizes.values()) if backend.broker else 0
     raw, packed = sizes[Topic.OBSERVATIONS], sizes[Topic.PACKED] + sizes[Topic.PACKS]
     segments = sizes[Topic.SEGMENTS]
     other = max(0, total - views - raw - packed - segments)
     total = views + raw + packed + segments + other
     advice = _advice(backend) if raw + packed >= MIB else ()
     return DiskUse(total, raw, packed, segments, views, other, growth, advice)
+
+
+def _at_rest(path: Path) -> int:
+    """Without SQLite's shared memory, whose files last only while someone, like us, reads."""
+    return used_bytes(path, but="*-shm")
 
 
 def _growth(backend: Backend, view_bytes: int) -> int:

@@ -6,6 +6,7 @@ Age counts from when rows were first stored, whatever their stamps, and epochs g
 import time
 from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
@@ -16,6 +17,7 @@ from pipeline.events.drafts import Draft
 from pipeline.events.errors import InputError, StoreError, VerificationError
 from pipeline.events.times import SECOND_NS
 from pipeline.events.topics import Topic
+from pipeline.events.wire import Damaged
 from pipeline.late_imports import IMPORT_LOCK
 from pipeline.log.source import Source
 from pipeline.tracks.checkpoints import Kind
@@ -43,6 +45,7 @@ class Pruned:
     """`segments` lost their source. `records` counts those of source, drafts and rejects.
 
     `erased` segments went altogether, by `track_retention_days`. `left_out` says what was kept.
+    `damaged` counts those of the `records` that failed their checksum.
     """
 
     before_ns: int
@@ -51,6 +54,7 @@ class Pruned:
     dry_run: bool
     erased: int = 0
     left_out: tuple[str, ...] = ()
+    damaged: int = 0
 
 
 def apply_retention(backend: Backend, *, tracks: bool = True) -> Pruned | None:
@@ -92,7 +96,13 @@ def prune(
             for _ in pack_steps(backend, Packed(), only_pruned=True):
                 pass
     return Pruned(
-        before_ns, pruning.segments, pruning.records, dry_run, erased, (*pruning.left_out,)
+        before_ns,
+        pruning.segments,
+        pruning.records,
+        dry_run,
+        erased,
+        (*pruning.left_out,),
+        pruning.damaged,
     )
 
 
@@ -104,6 +114,8 @@ class _Pruning:
     segments: int = 0
     records: int = 0
     left_out: list[str] = field(default_factory=list)
+    damaged: int = 0
+    _counted_until: dict[tuple[Topic, int], int] = field(default_factory=dict)
 
     def source(self, partition: int) -> None:
         backend, log, database = self.backend, self.backend.log, self.backend.tracks.database
@@ -143,6 +155,7 @@ class _Pruning:
 
             count = bisect_left(range(start, min(end, stop)), True, key=is_recent)
             self.records += count
+            self._count_damaged(topic, 0, start + count, lambda _: False)
             if count and not self.dry_run:
                 self._say_later(topic, expire_known(log, topic, 0, start + count, newest).later)
 
@@ -151,6 +164,15 @@ class _Pruning:
         pack = Source(log, partition).last_pack(lambda pack: pack.checkpoint.end <= cut)
         for topic, end in ((Topic.OBSERVATIONS, cut), (Topic.PACKED, pack.end if pack else 0)):
             self.records += max(0, end - log.bounds(topic)[partition].start)
+
+    def _count_damaged(
+        self, topic: Topic, partition: int, before: int, kept: Callable[[int], bool]
+    ) -> None:
+        """Once they are gone no check fails on them, so this is the last word of the damage."""
+        start = self._counted_until.get((topic, partition), 0)
+        for offset, _, value in self.backend.log.scan(topic, partition, start, before):
+            self.damaged += isinstance(value, Damaged) and bool(value) and not kept(offset)
+        self._counted_until[topic, partition] = max(start, before)
 
     def _has_leftovers(self, partition: int, cut: int) -> bool:
         """Whether an earlier prune kept records, or was cut off, or a `forget` has moved some."""
@@ -190,10 +212,14 @@ class _Pruning:
             row for row in moved if row.id not in ids and self._remove(source, partition, row, True)
         ]
         self.segments += sum(row.id not in ids for row in rows) + len(moved)
+        pack = source.last_pack(lambda pack: pack.checkpoint.end <= cut)
+        self._count_damaged(Topic.PACKED, partition, pack.end if pack else 0, packed.__contains__)
+        self._count_damaged(
+            Topic.OBSERVATIONS, partition, cut, lambda at: any(at in s for s in raw)
+        )
         if self.dry_run:
             return
         # The oldest first, so that a cut leaves no hole in the source.
-        pack = source.last_pack(lambda pack: pack.checkpoint.end <= cut)
         log.expire(Topic.PACKED, partition, pack.end if pack else 0, packed)
         later = expire_raw(log, partition, cut, raw).later
         for row in moved:

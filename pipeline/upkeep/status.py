@@ -8,7 +8,7 @@ from itertools import islice
 
 from pipeline.events.errors import InputError, StoreError
 from pipeline.events.names import matches
-from pipeline.events.topics import Topic, partition_of
+from pipeline.events.topics import Topic
 from pipeline.log.interface import Log
 from pipeline.queries.scope import Scope
 from pipeline.upkeep.backend import Backend
@@ -134,13 +134,13 @@ def status(backend: Backend, scope: Scope) -> Status:
 
 def damage_problems(scope: Scope, reader: TrackReader) -> list[str]:
     """A scoped token hears only of damage that may touch its tracks, and not of its cause."""
-    count = reader.log.partitions
     faults = known_faults(reader.database)
-    found = [(f.track, f.partition, f.reason) for f in faults if f.epoch or scope.sees_all]
-    found += [(hole.suspect.track, hole.partition, hole.reason) for hole in reader.holes]
+    holes = [(hole.suspect.track, hole.partition, hole.reason) for hole in reader.holes]
+    found = [*((f.track, f.partition, f.reason) for f in faults), *holes]
     if found and not scope.sees_all:
-        mine = {partition_of(name, count) for name in reader.names() if scope.visible(name)}
-        found = [(t, p, "") for t, p, _ in found if (scope.visible(t) if t else p in mine)]
+        mine = scope.partitions(reader)
+        found = [(f.track, f.partition, "") for f in faults if f.concerns(scope.visible, mine)]
+        found += [(t, p, "") for t, p, _ in holes if (scope.visible(t) if t else p in mine)]
     if not found:
         return []
     tracks = sorted({track for track, _, _ in found if track})

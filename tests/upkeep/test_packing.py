@@ -177,7 +177,7 @@ def test_status_gives_what_du_shows_by_tier_and_advises_rounding(tmp_path):
         before = store.status()
         assert run("pack", "--store", tmp_path, "--json").lines[0]["segments"] == 8
         after = store.status()
-        du = int(subprocess.check_output(["du", "-sB1", tmp_path]).split()[0])
+        du = int(subprocess.check_output(["du", "-sB1", "--exclude=*-shm", tmp_path]).split()[0])
     assert before.raw_bytes > 60_000 * 32 > after.packed_bytes > before.packed_bytes == 0
     parts = "raw", "packed", "segment", "view", "other"
     assert after.disk_bytes == sum(getattr(after, f"{part}_bytes") for part in parts)

@@ -1,5 +1,6 @@
 """Damage stops only what depends on it, shows until it is mended, and `repair` mends it."""
 
+import io
 import random
 import shutil
 import struct
@@ -9,7 +10,7 @@ import pytest
 from pipeline import InputError, NotFoundError, Store, TracksealError, VerificationError
 from pipeline.api.admin import open_admin
 from pipeline.api.settings import load_settings
-from pipeline.events.topics import Topic
+from pipeline.events.topics import Topic, partition_of
 from tests.support import fleet as places
 from tests.support.cli import run
 from tests.support.fleet import at, damage, fill, held, verdicts
@@ -442,3 +443,97 @@ def test_an_erasure_that_nothing_vouches_for_is_not_signed_again(folder):
     with Store(folder) as store:
         assert store.repair().problems and store.repair(accept_loss=True).problems == ()
         assert (store.verify().erased, store.verify().lost) == (0, 3)
+
+
+@pytest.mark.parametrize(
+    ("place", "ask"),
+    [
+        (places.segment(1, "a"), lambda store: store.where("a", at(1))),
+        (places.segment(1, "a"), lambda store: store.phases("a")),
+        (places.packed(1, "a"), lambda store: store.where("a", at(1), exact=True)),
+        (places.checkpoint(1), lambda store: store.export(io.BytesIO(), "bundle")),
+    ],
+)
+def test_status_shows_the_damage_that_a_query_met(fleet, open_store, place, ask):
+    fleet.pack()
+    damage(fleet, *place)
+    store = reopened(fleet, open_store, views=True)
+    assert store.status().problems == ()
+    refuses(ask, store)
+    store = reopened(store, open_store, views=True)
+    assert store.status().problems and store.status().coverage < 1
+    assert store.repair(accept_loss=True).problems == () == store.status().problems
+
+
+@pytest.mark.parametrize(
+    ("what", "views", "touched"),
+    [
+        ((Topic.SEGMENTS, 0), True, "a"),
+        ((Topic.SEGMENTS, 0), False, "ab"),
+        ((Topic.SEGMENTS, 2), True, "ab"),
+        ((Topic.SEGMENTS, 8), True, "ab"),
+        ((Topic.PACKS, 1), True, ""),
+    ],
+)
+def test_a_scoped_tokens_verify_agrees_with_its_status_and_shows_no_others_id(
+    tmp_path, monkeypatch, what, views, touched
+):
+    monkeypatch.setenv("TRACKSEAL_PARTITIONS", "2")
+    partition = partition_of("a", 2)
+    elsewhere = next(name for name in "defgh" if partition_of(name, 2) != partition)
+    assert partition_of("b", 2) == partition
+    with Store(tmp_path) as store:
+        owners = {
+            v.id: v.track for v in fill(store, tracks=["a", "b", elsewhere]).verify().verdicts
+        }
+        store.prune(older_than_days=0)
+    flip_bit(tmp_path, *what, partition=partition)
+    if not views:
+        shutil.rmtree(tmp_path / "views")
+    with Store(tmp_path) as store:
+        for name in ("a", "b", elsewhere):
+            reading = session(store, tracks=[name]).reading()
+            report = reading.verify("signed", ())
+            assert (not report.passed) == bool(reading.status().problems) == (name in touched)
+            assert {owners[v.id] for v in report.verdicts if v.id} <= {name}
+        assert not store.verify().passed
+
+
+@pytest.mark.parametrize("epoch", [1, 2])
+def test_the_segments_of_a_damaged_checkpoint_count_as_failed(fleet, epoch):
+    damage(fleet, *places.checkpoint(epoch))
+    report = fleet.verify()
+    assert (report.segments, report.failed, report.coverage) == (6, 2, 4 / 6)
+
+
+@pytest.mark.parametrize("place", [places.raw(1), places.packed(1, "a")])
+def test_prune_says_that_it_expired_damaged_source(folder, place):
+    with Store(folder) as store:
+        fill(store)
+        if place[0] is Topic.PACKED:
+            store.pack()
+    flip_bit(folder, *place)
+    prune = "prune", "--older-than", "0", "--store", folder
+    assert run(*prune, "--dry-run", "--json").lines[0]["damaged"] == 1
+    assert "1 of those records were damaged" in run(*prune).out
+    assert run(*prune, "--json").lines[0]["damaged"] == 0
+
+
+def test_after_a_key_is_revoked_errors_name_flush_which_mends_it(folder):
+    with Store(folder) as store:
+        before = fill(store).where("a", at(1))
+    run("key", "rotate", "--store", folder)
+    assert run("key", "revoke", before.receipts[0].key_id, "--yes", "--store", folder).code == 0
+    with Store(folder) as store:
+        with pytest.raises(VerificationError, match=r"revoked\. `trackseal flush`") as refused:
+            store.where("a", at(1))
+        assert "key trust" not in str(refused.value)
+        store.flush()
+        assert store.where("a", at(1)).x == before.x
+
+
+def test_disk_bytes_is_what_du_shows_for_an_idle_store(folder):
+    with Store(folder) as store:
+        fill(store).pack()
+    said = run("status", "--store", folder, "--json").lines[0]["disk_bytes"]
+    assert said == sum(path.stat().st_blocks * 512 for path in (folder, *folder.rglob("*")))

@@ -68,6 +68,18 @@ def note_faults(database: Database, faults: Collection[Fault]) -> None:
                 add_fault(db, fault._replace(track=track), checked_ns=time.time_ns())
 
 
+def note_segment(database: Database, id_: bytes, kind: Kind) -> None:
+    """Keep what a query has found of a segment or its source, as if a check had."""
+    rows = database.query(
+        "SELECT partition, start, end FROM segments JOIN checkpoints USING (partition) "
+        "WHERE segments.id = ?1 AND start = epoch AND ?1 NOT IN (SELECT key FROM damage)",
+        (id_,),
+    )
+    why = f"{'The source of segment' if kind is Kind.SOURCE else 'Segment'} {id_.hex()[:12]}"
+    faults = [Fault(kind, id_, at, f"{why} is damaged.", range(a, b)) for at, a, b in rows]
+    note_faults(database, faults)
+
+
 def drop_faults_before(database: Database, checked_ns: int) -> None:
     """A check of everything began then, and did not report these again."""
     if database.query("SELECT 1 FROM damage WHERE checked_ns < ? LIMIT 1", (checked_ns,)):

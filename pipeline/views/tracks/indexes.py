@@ -69,6 +69,7 @@ def _rebuild_sound(
     try:
         _rebuild(reader, index, track, tiles[0], tiles[-1] + TILE_NS, build)
     except VerificationError as error:
+        reader.segments.note_failed()
         if len(tiles) == 1:
             return [DamagedTile(track, tiles[0], error)]
         return [bad for t in tiles for bad in _rebuild_sound(reader, index, track, [t], build)]

@@ -4,24 +4,27 @@ import json
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from cachetools import LRUCache
 
 from pipeline.events.envelope import Envelope, Trust
-from pipeline.events.errors import FormatError, NotFoundError, VerificationError
+from pipeline.events.errors import FormatError, NotFoundError, StoreError, VerificationError
 from pipeline.events.rows import Rows
 from pipeline.events.state import LOOKBACK_NS
 from pipeline.events.topics import Topic, partition_of
 from pipeline.log.interface import Log
 from pipeline.log.source import Source
 from pipeline.log.sqlite import Database
+from pipeline.tracks.checkpoints import Kind
+from pipeline.tracks.damage import Fault
 from pipeline.tracks.frames import FrameRules
 from pipeline.tracks.segment import Segment, decode_segment
 from pipeline.tracks.timeline import Evidence, Timeline
-from pipeline.views.tracks.damage import REMEDY, Hole
-from pipeline.views.tracks.epochs import has_source
+from pipeline.views.tracks.damage import REMEDY, Hole, note_faults, note_segment
+from pipeline.views.tracks.epochs import CheckpointRow, has_source
 from pipeline.views.tracks.tables import LOST_FRAME, STATE_FRAME
 from pipeline.views.tracks.tail import Tail
 from pipeline.views.tracks.turns import Turns
@@ -70,6 +73,7 @@ class CheckedSegments:
         self.turns = Turns(frames)
         self._lock = threading.Lock()
         self._cache: LRUCache[bytes, Evidence] = LRUCache(_CACHED_ANCHORS, _weight)
+        self._failed: dict[bytes, Kind] = {}
 
     def evidence(self, id_: bytes) -> Evidence:
         with self._lock:
@@ -97,11 +101,33 @@ class CheckedSegments:
                 return self.signed_at(partition, offset, id_)
             except VerificationError:
                 if self._database.query(sql, (id_,)):  # else it was erased meanwhile
+                    self.failed(id_, Kind.SEGMENT)
                     raise
         raise NotFoundError(
             f"There is no segment {id_.hex()}. If it wasn't just erased, the view is damaged, and "
             "`trackseal repair` rebuilds it."
         )
+
+    def checkpoint(self, partition: int, row: CheckpointRow) -> Envelope:
+        try:
+            return self.signed_at(partition, row.cursor - 1, row.id)
+        except VerificationError:
+            why = f"The checkpoint that ends at offset {row.end} is damaged."
+            with suppress(StoreError):
+                fault = Fault(Kind.CHECKPOINT, row.id, partition, why, row.offsets)
+                note_faults(self._database, [fault])
+            raise
+
+    def failed(self, id_: bytes, kind: Kind) -> None:
+        """Have `status` show that a segment or its source fails."""
+        self._failed[id_] = kind
+        if not self._database.is_writing:  # else this may be the thread that builds an index
+            self.note_failed()
+
+    def note_failed(self) -> None:
+        with suppress(KeyError, StoreError):  # the caller's own error says more
+            while True:
+                note_segment(self._database, *self._failed.popitem())
 
     def signed_at(self, partition: int, offset: int, id_: bytes) -> Envelope:
         """The segment or checkpoint that the view found at this offset of `segments`."""
@@ -240,6 +266,7 @@ class TrackReader:
             if not isinstance(rows, VerificationError):
                 yield segment, rows
             elif has_source(self.database, segment.id, source.start()):
+                self.segments.failed(segment.id, Kind.SOURCE)
                 raise VerificationError(f"Segment {segment.id.hex()[:12]}: {rows} {REMEDY}")
             else:
                 raise NotFoundError(

@@ -251,6 +251,7 @@ class TrackView:
         """A reader whose tails have yet to advance to the given ends."""
         with self._lock:
             self.sync(wanted)
+            self.segments.note_failed()
             holes = damage.holes(self.database, wanted)
             holes += [Hole(p, Suspect(), doubt) for p in wanted if (doubt := self.doubt(p))]
             ends = [bounds.end for bounds in self.log.bounds(Topic.OBSERVATIONS)]
