@@ -1,10 +1,7 @@
 """What `where`, `last-seen` and `snapshot` add to a position: its zones and the track's state."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-
-import numpy as np
 
 from pipeline.tracks.answers import Answer
 from pipeline.views.tracks.state import State
@@ -12,11 +9,14 @@ from pipeline.views.tracks.view import TrackView
 
 
 def with_details(view: TrackView, answers: list[Answer], states: Sequence[State]) -> list[Answer]:
-    found = []
-    for answer, zones, state in zip(answers, _zones(view, answers), states, strict=True):
+    found, zones_at = [], view.zones_at()
+    for answer, state in zip(answers, states, strict=True):
         if answer.damage or not (answer.frame or state.values):
             found.append(answer)
             continue
+        zones = None
+        if zones_at and answer.frame and answer.x is not None and answer.y is not None:
+            zones = zones_at.names(answer.frame, answer.x, answer.y)
         cited = {receipt.id for receipt in answer.receipts}
         given = {
             "speed_m_per_s": answer.speed_m_per_s is not None,
@@ -38,18 +38,4 @@ def with_details(view: TrackView, answers: list[Answer], states: Sequence[State]
                 provisional=answer.provisional or state.provisional,
             )
         )
-    return found
-
-
-def _zones(view: TrackView, answers: list[Answer]) -> list[tuple[str, ...] | None]:
-    found: list[tuple[str, ...] | None] = [None] * len(answers)
-    by_frame = defaultdict(list)
-    for place, answer in enumerate(answers):
-        if answer.frame:
-            by_frame[answer.frame].append(place)
-    if by_frame and (shapes := view.zone_shapes()):
-        for frame, places in by_frame.items():
-            xy = np.array([(answers[place].x, answers[place].y) for place in places])
-            for place, names in zip(places, shapes.names_at(frame, xy), strict=True):
-                found[place] = names
     return found

@@ -57,6 +57,13 @@ def test_zones_follow_their_edits(store):
     assert store.where("a", at_ns(1)).zones == ("aisle",)
 
 
+def test_a_zone_in_one_projection_holds_positions_in_the_next(store):
+    store.write(Observation(track="c", t_ns=at_ns(0), x=715_000, y=5_540_000, frame="EPSG:32631"))
+    store.zones.add("here", box=(280_000, 5_535_000, 290_000, 5_545_000), frame="EPSG:32632")
+    store.zones.add("east", box=(300_000, 5_535_000, 310_000, 5_545_000), frame="EPSG:32632")
+    assert store.last_seen("c").zones == ("here",)
+
+
 def test_the_command_line_shows_them_and_what_the_bound_leaves_out(store, tmp_path):
     asked = "--at", START_S + 2.5, "--store", tmp_path
     for text in (run("where", "a", *asked).out, run("snapshot", *asked).out):

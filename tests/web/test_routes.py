@@ -113,6 +113,8 @@ def assert_same_fields(value, schema, document):
         for item in value:
             assert_same_fields(item, schema["items"], document)
     elif isinstance(value, dict):
+        if "properties" not in schema and "additionalProperties" in schema:
+            return  # state, whose fields are the user's
         assert value.keys() == schema["properties"].keys()
         for name, field in value.items():
             assert_same_fields(field, schema["properties"][name], document)

@@ -1,8 +1,9 @@
-"""Zones in the view: their shapes, those near a line, and the phases that an edit outdates."""
+"""Zones in the view: their shapes, those at a point or near a line, and the phases they outdate."""
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from sqlite3 import Connection
 
 import numpy as np
@@ -11,7 +12,7 @@ from pipeline.events import annotations
 from pipeline.events.annotations import Zone
 from pipeline.events.rows import Floats, Mask
 from pipeline.kernels.degrees import convert_ring, convert_sides, is_geographic
-from pipeline.kernels.regions import Region
+from pipeline.kernels.regions import Region, signed_distance
 from pipeline.log.sqlite import Database, insert
 from pipeline.views.tiling import BUILT, OUTDATED
 
@@ -19,6 +20,8 @@ _POINTS_IN_A_BOX = 8
 _PAIRS_AT_ONCE = 2**20
 # For the rounding of positions between two points.
 _ROOM_M = 1e-4
+# A visit ends on the border, give or take rounding.
+_BORDER_M = 1e-6
 # For the bend of a side in another projection.
 _BEND_M = 1.0
 _TOUCHES = "frame = ? AND x1 >= ? AND y1 >= ? AND x0 <= ? AND y0 <= ?"
@@ -123,6 +126,54 @@ class NearbyZones:
             rings = [ring for polygon in json.loads(polygons) for ring in polygon]
             self._regions[polygons] = Region.of(rings)
         return self._regions[polygons]
+
+
+class ZonesAt:
+    """Finds the zones that hold points. It keeps what it reads, so make a new one after an edit."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._nearby = NearbyZones()
+        self._boxes: dict[str, tuple[list[str], Floats] | None] = {}
+        # None for a zone that fills its box.
+        self._regions: dict[tuple[str, str], Region | None] = {}
+
+    def names(self, frame: str, x: float, y: float) -> tuple[str, ...]:
+        """In order of name. The border counts as inside."""
+        if frame not in self._boxes:
+            self._boxes[frame] = self._read_boxes(frame)
+        near: Mapping[str, Region | None]
+        if (boxes := self._boxes[frame]) is None:
+            with self._database.connection() as db:
+                near = self._nearby.along(db, frame, np.array([(x, y)]))
+        else:
+            names, limits = boxes
+            places = (
+                np.flatnonzero((limits <= (x, y, -x, -y)).all(axis=1)).tolist() if names else []
+            )
+            near = {names[place]: self._region(names[place], frame) for place in places}
+        return tuple(
+            name
+            for name, region in sorted(near.items())
+            if region is None or signed_distance(region, np.array([(x, y)]))[0] <= _BORDER_M
+        )
+
+    def _read_boxes(self, frame: str) -> tuple[list[str], Floats] | None:
+        """The zones' names and x0, y0, -x1, -y1. None if other frames' zones count too."""
+        with self._database.connection() as db:
+            if _other_projections(db, "zones", frame):
+                return None
+            sql = "SELECT name, x0, y0, -x1, -y1 FROM zones WHERE frame = ?"
+            rows = db.execute(sql, (frame,)).fetchall()
+        return [row[0] for row in rows], np.array([row[1:] for row in rows]) - _BORDER_M
+
+    def _region(self, name: str, frame: str) -> Region | None:
+        if (name, frame) not in self._regions:
+            rings = [ring for z in stored_zones(self._database, name, frame) for ring in z.rings]
+            sides = [side for ring in rings for side in pairwise([*ring, ring[0]])]
+            is_box = len(sides) <= 5 and all(a[0] == b[0] or a[1] == b[1] for a, b in sides)
+            self._regions[name, frame] = None if is_box else Region.of(rings)
+        return self._regions[name, frame]
 
 
 def _round_all(boxes: Floats) -> list[float]:

@@ -18,11 +18,10 @@ from pipeline.log.sqlite import Database, insert
 from pipeline.tracks.checkpoints import Chain, Epoch, Erasure, Head, Repair
 from pipeline.tracks.damage import Suspect, record_key, suspects
 from pipeline.tracks.frames import FrameRules
-from pipeline.tracks.zone_shapes import ZoneShapes
 from pipeline.views.files import delete_files, delete_other_files, open_view, soundness
 from pipeline.views.search.annotations import annotations_read, follow_annotations
 from pipeline.views.search.captions import Ranking
-from pipeline.views.search.zones import stored_zones
+from pipeline.views.search.zones import ZonesAt
 from pipeline.views.signers import Signers, holds_under
 from pipeline.views.tracks import damage, tables, tiles
 from pipeline.views.tracks.damage import Hole
@@ -62,7 +61,7 @@ class TrackView:
         self._trust: Trust | None = None
         # What the file before knew of failed segments, which the log may no longer tell.
         self._whose: dict[bytes, Suspect] = {}
-        self._shapes: tuple[int, ZoneShapes] | None = None
+        self._zones_at: tuple[int, ZonesAt] | None = None
 
     def sync(self, partitions: Iterable[int] | None = None) -> None:
         """Take in the checkpoints and erasures that the log has gained."""
@@ -129,18 +128,18 @@ class TrackView:
             if why := damage.why_zones_are_in_doubt(self.database):
                 raise VerificationError(f"Any zone may be out of date. {why} {damage.REMEDY}")
 
-    def zone_shapes(self) -> ZoneShapes | None:
+    def zones_at(self) -> ZonesAt | None:
         """The zones as they stand, or None while any may be out of date. Call it after `reader`."""
         with self._lock:
             end = self.log.bounds(Topic.ANNOTATIONS)[0].end
-            if self._shapes is None or self._shapes[0] != end:
+            if self._zones_at is None or self._zones_at[0] != end:
                 self.sync_annotations()
                 try:
                     self.require_zones()
                 except VerificationError:
                     return None
-                self._shapes = end, ZoneShapes(stored_zones(self.database))
-            return self._shapes[1]
+                self._zones_at = end, ZonesAt(self.database)
+            return self._zones_at[1]
 
     def head(self, partition: int) -> Head:
         """The partition's last checkpoint, as of the last `sync`."""
@@ -229,7 +228,7 @@ class TrackView:
     def _forget_caches(self, trust: Trust) -> None:
         self.segments = CheckedSegments(self.log, self.database, trust, self._frames)
         self.ranking = Ranking(self.database)
-        self._shapes = None
+        self._zones_at = None
 
     def _stored(self, partition: int) -> tuple[Head, int]:
         """The last checkpoint in the file, and the offset after it."""
