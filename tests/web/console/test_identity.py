@@ -80,13 +80,14 @@ def test_a_tab_keeps_its_token_when_another_tab_opens_another_link(site, profile
     expect(first.get_by_role("banner")).to_contain_text("ada")
     second = new_tab(profile, f"{site.url}/#token={site.secret(Role.READ, name='bob')}")
     expect(second.get_by_role("banner")).to_contain_text("bob · read-only")
-    for _ in range(2):
-        first.get_by_role("link", name="Health").click()
+    first.get_by_role("link", name="Health").click()
+    for reloaded in (False, True):
+        if reloaded:
+            first.reload()
         with first.expect_response(re.compile("flush")) as flushed:
             first.get_by_role("button", name="Checkpoint now").click()
         assert flushed.value.request.headers["authorization"] == f"Bearer {ada}"
         assert flushed.value.status == 204
-        first.reload()
         expect(first.get_by_role("banner")).to_contain_text("ada")
 
 

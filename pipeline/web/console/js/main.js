@@ -3,10 +3,7 @@
 import { client, get, isOutage, subscribe } from "./data.js";
 import { fill, h } from "./dom.js";
 import { toggleZone, zoneName } from "./format.js";
-import { healthPage } from "./health/page.js";
-import { inboxPage } from "./inbox/page.js";
 import { followLink, href, readLink } from "./link.js";
-import { memoryPage } from "./memory/page.js";
 import { signOut, startSigningIn } from "./signin.js";
 import { applyTheme, toggleTheme } from "./theme.js";
 import { tracksPage } from "./tracks/page.js";
@@ -21,12 +18,14 @@ import { failure, iconButton } from "./widgets.js";
  * @property {(count: number) => void} showPending
  */
 
-/** @type {Record<string, [string, (element: HTMLElement, visit: Visit) => unknown]>} */
+/** @typedef {(element: HTMLElement, visit: Visit) => unknown} Page */
+
+/** @type {Record<string, [string, () => Promise<Page>]>} */
 const PAGES = {
-  tracks: ["Tracks", tracksPage],
-  inbox: ["Inbox", inboxPage],
-  memory: ["Memory", memoryPage],
-  health: ["Health", healthPage],
+  tracks: ["Tracks", async () => tracksPage],
+  inbox: ["Inbox", async () => (await import("./inbox/page.js")).inboxPage],
+  memory: ["Memory", async () => (await import("./memory/page.js")).memoryPage],
+  health: ["Health", async () => (await import("./health/page.js")).healthPage],
 };
 const RETRY_MS = 3000;
 
@@ -51,20 +50,38 @@ async function show() {
   if (!session) return;
   if (!Object.hasOwn(PAGES, readLink().page)) history.replaceState(null, "", href("tracks"));
   const { page, query } = followLink();
-  const [title, draw] = PAGES[page];
+  const [title, load] = PAGES[page];
   leaving = new AbortController();
   const { signal } = leaving;
   const element = h(`div.page.${page}`);
   document.title = `${title} · Trackseal`;
   drawBar(session, page);
   fill(main, element);
-  if (session.can("operate") && page !== "inbox") countPending(signal);
+  // Later, so that the page's own requests go first.
+  if (session.can("operate") && page !== "inbox") setTimeout(() => countPending(signal), 1000);
+  const draw = await load().catch((error) => reloadAfterOutage(element, error, signal));
+  if (!draw || signal.aborted) return;
   try {
     await draw(element, { session, query, signal, showPending });
   } catch (error) {
     fill(element, failure(error, show));
     if (isOutage(error)) setTimeout(() => signal.aborted || show(), RETRY_MS);
   }
+}
+
+/** A browser doesn't fetch a module again that once failed, so only a reload brings the page. */
+function reloadAfterOutage(element, error, signal) {
+  const reload = () => location.reload();
+  let away = !client.online;
+  subscribe(signal, {
+    load: () => get("session").then(() => null),
+    show: () => (away ? reload() : fill(element, failure(error, reload))),
+    fail(cause) {
+      away = true;
+      fill(element, failure(cause));
+    },
+  });
+  return null;
 }
 
 /** @param {import("./data.js").Session} session */

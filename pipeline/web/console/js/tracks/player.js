@@ -115,7 +115,7 @@ function run(state, scenes, signal) {
     const [from, to] = state.range;
     if (state.live) {
       const time = Math.round(now() - LIVE_DELAY_MS);
-      if (Math.abs(time - state.time) >= LIVE_STEP_MS)
+      if (Math.abs(time - state.time) >= (state.tracks.length ? LIVE_STEP_MS : SECOND))
         state.set({ time, range: [time + LIVE_DELAY_MS - (to - from), time + LIVE_DELAY_MS] });
     } else if (scenes.at(state.time)) {
       const time = Math.min(state.time + elapsed * state.speed, to);
