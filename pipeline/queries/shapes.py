@@ -28,6 +28,7 @@ _DEPTH = 16
 _NAMED = 20
 # The outline then lies within 0.03% of the radius.
 _CIRCLE_CORNERS = 128
+_CIRCLE = ("center_e", "center_n", "radius_m")
 
 Numbers = Sequence[float]
 # A name, and its polygons as lists of rings.
@@ -133,7 +134,7 @@ def _rectangle(bounds: dict[str, Any]) -> list[Any]:
 
 
 def _circle(bounds: dict[str, Any]) -> list[Any]:
-    east, north, radius_m = (float(bounds[key]) for key in ("center_e", "center_n", "radius_m"))
+    east, north, radius_m = coordinates([bounds[key] for key in _CIRCLE], ",".join(_CIRCLE))
     turns = np.linspace(0, 2 * np.pi, _CIRCLE_CORNERS, endpoint=False)
     corners = np.column_stack([np.cos(turns), np.sin(turns)]) * max(radius_m, 0) + (east, north)
     return list(corners.round(6).tolist())
@@ -161,7 +162,11 @@ def _features(document: Any, stem: str, left_out: list[str]) -> Iterator[Shape]:
         if polygons and name is None and len(features) > 1:
             raise InputError(f"Feature {number} has no name. Give it a 'name' property.")
         if polygons:
-            yield name or stem, [[[c[:2] for c in ring] for ring in rings] for rings in polygons]
+            yield name or stem, [[_corners(ring) for ring in rings] for rings in polygons]
+
+
+def _corners(ring: list[Any]) -> list[tuple[float, float]]:
+    return [(float(east), float(north)) for east, north, *_ in ring]
 
 
 def _members(node: Any, collection: str, key: str, depth: int = 0) -> Iterator[Any]:

@@ -213,6 +213,7 @@ class Stamps(Clock):
             name = self._table.name("subsecond")
             unit = None if self._table.source.as_v1 else unit_named(name)
             count_ns = subsecond_ns(name) or 10 ** NS_DIGITS.get(unit or "ns", 0)
+            self._table.source.differs_from_v1 |= unit is not None
             part = self._numbers("subsecond", cells) * count_ns
             bad = bad | ~((part >= 0) & (part < 1e9))
             t_ns = t_ns + np.where(bad, 0, part).astype(np.int64)

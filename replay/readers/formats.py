@@ -123,7 +123,7 @@ def _text_format(source: Source) -> str:
     if "{" in text and _VDA_5050.search(text[:65_536]):
         return "mqtt-log"
     lines = [line.strip() for line in text.split("\n", 200)[:200]]
-    lines = [line for line in lines if line and not line.startswith(("#", "//"))][:20]
+    lines = [line for line in lines if line and not line.startswith(("#", "//", "```"))][:20]
     objects = sum(line.startswith("{") for line in lines)
     if re.match(r"\[?\s*\{", text) or 2 * objects >= len(lines) > 0:
         has_persons = _PERSONS.search(text) and (source.as_v1 or _RUVIEW_PERSON.search(text))

@@ -70,6 +70,11 @@ def test_each_object_is_a_track(read, values):
     assert {name: rows.xyz.tolist() for name, rows in table.tracks.items()} == {"j": XYZ, "k": XYZ}
 
 
+@pytest.mark.parametrize("form", ["// exported\n{}", "```json\n{}\n```"])
+def test_a_comment_or_a_fence_may_stand_around_it(tmp_path, form):
+    assert read_text(tmp_path, form.format(json.dumps({"data": ROWS}))).xyz == XYZ
+
+
 def test_a_row_that_also_lists_objects_stays_a_row_and_says_so(read):
     values = [row | {"seen": [{"id": "j", "x": 7, "y": 7}]} for row in ROWS]
     assert read(*values).xyz == XYZ and "--table" in read(*values).warnings
