@@ -107,6 +107,8 @@ def test_a_query_answers_as_python_does_and_as_its_schema_says(site, route, quer
 
 
 def assert_same_fields(value, schema, document):
+    if "anyOf" in schema and isinstance(value, dict):
+        schema = schema["anyOf"][0]
     if "$ref" in schema:
         schema = document["components"]["schemas"][schema["$ref"].rpartition("/")[2]]
     if isinstance(value, list) and "items" in schema:
