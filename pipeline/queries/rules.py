@@ -6,7 +6,7 @@ from typing import TypedDict, Unpack
 
 from pipeline.events import rules
 from pipeline.events.annotations import Zone
-from pipeline.events.errors import LimitError, NotFoundError, validated
+from pipeline.events.errors import LimitError, NotFoundError, StaleError, validated
 from pipeline.events.names import has_wildcard
 from pipeline.events.rules import Rule, RuleEdit
 from pipeline.log.watching import RULES_LOCK, append_edit, read_rules
@@ -59,12 +59,17 @@ class Rules:
     def __iter__(self) -> Iterator[Rule]:
         return iter(sorted(read_rules(self._log).rules.values(), key=lambda rule: rule.name))
 
-    def add(self, name: str, **definition: Unpack[Definition]) -> Rule:
-        """Add a rule, or replace the one of that name."""
+    def add(self, name: str, *, replace: bool = True, **definition: Unpack[Definition]) -> Rule:
+        """Add a rule. Without `replace`, a name that is taken raises StaleError."""
         rule = new_rule(self._scope, name, definition)
         with self._log.lock(RULES_LOCK):
             zones = shapes_of(self._scope, rule)
-            if len({name, *read_rules(self._log).rules}) > rules.RULES:
+            known = read_rules(self._log).rules
+            if rule.name in known and not replace:
+                raise StaleError(
+                    f"There is a rule {rule.name!r} already. Choose another name, or replace it."
+                )
+            if len({name, *known}) > rules.RULES:
                 raise LimitError(f"A store holds at most {rules.RULES:,} rules. Remove some.")
             append_edit(self._log, RuleEdit(added=rule, zones=zones))
             if (later := shapes_of(self._scope, rule)) != zones:  # edited before the first rule

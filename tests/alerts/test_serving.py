@@ -38,6 +38,8 @@ def test_rules_are_managed_and_tried_over_http(tmp_path):
         rule = {"name": "in-pit", "enters": "pit", "tracks": ["c*"]}
         assert client.post("/v1/rules", json=rule).json() == client.get("/v1/rules").json()[0]
         assert client.post("/v1/rules", json=rule | {"url": "x"}).status_code == 400
+        other = {"name": "in-pit", "leaves": "pit", "replace": False}
+        assert client.post("/v1/rules", json=other).status_code == 409
         site.store.write(walk("cart", range(10)))
         (alert,) = eventually(lambda: client.get("/v1/alerts?rule=in-pit").json())
         tried = client.post("/v1/rules/test", json={"name": "in-pit", "from": START_S}).json()

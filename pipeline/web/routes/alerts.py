@@ -9,7 +9,7 @@ import orjson
 from fastapi import Header, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
-from pydantic import Field
+from pydantic import Field, StrictBool
 from starlette.exceptions import HTTPException
 
 from pipeline.api.results import Alert, Feed
@@ -47,6 +47,7 @@ class _Definition(Body):
 
 class NewRule(_Definition):
     name: str
+    replace: StrictBool = Field(True, description="If false, a name that is taken is a 409.")
 
 
 class RuleTest(_Definition):
@@ -64,7 +65,7 @@ def list_rules(caller: Reader) -> list[Rule]:
 @router.post("/rules")
 def add_rule(caller: Operator, body: NewRule) -> Rule:
     """Add a rule, or replace the one of that name."""
-    return caller.rules().add(body.name, **body.definition())
+    return caller.rules().add(body.name, replace=body.replace, **body.definition())
 
 
 @router.delete("/rules")

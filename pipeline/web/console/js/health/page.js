@@ -1,5 +1,6 @@
 // The Health page: rate, lag, size, coverage, checkpoints and rejects, refreshed as it is watched.
 
+import { webhookTable } from "../alerts/webhooks.js";
 import { client, get, isOutage, LONG_LIMIT_MS, now, post, subscribe } from "../data.js";
 import { fill, h } from "../dom.js";
 import { ago, bytes, count, duration, number, percent, SECOND, zonedTime } from "../format.js";
@@ -29,6 +30,7 @@ export function healthPage(element, { session, query, signal }) {
     h("section.card.partitions", { hidden: true }),
   ];
   const [rate, rejects, verify] = [rateChart(signal), rejectsCard(query, signal), verifier()];
+  const webhooks = h("section.card.webhooks", { "aria-label": "Webhooks", hidden: true });
   let answered = null;
   function showUnknown() {
     const since = answered && h("small", `The figures are from ${zonedTime(answered)}.`);
@@ -53,6 +55,8 @@ export function healthPage(element, { session, query, signal }) {
       fill(tiles, tilesOf(status, rate.add(status.observations)));
       rejects.update(status.rejects);
       verify.tick();
+      webhooks.hidden = !status.webhooks.length;
+      say(webhooks, JSON.stringify(status.webhooks), () => webhookTable(status.webhooks));
       partitions.hidden = !status.partitions.length;
       const shown = JSON.stringify(status.partitions);
       say(partitions, shown, () => [h("h2", "Partitions"), partitionTable(status.partitions)]);
@@ -86,6 +90,7 @@ export function healthPage(element, { session, query, signal }) {
       problems,
       verify.element,
       tiles,
+      webhooks,
       rate.element,
       rejects.element,
       partitions,

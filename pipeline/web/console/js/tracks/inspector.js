@@ -1,5 +1,7 @@
 // The picked track at the picked time, or else at the cursor: the store's own answer and its proof.
 
+import { describeActivity } from "../alerts/activity.js";
+import { alertEvidence, alertReceipts } from "../alerts/evidence.js";
 import { get, LONG_LIMIT_MS, subscribe } from "../data.js";
 import { fill, h, setText } from "../dom.js";
 import { iso, MINUTE } from "../format.js";
@@ -23,6 +25,7 @@ export function inspector(state, signal) {
     "section.panel.stack",
     { "aria-label": "Position" },
     h("header.row", title, close),
+    alertEvidence(state),
     position,
     actions(state),
     proof(state, signal),
@@ -31,13 +34,15 @@ export function inspector(state, signal) {
   const refresh = subscribe(signal, {
     async load() {
       const { pick, frame, pickTime, time, tracks } = state;
-      const [track, question] = [tracks.find(({ name }) => name === pick), picks];
-      return track && { question, ...(await readPosition(track, frame, pickTime ?? iso(time))) };
+      // An alert may name a track that has state and no position, and so is not listed.
+      const track = tracks.find(({ name }) => name === pick) ?? { name: pick, frames: [] };
+      const question = picks;
+      return pick && { question, ...(await readPosition(track, frame, pickTime ?? iso(time))) };
     },
     show(found) {
       if (!found) return;
       state.set({ answer: found.answer });
-      fill(position, describe(found, state.frame));
+      fill(position, describe(found, state.frame), describeActivity(found.answer));
     },
     fail(error) {
       state.set({ answer: null });
@@ -96,13 +101,14 @@ function actions(state) {
 /** @param {import("./state.js").TracksState} state */
 function proof(state, signal) {
   const element = h("div.stack");
-  const cited = () => state.answer?.receipts.map(({ id }) => id) ?? [];
+  const own = () => state.answer?.receipts.map(({ id }) => id) ?? [];
+  const cited = () => [...new Set([...own(), ...alertReceipts(state)])];
   const ask = panel(element, signal, {
     load: () => Promise.all(cited().map((id) => get(`receipts/${id}`))),
     draw: (receipts) => receipts.map(receiptCard),
   });
   let shown = "";
-  state.watch("answer", () => {
+  state.watch("answer alerts pickTime", () => {
     if (cited().join() === shown) return;
     shown = cited().join();
     fill(element);

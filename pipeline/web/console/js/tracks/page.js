@@ -1,5 +1,6 @@
 // The Tracks page: follows the fleet, and puts the list, map, timeline and panels around one state.
 
+import { alertsPanel } from "../alerts/panel.js";
 import { get, subscribe } from "../data.js";
 import { fill, h, onShortcuts } from "../dom.js";
 import { SECOND } from "../format.js";
@@ -64,6 +65,7 @@ function layout(state, session, signal) {
       { "aria-label": "Tracks and search" },
       h("div.search", searchInput("Search tracks and captions", state, signal)),
       h("div.scrolls", trackList(state, signal), searchHits(state, signal)),
+      alertsPanel(state, session, signal),
     ),
     mapView(state, scenes, session, signal),
     h(
@@ -136,7 +138,8 @@ function updater(state, following) {
 function dropMissing(state) {
   const known = new Set(state.tracks.map(({ name }) => name));
   const selected = state.selected.filter((name) => known.has(name));
-  const gone = state.pick && !known.has(state.pick);
+  const unplaced = state.alerts.some(({ track, frame }) => track === state.pick && !frame);
+  const gone = state.pick && !known.has(state.pick) && !unplaced;
   if (gone || selected.length < state.selected.length) {
     state.set({ selected, ...(gone && { pick: null, pickTime: null }) });
     toast("A chosen track is not in the store, or your token doesn't cover it.");

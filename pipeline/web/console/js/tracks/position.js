@@ -22,7 +22,7 @@ const isPresent = ({ status }) => status === "observed" || status === "interpola
 
 /**
  * The answer is in `frame`, unless another frame has seen the track since.
- * @param {import("./fleet.js").Track} track
+ * @param {{name: string, frames: string[]}} track
  * @param {string} frame
  * @param {string} at
  */

@@ -34,6 +34,7 @@ import { throttled } from "../timing.js";
  * @property {any} exact The scene of the picked track's source.
  * @property {any} answer The store's answer for the picked track.
  * @property {any[]} visits
+ * @property {any[]} alerts
  * @property {import("../http.js").ApiError | null} listError
  * @property {import("../http.js").ApiError | null} sceneError
  * @property {import("../http.js").ApiError | null} pathsError
@@ -47,7 +48,7 @@ import { throttled } from "../timing.js";
  * @returns {TracksState}
  */
 export function newState(values) {
-  const start = { arrivals: 0, visits: [], speed: 10, playing: false, boxing: false };
+  const start = { arrivals: 0, visits: [], alerts: [], speed: 10, playing: false, boxing: false };
   return new State(/** @type {Values} */ ({ ...start, fitting: !values.view, ...values }));
 }
 

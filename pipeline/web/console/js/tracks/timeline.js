@@ -1,5 +1,6 @@
-// The timeline: how many tracks were in view, the selected ones' gaps, visits, and the cursor.
+// The timeline: how many tracks were in view, the selected ones' gaps, visits, alerts and the cursor.
 
+import { paintAlerts } from "../alerts/marks.js";
 import { h } from "../dom.js";
 import { DAY, HOUR, MINUTE, SECOND, wallClock, zonedTime, zoneOffset } from "../format.js";
 import { layer } from "../map/canvas.js";
@@ -25,11 +26,12 @@ export function timeline(state, scenes, signal) {
     const px = (time) => ((time - from) / (to - from)) * width;
     paintPresence(pen, px, width, height - AXIS_PX, scenes.within(from, to));
     paintLanes(pen, px, state);
+    paintAlerts(pen, px, height - AXIS_PX, state);
     paintAxis(pen, px, [from, to], width, height);
     canvas.parentElement.ariaBusy = String(scenes.fetching);
     canvas.parentElement.classList.toggle("following", state.live && state.tracks.length > 0);
   }, signal);
-  state.watch("range paths selected visits live change", repaint);
+  state.watch("range paths selected visits alerts live change", repaint);
   state.watch("arrivals", throttled(150, signal, repaint));
 
   // A real slider brings touch and assistive technology with it. The cursor is its thumb.
