@@ -18,6 +18,8 @@ ROWS = range(60)
 FORGOTTEN = range(20, 40)
 _T = TypeVar("_T")
 _ATTEMPTS = 10
+# Not the fast tracks, whose rows would keep a worker from keeping up on two shared cores.
+_WATCHED = "[!f]*"
 _NOTE = """---
 id: {name}
 scope: global
@@ -38,8 +40,8 @@ def stamp_ns(row: int) -> int:
 def add_rules(store: Store) -> None:
     """The traffic meets both, and each person meets the first in the period that is forgotten."""
     store.zones.add("east", box=(5, -9, 30, 9), frame="map")
-    store.rules.add("east", enters="east")
-    store.rules.add("fast", speed_over_m_per_s=0.55, outside="east")
+    store.rules.add("east", enters="east", track=_WATCHED)
+    store.rules.add("fast", speed_over_m_per_s=0.55, outside="east", track=_WATCHED)
 
 
 def write_track(store: Store, track: str) -> None:
@@ -119,7 +121,7 @@ class Users:
         self._operator.zones.add(f"zone-{number}", box=(number, 0, number + 1, 1), frame="map")
         self.zones.append(f"zone-{number}")
         if number % 4 == 0:
-            self._operator.rules.add(f"rule-{number}", enters=f"zone-{number}")
+            self._operator.rules.add(f"rule-{number}", enters=f"zone-{number}", track=_WATCHED)
             self.rules.append(f"rule-{number}")
 
     def _decide(self, number: int) -> None:
