@@ -26,7 +26,7 @@ def store(tmp_path):
 @pytest.mark.parametrize("role", list(Role))
 def test_a_role_opens_its_own_access_and_no_other(store, role):
     opened = session(store, role, **(PLANNER if role is Role.EXPLORE else {}))
-    ways = {name for name in dir(opened) if name[0] != "_"} - {"token"}
+    ways = {name for name in dir(opened) if name[0] != "_"} - {"token", "store_name"}
     assert ways == OPENS[Role.OPERATE]
     for name in OPENS[role]:
         assert getattr(opened, name)()
