@@ -25,13 +25,14 @@ CLOCK_PARTS = ("hour", "minute")
 TIME_ROLES = (*DATE_PARTS, *CLOCK_PARTS, "date", "week", "t", "subsecond")
 FRAME_NUMBERS = (
     r"(video_?)?(frame|tick|step|sample|seq|image)s?_?(id|no|nr|num|number|index|idx|count)?"
-    r"|time_?step|index|idx"
+    r"|time_?step|index|idx|coords"  # DeepLabCut heads them `coords`.
 )
 WEEK_TIME = r"(gps|gnss)?_?(i?tow|sow|gms|(time|sec(ond)?s?)_?of_?week|week_?sec(ond)?s?)"
 WEEK_S = 604_800
 TIME_OF_DAY = r"\d\d?:\d\d.*"
 
 _HHMMSS = r"([01]\d|2[0-3])[0-5]\d[0-5]\d"
+_HEADING_ZONE = re.compile(r"(?i)(?:UTC|GMT) ?([-+](?:0?\d|1[0-4])(?::?[0-5]\d)?)(?![.,:]?\d)")
 _LONG_UNITS_S = {"min|mins|minutes?": 60, "h|hrs?|hours?": 3600}
 # What some cell must look like, and the replacements that then give a usual spelling.
 _RESPELLINGS = {
@@ -193,7 +194,8 @@ class Stamps(Clock):
         if not table.source.as_v1:
             if unit not in NS_DIGITS and (stated := stated_unit(heading)) and stated != "s":
                 unit, table.source.differs_from_v1 = stated, True
-            options = replace(options, date_order=self._settle_spelling())
+            zone = options.timezone or self._zone_in_heading()
+            options = replace(options, date_order=self._settle_spelling(), timezone=zone)
         columns = [table.layout[role] for role in self._roles]
         self._times = TimeColumn(
             table.source,
@@ -215,9 +217,18 @@ class Stamps(Clock):
             count_ns = subsecond_ns(name) or 10 ** NS_DIGITS.get(unit or "ns", 0)
             self._table.source.differs_from_v1 |= unit is not None
             part = self._numbers("subsecond", cells) * count_ns
-            bad = bad | ~((part >= 0) & (part < 1e9))
+            # u-blox rounds to the nearest second, so its `nano` may be negative.
+            is_signed = name.lower() == "nano" and not self._table.source.as_v1
+            self._table.source.differs_from_v1 |= is_signed
+            bad = bad | ~(((part >= 0) | is_signed) & (np.abs(part) < 1e9))
             t_ns = t_ns + np.where(bad, 0, part).astype(np.int64)
         return gps_to_utc(t_ns) if self._is_gps else t_ns, self._times.explain(bad)
+
+    def _zone_in_heading(self) -> str | None:
+        """As in `time (UTC+2)` or `Date Time, GMT-05:00`."""
+        found = _HEADING_ZONE.search(" ".join(map(self._table.name, reversed(self._roles))))
+        self._table.source.differs_from_v1 |= bool(found)
+        return found[1] if found else None
 
     def _settle_spelling(self) -> str | None:
         """Finds the respellings that the first cells need, and returns the order of dates."""
@@ -264,6 +275,11 @@ class Stamps(Clock):
             table.source.warn(
                 f"column {table.name('t')!r} was read as seconds since 1970. For seconds since GPS "
                 "time began in 1980, give --time-unit gps."
+            )
+        elif "lat" in self._layout and table.mostly(column, r"(6[3-9]|[78]\d|9[0-3])\d{7}(\.\d*)?"):
+            table.source.warn(
+                f"column {table.name('t')!r} was read as seconds since 1970, which puts it in the "
+                "1990s. If it counts from 2001, as Apple's devices do, add 978307200 to it."
             )
 
     def _settle_date_digits(self) -> str | None:

@@ -108,6 +108,21 @@ def _missing_time(table: Sampled) -> None:
         table.take(frame=None)
 
 
+def _video_frames(table: Sampled) -> None:
+    """A count of frames is no coordinate frame, even with a blank or a footer among it."""
+    column = table.layout.get("frame")
+    if column is None or "t" not in table.layout or "frame" in table.options.columns:
+        return
+    is_changing = len(table.words(column)) >= max(3, distinct(table.sample(table.layout["t"])) / 2)
+    is_named = table.is_named(column, clocks.FRAME_NUMBERS)
+    if is_named and is_changing and table.mostly(column, r"\d+(\.0)?"):
+        table.take(frame=None)
+        table.source.warn(
+            f"column {table.names[column]!r} counts video frames, so it was not taken for the "
+            f"frame. If it is, give {table.flag(frame=column)}."
+        )
+
+
 def _other_times(table: Sampled) -> list[int]:
     return [column for column in table.unused() if table.heading(column).rank("t") is not None]
 
@@ -215,6 +230,12 @@ def _milliseconds(table: Sampled) -> None:
         is_fraction = 0 < finite(table.numbers(column)).max(initial=0) < 1000
         if is_fraction and (is_shared or "minute" in table.layout):
             table.take(subsecond=column)
+
+
+def _nanoseconds(table: Sampled) -> None:
+    """u-blox gives `nano` beside the hour, minute and second."""
+    if "minute" in table.layout and "subsecond" not in table.layout:
+        table.take(subsecond=next(iter(table.named("nano")), None))
 
 
 def _time_zone(table: Sampled) -> None:
@@ -378,8 +399,10 @@ def no_fix_of(table: Sampled, column: int) -> Callable[[Array], Mask]:
 _RULES = (
     _time_in_parts,
     _missing_time,
+    _video_frames,
     _gps_week,
     _milliseconds,
+    _nanoseconds,
     _second_time,
     _time_zone,
     _degrees,

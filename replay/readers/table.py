@@ -243,6 +243,8 @@ class Table:
         """Or in a column of its own."""
         table = self._sampled
         words = _TITLE_UNIT.findall(self._title)
+        if "z" not in self.layout and re.search(r"(?m)^bodyparts\b", self._title):  # DeepLabCut
+            words.append("px")
         words += [word for i in table.named(r"(length_|pos_)?units?") for word in table.words(i)]
         units = set(map(unit_named, words)) & {*LENGTH_UNITS, "px"}
         if len(units) == 1:

@@ -53,6 +53,7 @@ _PARTS = (
     r"[\s\x{202f}]*(?P<half>[AaPp]\.?[Mm]\.?)?\s*(?P<zone>(?:[A-Za-z+-].*)?)$"
 )
 _OFFSET = re.compile(r"(?i)(?:Z|UTC|GMT|)\s*(?:([+-])(\d\d?)(?::?([0-5]\d))?)?(?: ?UTC)?")
+_SAYS_UTC = r"(?i)(utc|gmt)(?! ?[-+\N{MINUS SIGN}] ?\d)|gpst"
 _SHORT_DATE = re.compile(r"\d\d([-/.])\d\d?\1\d\d")
 _WEEKDAY = re.compile(r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b")
 
@@ -365,7 +366,7 @@ class TimeColumn:
         if not (local := local & ~bad).any():
             return t_ns, bad
         if self._options.timezone is None:
-            if not self._undated and not re.search(r"(?i)utc|gmt|gpst", self._name):
+            if not self._undated and not re.search(_SAYS_UTC, self._name):
                 self._source.warn("the times have no zone, and were read as UTC. See --timezone.")
             return t_ns, bad
         t_ns, skipped = t_ns.copy(), np.zeros_like(bad)

@@ -45,6 +45,12 @@ def placed(header, *places):
         ("GPST", "2025/03/14 10:01:17.500", "2025/03/14 10:01:18.000"),
         ("start_time,elapsed_ms", "2025-03-14T10:00:00Z,59500", "2025-03-14T10:00:00Z,60000"),
         ("timestamp,unix_time", "7.5,1741946459.5", "8,1741946460"),
+        ("time (UTC+2)", "2025-03-14 12:00:59.5", "2025-03-14 12:01:00"),
+        ('"Date Time, GMT-05:00"', "03/14/2025 05:00:59.5", "03/14/2025 05:01:00"),
+        ("date,time (UTC+5:30)", "2025-03-14,15:30:59.5", "2025-03-14,15:31:00"),
+        ("time (UTC+2)", "2025-03-14T10:00:59.5Z", "2025-03-14T10:01:00Z"),
+        ("date,hour,min,sec,nano", "2025-03-14,10,1,0,-500000000", "2025-03-14,10,1,0,0"),
+        ("date,hour,min,sec,nano", "2025-03-14,10,0,59,500000000", "2025-03-14,10,1,0,0"),
         ("Aufnahme", "14.03.2025 10:00:59.5", "14.03.2025 10:01:00"),
     ],
 )
@@ -63,6 +69,39 @@ def test_every_way_to_write_a_time(read, header, first, second):
 )
 def test_a_short_date_follows_the_given_order(read, header, stamp, order):
     assert read(timed(header, stamp), date_order=order).seconds == [0]
+
+
+def test_a_given_zone_wins_over_the_heading(read):
+    assert read(timed("time (UTC+2)", "2025-03-14 11:00:00"), timezone="+01:00").seconds == [0]
+
+
+def test_an_offset_in_the_heading_that_is_not_understood_warns(read):
+    assert "--timezone" in read(timed("time (UTC+5.5)", "2025-03-14 15:30:00")).warnings
+
+
+def test_fixes_that_may_count_from_2001_warn(read):
+    text = "timestamp,lat,lon\n{},48.1,11.5\n".format
+    assert "add 978307200" in read(text(763639200)).warnings
+    mended = read(text(763639200 + 978307200))
+    assert (mended.seconds, mended.warnings) == ([0], "")
+
+
+def test_frame_numbers_with_a_blank_are_no_coordinate_frames(read):
+    rows = "".join(f"{'' if i == 2 else i},{i / 100},1,2\n" for i in range(8))
+    table = read("Frame#,Time,X,Y\n" + rows)
+    assert (table.rows.frames, len(table.times)) == (("map",), 8)
+    assert "counts video frames" in table.warnings
+
+
+def test_deeplabcut_counts_frames_and_pixels(read):
+    text = "scorer,net,net,net\nbodyparts,nose,nose,nose\ncoords,x,y,likelihood\n"
+    text += "0,100,200,0.9\n1,110,200,0.9\n"
+    with pytest.raises(InputError, match="--rate"):
+        read(text)
+    with pytest.raises(InputError, match="--metres-per-pixel"):
+        read(text, rate_hz=25)
+    table = read(text, rate_hz=25, metres_per_pixel=0.5)
+    assert (table.times, table.xyz) == ([0, 40_000_000], [[50, 100, 0], [55, 100, 0]])
 
 
 def test_a_short_date_that_may_start_with_its_year_warns(read):
