@@ -88,6 +88,39 @@ def test_an_edit_shows_its_true_result_and_can_keep_the_evidence(site, open_cons
     kept = arm.read("a")
     assert (kept.body.strip(), kept.confidence, kept.cells) == ("Open the hand.", "verified", 4)
 
+    arm.settle("agrees", submit(site, "a", "Spread the fingers.", "c_s0"), actor="bob")
+    page.goto(f"{site.url}/#/memory?robot=arm&note=global/a.md")
+    expect(page.get_by_role("region", name="History").get_by_role("listitem")).to_contain_text(
+        ["bob found that a draft agrees", "reworded it and kept the evidence", "approved"]
+    )
+
+
+def test_a_draft_that_leaves_the_list_is_marked_as_decided_at_once(site, open_console):
+    draft = submit(site, "a")
+    submit(site, "b")
+    page = open_console()
+    # Stops the preview's own timer, so that only the list can bring the news.
+    page.evaluate("""() => {
+      const later = setTimeout;
+      window.setTimeout = (run, ms) => (ms === 10_000 ? 0 : later(run, ms));
+    }""")
+    page.get_by_role("link", name="Inbox").click()
+    promises(page, "Approve", "Publishes the note")
+    site.store.memory("arm").approve(draft, actor="bob")
+    expect(page.get_by_role("alert")).to_contain_text("decided or changed meanwhile")
+
+
+def test_the_last_draft_can_be_scrolled_out_from_under_the_toast(site, open_console):
+    for index in range(16):
+        submit(site, f"n{index:02}")
+    page = open_console("inbox")
+    button(page, "Approve").click()
+    reviewing(page, "Title of n01")
+    drafts = page.get_by_role("complementary", name="Drafts")
+    drafts.locator(".scrolls").evaluate("list => list.scrollTo(0, list.scrollHeight)")
+    last = drafts.get_by_role("listitem").last.bounding_box()
+    assert last["y"] + last["height"] <= page.locator(".toast").bounding_box()["y"]
+
 
 def test_an_edit_that_cannot_be_published_says_why_before_it_is_sent(site, open_console):
     publish(site, "other")
@@ -145,6 +178,7 @@ def test_two_conflicts_cannot_both_replace_a_note_and_one_may_follow_the_other(s
     page.get_by_label("Select all of arm").check()
     promises(page, "Replaces 3", "only the last would be kept")
     expect(button(page, "Replaces 3")).to_be_disabled()
+    promises(page, "Contradicts 3", "3 drafts will be recorded as contradicting")
 
     # The drafts that stay selected must not be stale through the operator's own decision.
     button(page, "Approve 1").click()

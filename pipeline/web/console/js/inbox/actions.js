@@ -160,6 +160,8 @@ export function actionBar(inbox, signal) {
     draw();
     askSoon();
   });
+  // When the list changes, someone else may have decided what is on screen.
+  state.watch("drafts", askSoon);
   state.watch("busy paused", () => update());
 
   // A held key must not decide one draft after another.

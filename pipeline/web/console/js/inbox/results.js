@@ -79,10 +79,17 @@ function standing({ before, after }) {
     : `It goes from ${before.confidence} to ${now}.`;
 }
 
+/** These two effects are on the note, and would read as if they were on the draft. */
+const OF_DRAFT = {
+  replaced: "published in place of what was there",
+  contradicted: "recorded as contradicting",
+};
+
 /** Such as "2 drafts published, 1 draft held." */
 export function effectCounts(results, { edits = 0, future = false } = {}) {
   const parts = [...Map.groupBy(results, ({ effect }) => effect)].map(
-    ([effect, some]) => `${count(some.length, "draft")} ${future ? "will be " : ""}${effect}`,
+    ([effect, some]) =>
+      `${count(some.length, "draft")} ${future ? "will be " : ""}${OF_DRAFT[effect] ?? effect}`,
   );
   return parts.length ? `${parts.join(", ")}${edits ? `; ${edits} with your edit` : ""}.` : "";
 }

@@ -28,18 +28,32 @@ function entry({ actor, t, via, reason, undone_by }, what, ...more) {
   );
 }
 
+const hasText = ({ text, action }) => text !== null && action !== "reject";
+const bodyOf = ({ text }) => text.replace(/^---\r?\n.*?\n---/s, "").trim();
+
+/** Agreeing may come with new words, which only the revision before it shows. */
+function rewords(revisions, index) {
+  const each = revisions[index];
+  if (each.action !== "agrees" || !hasText(each)) return false;
+  const before = revisions.find((other, at) => at > index && hasText(other));
+  return before !== undefined && bodyOf(before) !== bodyOf(each);
+}
+
+/** @param {any[]} revisions Newest first. */
 export function historyOf(revisions) {
-  const entries = revisions.map((each) => {
+  const entries = revisions.map((each, index) => {
     const cells = each.drafts.map(({ cell }) => cell).join(", ");
     const text =
-      each.text !== null &&
-      each.action !== "reject" &&
+      hasText(each) &&
       h(
         "details",
         h("summary", `Revision ${each.revision}`, each.confidence && `, ${each.confidence}`),
         h("pre", each.text),
       );
-    return entry(each, `${DONE[each.action] ?? each.action}${cells && ` (${cells})`}`, text);
+    const done = rewords(revisions, index)
+      ? "reworded it and kept the evidence"
+      : (DONE[each.action] ?? each.action);
+    return entry(each, `${done}${cells && ` (${cells})`}`, text);
   });
   return h(
     "section.card",
