@@ -16,6 +16,8 @@ from pipeline.events.names import Name, matches
 from pipeline.events.times import Seconds
 
 RULES = 1000
+# A number must be this share back from its limit to end an alert, or one at the limit would flap.
+LEEWAY = 0.05
 RULE_PATTERNS = 256
 CONDITIONS = ("enters", "leaves", "speed_over_m_per_s", "still_for_s", "silent_for_s", "state")
 
@@ -28,11 +30,12 @@ class StateTest(NamedTuple):
     sign: str
     wanted: str
 
-    def holds(self, value: bool | float | str | None) -> bool:
+    def holds(self, value: bool | float | str | None, held: bool) -> bool:
         """`=` ignores case, and finds an item of a list. An empty `wanted` stands for no value."""
         if self.sign in "<>":
             found, limit = _number(value), _number(self.wanted)
-            return found < limit if self.sign == "<" else found > limit
+            beyond = limit - found if self.sign == "<" else found - limit
+            return beyond > -LEEWAY * abs(limit) * held
         if value is None and self.wanted:
             return False
         text = "" if value is None else str(value).casefold()

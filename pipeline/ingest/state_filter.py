@@ -5,6 +5,7 @@ each field is also stated again before it is LOOKBACK_NS old, which is as far as
 """
 
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -34,6 +35,7 @@ BATTERY_POINTS = 1.0
 DEAD_BAND_SHARE = 0.01
 # Of each field, by which a late or repeated report is judged.
 _REMEMBERED_CHANGES = 16
+_REMEMBERED_REPORTS = 64
 _NEVER = 2**63 - 1
 _TIME = attrgetter("t_ns")
 _TOO_MANY = f"A track keeps at most {TRACK_FIELDS} fields of state. Set some to null first."
@@ -57,11 +59,13 @@ def differs(name: str, stored: Value, value: Value) -> bool:
 class _Track:
     """`fields` has each field's last changes in time order. `latest` is the latest report.
 
+    `reported_ns` has the times of the last reports that gave the same fields as it.
     `restated_ns` is when fields were last stated again from memory, and not from a report.
     """
 
     fields: dict[str, list[Change]] = field(default_factory=dict)
     latest: StateReport | None = None
+    reported_ns: deque[int] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_REPORTS))
     latest_ns: int = -_NEVER
     due_ns: int = _NEVER
     restated_ns: int = _NEVER
@@ -77,6 +81,9 @@ class _Track:
         elif t_ns < self.latest_ns:
             return self._late(t_ns, values)
         same = self.latest is not None and self.latest.values == values
+        if not (same or (self.latest and (self.latest.values or {}).keys() == values.keys())):
+            self.reported_ns.clear()
+        self.reported_ns.append(t_ns)
         self.latest, self.latest_ns, self.hidden = report, t_ns, False
         if same and t_ns < self.due_ns:
             return []
@@ -135,8 +142,9 @@ class _Track:
             if not after or differs(name, known[after - 1].value, value):
                 changes.append(Change(t_ns, name, value))
                 if self.latest and self.latest.t_ns > t_ns and name in (self.latest.values or ()):
-                    if known and after == len(known):
-                        changes.append(known[-1]._replace(t_ns=self.latest.t_ns))
+                    next_ns = self.reported_ns[bisect_right(self.reported_ns, t_ns)]
+                    if after and (after == len(known) or next_ns < known[after].t_ns):
+                        changes.append(known[after - 1]._replace(t_ns=next_ns))
                 elif after == len(known) - 1 and known[-1].t_ns == self.restated_ns:
                     changes.append(Change(self.restated_ns, name, value))
                     self.latest = None

@@ -38,7 +38,7 @@ def new_rule(scope: Scope, name: str, definition: Definition) -> Rule:
 def stored_patterns(scope: Scope, tracks: Tracks) -> list[str]:
     """Patterns as they are, and names as the log has them, even for tracks that are yet to come."""
     given = [tracks] if isinstance(tracks, str) else tracks or ()
-    return [name if has_wildcard(name) else scope.stored_name(name) for name in given]
+    return [name if has_wildcard(name) else scope.name_to_watch(name) for name in given]
 
 
 def shapes_of(scope: Scope, rule: Rule) -> tuple[Zone, ...]:

@@ -105,6 +105,12 @@ class Scope:
             raise self._missing(track)
         return name
 
+    def name_to_watch(self, track: str) -> str:
+        """As `stored_name`, and a label stands for its track."""
+        if not self._find(track, strict=False) and (names := self._labelled(track)):
+            return names[0]
+        return self.stored_name(track)
+
     def check_units(self, tracks: Tracks, times: Iterable[Time | None]) -> None:
         """Refuse an int that is plainly not nanoseconds.
 

@@ -20,15 +20,13 @@ from pipeline.events.alerts import End, Start
 from pipeline.events.policy import Policy
 from pipeline.events.records import Slices
 from pipeline.events.rows import LOST
-from pipeline.events.rules import Rule, RuleSet
+from pipeline.events.rules import LEEWAY, Rule, RuleSet
 from pipeline.events.state import EVERY_FIELD, TRACK_FIELDS, Change, in_time_order
 from pipeline.events.times import SECOND_NS
 from pipeline.tracks.borders import Borders
 from pipeline.tracks.course import NOISE_M, Course, Fix, Moment
 from pipeline.tracks.frames import is_odometry
 
-# A speeding track must fall this far below the limit, or one that cruises at it would flap.
-SLOWED = 0.95
 # A track that sends only late rows for this long has had its clock set back.
 CLOCK_RESET_MS, CLOCK_RESET_ROWS = 60_000, 10
 # A track that no alert and no zone holds is dropped this long after its last rule could fire.
@@ -113,7 +111,7 @@ class Watch:
                 continue
             if (track := self.tracks.get(name)) is None:
                 track = self.tracks[name] = Track(appended_ms)
-            changes = in_time_order(record.changes[name])[::-1] if name in record.changes else []
+            changes = _news(record.changes[name], track)[::-1] if name in record.changes else []
             for fix, frame in zip(fixes[mine], frames[mine], strict=True):
                 while changes and changes[-1].t_ns < fix.t_ns:
                     self._take_change(name, track, changes.pop(), offset)
@@ -322,22 +320,29 @@ class Watch:
         self.found.append(End(id=id_, t_ns=max(t_ns, start_ns)))
 
 
+def _news(changes: Sequence[Change], track: Track) -> list[Change]:
+    """In time order, without the late ones that a later one has already overtaken."""
+    changes, last_ns = in_time_order(changes), track.last.t_ns if track.last else -limits.TIME_NS
+    late = {change.field: change for change in changes if change.t_ns <= last_ns}
+    return [change for change in changes if change.t_ns > last_ns or late[change.field] is change]
+
+
 def _holds(rule: Rule, track: Track) -> bool:
     if rule.inside and not track.zones.get(rule.inside):
         return False
     if rule.outside and (track.zones.get(rule.outside) or not track.frame):
         return False
-    courses = track.courses.values()
+    courses, is_open = track.courses.values(), rule.name in track.open
     if limit := rule.speed_over_m_per_s:
-        if rule.name in track.open:
-            return any(course.fastest_m_per_s >= SLOWED * limit for course in courses)
+        if is_open:
+            return any(course.fastest_m_per_s >= (1 - LEEWAY) * limit for course in courses)
         return any(course.slowest_m_per_s > limit for course in courses)
     if rule.still_for_s:
         return all(course.still_s >= rule.still_for_s for course in courses)
     if rule.silent_for_s:
         return track.silent_s >= rule.silent_for_s
     if test := rule.state_test:
-        return test.field in track.state and test.holds(track.state[test.field].value)
+        return test.field in track.state and test.holds(track.state[test.field].value, is_open)
     return track.zones.get(rule.enters or rule.leaves or "") is bool(rule.enters)
 
 

@@ -11,7 +11,7 @@ from pipeline.log.watching import drop_old_snapshots, first_alert_after, rules_e
 from pipeline.queries.scope import Period
 from pipeline.upkeep.backend import Backend
 
-_IDS_IN_A_RECORD = 50_000
+_IDS_IN_A_RECORD = 500  # each record is one call of a webhook
 
 
 def forget_alerts(backend: Backend, track: str, period: Period) -> int:

@@ -13,12 +13,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import orjson
 
-from pipeline.events.alerts import Deliveries, Delivery, encode
-from pipeline.events.errors import StoreError
+from pipeline.events.alerts import Deliveries, Delivery, Withdrawal, decode, encode
+from pipeline.events.errors import FormatError, StoreError
 from pipeline.events.json_output import to_json
 from pipeline.events.names import matches
 from pipeline.events.times import format_time
@@ -102,6 +102,28 @@ def _holds(lock: BinaryIO) -> bool:
     return False
 
 
+class _Call(NamedTuple):
+    offset: int
+    id: str
+    message: dict[str, object]
+
+
+def _call(event: AlertEvent) -> _Call:
+    alert = event.alert
+    at_ns = alert.t_ns if alert.ended_ns is None else alert.ended_ns
+    message = {"type": event.kind, "timestamp": format_time(at_ns), "data": to_json(alert)}
+    return _Call(event.offset, f"{alert.id}_{event.kind.removeprefix('alert.')}", message)
+
+
+def _withdrawals(log: Log, start: int, stop: int) -> Iterator[_Call]:
+    """Nothing says whose the forgotten alerts were, so every webhook hears their ids."""
+    for offset, appended_ms, value in log.scan(Topic.ALERTS, 0, start, stop):
+        with suppress(FormatError, IndexError):
+            ids, at = decode(value, Withdrawal).ids, format_time(appended_ms * 10**6)
+            message = {"type": "alerts.withdrawn", "timestamp": at, "data": {"ids": ids}}
+            yield _Call(offset, f"{ids[0]}_withdrawn", dict(message))
+
+
 class _Sender:
     """It sends only while `active()`, which one process at a time may be."""
 
@@ -132,12 +154,14 @@ class _Sender:
         tracks = self._webhook.tracks
         choice = Choice(None, (lambda name: matches(name, tracks)) if tracks else None)
         feed = Feed(self._backend.tracks, self._backend.alerts, choice, self._stored.offset)
+        calls = [_call(event) for event in feed.take() if self._webhook.covers(event.alert.rule)]
+        calls += _withdrawals(log, self._stored.offset, feed.position)
         deadline = time.monotonic() + _SAVE_S
-        for event in feed.take():
+        for call in sorted(calls):
             if time.monotonic() > deadline:
-                return self._succeeded(event.offset)
-            if self._webhook.covers(event.alert.rule) and (failure := self._send(event)):
-                return self._failed(event.offset, failure)
+                return self._succeeded(call.offset)
+            if failure := self._send(call):
+                return self._failed(call.offset, failure)
         return self._succeeded(feed.position)
 
     def _succeeded(self, offset: int) -> float:
@@ -164,7 +188,7 @@ class _Sender:
                     log.expire(Topic.DELIVERIES, 0, offset - 1)
             self._stored = place
 
-    def _send(self, event: AlertEvent) -> str | None:
+    def _send(self, call: _Call) -> str | None:
         """Why the receiver didn't take it, in words that hold nothing of its address or reply."""
         with IMPORT_LOCK:
             import standardwebhooks  # only a store with webhooks needs these
@@ -173,10 +197,7 @@ class _Sender:
         if self._pool is None:
             logging.getLogger("urllib3").setLevel(logging.ERROR)  # its warnings quote the address
             self._pool = urllib3.PoolManager(retries=False, timeout=TIMEOUT_S)
-        alert, now = event.alert, datetime.now(UTC)
-        at_ns = alert.t_ns if alert.ended_ns is None else alert.ended_ns
-        message = {"type": event.kind, "timestamp": format_time(at_ns), "data": to_json(alert)}
-        id_, body = f"{alert.id}_{event.kind.removeprefix('alert.')}", orjson.dumps(message)
+        id_, body, now = call.id, orjson.dumps(call.message), datetime.now(UTC)
         signer = standardwebhooks.Webhook(self._webhook.secret.get_secret_value())
         headers = {
             "content-type": "application/json",

@@ -42,7 +42,7 @@ def test_a_store_that_already_holds_an_odd_draft_goes_on(store, value):
 
 
 def test_a_float_that_overflows_is_refused_with_a_reason(store):
-    with pytest.raises(InputError, match="invalid YAML front matter"):
+    with pytest.raises(InputError, match="holds a YAML tag"):
         store.memory("arm").exploration(CELL).submit(note(x="ODD").replace("ODD", ODD_VALUES[0]))
 
 

@@ -150,6 +150,7 @@ def test_a_slow_clock_and_rows_that_were_held_up_are_no_silence():
         ("errors=jam", ["bump", "bump,jam", "jammed"], [(1, 2)]),
         ("errors!=", [None, "bump", "", "jam"], [(1, 2), (3, None)]),
         ("battery<20", [21.0, 19.0, 18.0, "low", 80.0], [(1, 3)]),
+        ("battery<20", [20.0, 19.0, 20.0, 19.0, 20.7, 21.0], [(1, 5)]),
         ("load=2", [1.0, 2.0], [(1, None)]),
     ],
 )
@@ -167,6 +168,14 @@ def test_a_late_change_is_passed_over_and_a_break_ends_a_state():
         watching.take(slices([], changes=[change]))
     assert (watching.periods, watching.starts[0].x) == ([(2, None)], 3)
     assert watching.take(slices([], changes=[state_break(5 * 10**9)])).periods == [(2, 5)]
+
+
+def test_a_late_change_that_is_already_overtaken_raises_and_ends_nothing():
+    for value in (True, False):
+        watching = Watching(state="paused=true").feed([(9, 0, 0)])
+        watching.take(slices([], changes=[Change(10**9, "paused", value)]))
+        late = [Change(3 * 10**9, "paused", not value), Change(4 * 10**9, "paused", value)]
+        assert watching.take(slices([], changes=late)).periods == [(1, None)] * value
 
 
 def test_odometry_beside_the_map_doubles_no_alert_and_hides_no_crossing():

@@ -103,6 +103,18 @@ def test_a_webhook_gets_its_alerts_signed_and_in_order_beside_a_hung_one(tmp_pat
     assert narrow.calls == good.calls[2:]
 
 
+def test_a_webhook_hears_which_alerts_were_forgotten(tmp_path):
+    with Receiver() as receiver:
+        settings(tmp_path, receiver.setting("pager"))
+        with Site(tmp_path) as site:
+            watch_pit(site.store)
+            site.store.write(walk("cart", range(6)))
+            started = eventually(lambda: receiver.calls)[0].body["data"]["id"]
+            site.store.forget("cart")
+            eventually(lambda: receiver.calls[-1].body["type"] == "alerts.withdrawn")
+        assert receiver.calls[-1].body["data"] == {"ids": [started]}
+
+
 @pytest.mark.parametrize("status", [302, 500])
 def test_a_failing_webhook_shows_in_status_and_misses_nothing_through_a_restart(tmp_path, status):
     with Receiver(status) as receiver:

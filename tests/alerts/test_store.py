@@ -94,6 +94,14 @@ def test_alerts_are_narrowed_by_rule_track_period_and_limit(store):
             store.alerts(**misspelt)
 
 
+def test_a_label_stands_for_its_track(store):
+    store.write(walk("cart", range(10)))
+    store.label("cart", "Bob")
+    assert store.rules.add("bob", speed_over_m_per_s=9, track="Bob").tracks == ("cart",)
+    tried = store.test_rule(enters="pit", track="Bob")
+    assert periods(store.alerts(track="Bob")) == periods(tried) == [("cart", 4, 6)]
+
+
 @pytest.mark.parametrize(
     ("flags", "said"),
     [

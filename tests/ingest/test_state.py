@@ -131,6 +131,11 @@ def test_a_late_report_holds_only_until_the_later_one_and_a_repeat_stores_nothin
     assert filtered(*sent) == filtered(*sent, *sent) == expected
 
 
+def test_a_late_report_holds_only_until_the_next_by_its_stamp():
+    sent = [*(seen(second, on=True) for second in (0, 4, 6, 8)), seen(3, on=False)]
+    assert filtered(*sent) == [change(0, "on", True), change(3, "on", False), change(4, "on", True)]
+
+
 def test_a_late_report_beats_a_field_that_was_only_stated_again(store):
     with store.writer() as writer:
         for observations in ([seen(0, 0, order="A")], [seen(850, 0)], [seen(849, order="B")]):
