@@ -49,7 +49,7 @@ def held(records):
 
 
 def test_a_new_log_is_empty_and_spreads_only_tracks(log):
-    spread = SOURCE, Topic.PACKED, Topic.PACKS, SEGMENTS
+    spread = SOURCE, Topic.PACKED, Topic.PACKS, SEGMENTS, Topic.WATCHED
     for topic in Topic:
         assert log.bounds(topic) == [Bounds(0, 0)] * (2 if topic in spread else 1)
         assert log.read(topic, 0, 0, 10) == []
