@@ -48,6 +48,8 @@ class _ViewDatabase(Database):
     def close(self) -> None:
         super().close()
         self._changes = {}
+        with _in_use_lock:
+            _in_use.discard(self)
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:

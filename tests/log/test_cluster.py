@@ -84,8 +84,9 @@ def test_status_reports_too_few_replicas_unless_the_setting_asks_for_them(
         KafkaLog(cluster.address, "thin", 1, replicas=4)
     KafkaLog(cluster.address, "thin", 1, replicas=1).close()
     with Store(tmp_path, broker=cluster.brokers[1].address, namespace="thin") as store:
-        [problem] = store.status().problems
-        assert "too few replicas: 1 of 3" in problem
+        # A broker that an earlier test froze may not be back in this one's metadata yet.
+        eventually(lambda: "too few replicas: 1 of 3" in " ".join(store.status().problems))
+        assert len(store.status().problems) == 1
     monkeypatch.setenv("TRACKSEAL_REPLICAS", "1")
     with Store(tmp_path, broker=cluster.address, namespace="thin") as store:
         assert store.status().problems == ()

@@ -58,7 +58,7 @@ def test_rows_that_forget_keeps_expire_with_their_first_epoch(aged, monkeypatch,
     assert prune_at(store, moment, monkeypatch, older_than_days=1).segments == 2
     store.pack()
     # Kafka hands out a removed record until it has compacted the topic.
-    assert sorted(verdicts(store)) == [*"eessvv"] or (store._wiring.broker and packs == 0)
+    assert sorted(verdicts(store)) == [*("eesvvv" if store._wiring.broker else "eessvv")]
     assert store.verify().passed
 
 

@@ -1,16 +1,19 @@
 """The host gives the offline fold's bytes, however badly records are handed to it."""
 
+import itertools
 import threading
 import time
 from contextlib import closing
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from infra.crashes.audit import audit
+from infra.crashes.audit import OfflineFold, lost_or_doubled
 from infra.crashes.traffic import Traffic
+from pipeline import Store
 from pipeline.agents.compactor import Compactor
 from pipeline.agents.hosting import host as host_module
 from pipeline.agents.hosting.agent import Environment, Task
@@ -55,6 +58,7 @@ class Scene:
         self.log = FailingLog(folder / "log.db", "fleet", 1)
         self.keys = new_keys()
         self.now = 0.0
+        self._folds = itertools.count()
         self.traffic = Traffic(self.log, seed=1)
         for _ in range(2):
             for _ in range(3):
@@ -80,7 +84,20 @@ class Scene:
             host.step()
 
     def breaches(self):
-        return audit(self.log, self.keys[0], self.traffic.acknowledged, self.folder / "fold.db")
+        signer, key = self.keys[0], self.folder / "trusted" / "worker.pem"
+        key.parent.mkdir(exist_ok=True)
+        key.write_bytes(
+            signer.public_key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+        )
+        with (
+            closing(OfflineFold(self.log, self.folder / f"fold-{next(self._folds)}.db")) as fold,
+            Store(self.folder, namespace="fleet") as store,
+        ):
+            found = list(fold.differences(signer))
+            if not store.verify().passed:
+                return [*found, "verify fails"]
+            found += ["Rows are in no checkpointed segment."] * bool(store.status().provisional)
+            return [*found, *lost_or_doubled(store, self.traffic.acknowledged)]
 
     def close(self):
         self.log.close()
@@ -263,6 +280,16 @@ def test_an_agent_that_raises_stops_no_other_and_carries_on_once_it_can(scene, m
     assert counted(scene.log) == list(range(RECORDS))
 
 
+def test_an_agent_is_left_alone_until_it_is_needed_and_then_catches_up(scene, monkeypatch):
+    host = scene.host(Counter)
+    with monkeypatch.context() as patch:
+        patch.setattr(Counter, "is_needed", classmethod(lambda *_: False))
+        scene.idle(host)
+    assert (counted(scene.log), host.settled) == ([], {PARTITION: RECORDS})
+    scene.idle(host)
+    assert counted(scene.log) == list(range(RECORDS))
+
+
 class TestTheAudit:
     """The crash suite is only as good as its audit, so that must be able to fail."""
 
@@ -273,11 +300,11 @@ class TestTheAudit:
     def test_finds_a_record_stored_twice(self, scene):
         scene.log.append([Entry(*PARTITION, scene.records[n].value) for n in (0, 3)])
         scene.idle(scene.host())
-        assert "more than one segment" in scene.breaches()[0]
+        assert "stored more than once" in scene.breaches()[0]
 
     def test_finds_a_missing_segment(self, scene):
         scene.idle(scene.host())
         scene.log.remove(Topic.SEGMENTS, 0, [3])
         found = " ".join(scene.breaches())
         assert "differ from an offline fold" in found
-        assert "something is missing" in found
+        assert "verify fails" in found

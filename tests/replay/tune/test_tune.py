@@ -88,8 +88,8 @@ def test_the_smallest_candidate_loses_if_its_bytes_vary(monkeypatch):
 def test_the_smallest_candidate_loses_if_it_finds_less(monkeypatch):
     where = positions.where
 
-    def astray(scope, *arguments):
-        found = where(scope, *arguments)
+    def astray(scope, *arguments, **options):
+        found = where(scope, *arguments, **options)
         segments = scope.view.reader().segments
         policy = segments.evidence(bytes.fromhex(found[0].receipts[0].id)).policy
         return [replace(a, x=a.x + 1) for a in found] if policy.max_error_s > 30 else found
