@@ -27,6 +27,8 @@ from pipeline.log.interface import Entry, Record
 TICK_S = 1.0
 STALL_S = 2.0
 RETRY_S = 30.0
+# A deposed leader that doesn't know it yet gives an old end, though not for this long.
+STALE_END_S = 30.0
 WAITING_BYTES = 16 * 2**20
 # Steps at least this far apart take records in bulk, and leave the GIL to Faust in between.
 _GATHER_S = 0.02
@@ -84,6 +86,7 @@ class Host:
         self.working_at = clock()
         self._agents: dict[str, type[Agent]] = {}
         self._needs: dict[str, bool] = {}
+        self._short_at: dict[Task, float] = {}
         self._current_environment = environment
         self._environment = environment()
         self._log = self._environment.log
@@ -145,6 +148,7 @@ class Host:
             offered, self._offered, self._offered_bytes = self._offered, {}, 0
             if self._reassigned:
                 self._reassigned, self.tasks, self.failed, self.settled = False, {}, {}, {}
+                self._short_at = {}
             agents, assigned = list(self._agents.values()), sorted(self.assigned or ())
         try:
             agents = self._needed(agents) if assigned else []
@@ -212,11 +216,14 @@ class Host:
     def _resume(self, task: Task) -> TaskState:
         agent = self._agents[task.agent].resume(self._environment, task.partition)
         if agent.next_offset > (end := self._log.bounds(agent.reads)[task.partition].end):
+            if self._clock() < self._short_at.setdefault(task, self._clock()) + STALE_END_S:
+                raise StoreError(f"Partition {task.partition} of {agent.reads} seems cut short.")
             raise LostRecordsError(
                 f"Partition {task.partition} of {self._log.namespace}.{agent.reads} ends at offset "
                 f"{end}, but was processed up to {agent.next_offset}: the topic was cut short or "
                 "made again. Restore it with its offsets, or use a new namespace."
             )
+        self._short_at.pop(task, None)
         state = TaskState(agent, task.partition, agent.next_offset, self._clock())
         if task in self.failed:
             state.end = state.recover_until = end  # Faust won't deliver those records again

@@ -202,6 +202,9 @@ def test_a_source_topic_that_was_made_again_stops_the_host(scene, tmp_path):
             [Entry(Topic.SEGMENTS, 0, r.value) for r in scene.log.scan(Topic.SEGMENTS, 0)]
         )
         host = scene.host(log=restored)
+        with pytest.raises(StoreError, match="seems cut short"):  # its leader may only be deposed
+            host.step()
+        scene.now += host_module.STALE_END_S
         with pytest.raises(LostRecordsError, match="ends at offset 0, but was processed up to 8"):
             host.step()
 
