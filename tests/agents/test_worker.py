@@ -56,7 +56,8 @@ def test_a_worker_with_no_broker_says_that_none_is_needed(tmp_path):
 def test_a_broker_that_dies_as_faust_starts_gives_one_error_and_no_traceback():
     """In a process of its own, since an app runs only once."""
     code = f"""if True:
-        import threading
+        import logging, threading
+        logging.getLogger().addHandler(logging.NullHandler())  # as `trackseal worker` does
         from pipeline import StoreError
         from pipeline.agents.app import app
         from pipeline.agents.hosting.host import Environment, Host

@@ -50,10 +50,10 @@ def test_leaving_lasts_until_the_track_is_back():
 
 @pytest.mark.parametrize(("noise_m", "bound_m"), [(0.02, 0.1), (0.1, 0.1), (0.4, 0.5)])
 def test_noise_on_a_border_is_one_alert(noise_m, bound_m):
-    points = path((0, 4, 0), (600, 4, 0), noise_m=noise_m)
-    policy = Policy(max_error_m=bound_m)
-    assert len(Watching(enters="pit").feed(points, policy=policy).periods) == 1
-    assert Watching(leaves="pit").feed(points, policy=policy).periods == []
+    points = path((0, 4, 0), (300, 4, 0), noise_m=noise_m)
+    record = slices(points, policy=Policy(max_error_m=bound_m))
+    assert len(Watching(enters="pit").take(record).periods) == 1
+    assert Watching(leaves="pit").take(record).periods == []
 
 
 def test_repeated_and_late_rows_change_nothing():

@@ -10,7 +10,7 @@ from pipeline import Store
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Entry
 from tests.support import crash
-from tests.support.live import JUNK, logged, logged_rejects
+from tests.support.live import JUNK, logged_rejects
 
 KILLS = int(os.environ.get("TRACKSEAL_TEST_KILLS", "8"))
 
@@ -19,7 +19,9 @@ def check(folder, acknowledged):
     """Each acknowledged row is in the log once, and all that the log has is sealed and verifies."""
     with Store(folder) as store:
         store.flush()
-        rows = logged(store._wiring.log)
+        # Not the raw records, which a writer may have packed.
+        table = store.observations()[["track", "t_ns", "x"]]
+        rows = list(table.itertuples(index=False, name=None))
         assert len(rows) == len(set(rows)) == sum(track.observations for track in store.tracks())
         assert {row for batch in acknowledged for row in crash.rows_of(*batch)} <= set(rows)
         report = store.verify()
