@@ -5,6 +5,7 @@
 delay  1,000 robots at 10 Hz send JSON through Mosquitto and `ingest mqtt`, under 100 rules for all
        of them. It is the time from a zone's border being crossed until the webhook is called, which
        is up to a tenth of a second more than from the message. This needs `mosquitto` and Linux.
+storm  The same, with sixty of the rules' zones on the robots' ways in the place of three.
 idle   A worker's CPU time for a backlog with no rule, over that of one with no watcher at all.
 """
 
@@ -57,9 +58,10 @@ class _Receiver(BaseHTTPRequestHandler):
         self.wfile.write(b"HTTP/1.1 204 No Content\r\n\r\n")
 
 
-def _add_rules(store: Store, fleet: Fleet) -> None:
-    """Sixty squares of 1 m lie on the robots' ways. The other rules are judged, and seldom met."""
+def _add_rules(store: Store, fleet: Fleet, busy: int) -> None:
+    """`busy` of the sixty zones lie on the robots' ways. The other rules are seldom met."""
     places = np.random.default_rng(0).choice(fleet.xyz.reshape(-1, 3), 60)
+    places[busy:] += 200
     for number, (x, y, _) in enumerate(places.tolist()):
         store.zones.add(f"zone-{number}", box=(x - 0.5, y - 0.5, x + 0.5, y + 0.5), frame="map")
         store.rules.add(f"enters-{number}", enters=f"zone-{number}")
@@ -99,6 +101,14 @@ def _publish(port: int, fleet: Fleet) -> int:
 
 
 def delay(broker: str) -> Iterator[Result]:
+    return _delays(broker, "delay", 3)
+
+
+def storm(broker: str) -> Iterator[Result]:
+    return _delays(broker, "storm", 60)
+
+
+def _delays(broker: str, case: str, busy: int) -> Iterator[Result]:
     fleet = Fleet.of(_TICKS)
     for log in "embedded", "Kafka":
         _Receiver.calls = calls = list[tuple[int, bytes]]()
@@ -109,7 +119,7 @@ def delay(broker: str) -> Iterator[Result]:
         ):
             threading.Thread(target=receiver.serve_forever, daemon=True).start()
             stack.callback(receiver.shutdown)
-            _add_rules(rig.store, fleet)
+            _add_rules(rig.store, fleet, busy)
             hook = f'url = "http://127.0.0.1:{receiver.server_port}"\nsecret = "{"A" * 32}"'
             (rig.folder / "store" / "trackseal.toml").write_text(f"[webhooks.bench]\n{hook}")
             port = _start_mosquitto(rig)
@@ -124,10 +134,10 @@ def delay(broker: str) -> Iterator[Result]:
             peak_mb = (worker or bridge).peak_mb()
         started = _started(calls)
         delays = [started[id_][1] for id_ in entries if started[id_][0].startswith("enters")]
-        yield figure(f"delay, {log} log: calls a second", len(calls) * 10 / _TICKS)
-        yield figure(f"delay, {log} log: median, s", statistics.median(delays))
-        yield figure(f"delay, {log} log: p95 of {len(delays)}, s", np.percentile(delays, 95), 1)
-        yield figure(f"delay, {log} log: the watcher's process, MB", peak_mb, 1000)
+        yield figure(f"{case}, {log} log: calls a second", len(calls) * 10 / _TICKS)
+        yield figure(f"{case}, {log} log: median, s", statistics.median(delays))
+        yield figure(f"{case}, {log} log: p95 of {len(delays)}, s", np.percentile(delays, 95), 1)
+        yield figure(f"{case}, {log} log: the watcher's process, MB", peak_mb, 1000)
 
 
 def _started(calls: list[tuple[int, bytes]]) -> dict[str, tuple[str, float]]:
@@ -158,7 +168,7 @@ def idle(broker: str) -> Iterator[Result]:
 
 
 def main() -> int:
-    cases = {case.__name__: case for case in (delay, idle)}
+    cases = {case.__name__: case for case in (delay, storm, idle)}
     return run_cases(
         new_parser(__doc__), list(cases), lambda case, given: cases[case](given.broker)
     )
