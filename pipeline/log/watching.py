@@ -1,4 +1,4 @@
-"""The watcher's topics. A record that can't be read is passed over; `verify` names it."""
+"""The watcher's topics. A record that can't be read is passed over."""
 
 from bisect import bisect_left
 from collections.abc import Iterator

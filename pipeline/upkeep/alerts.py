@@ -16,13 +16,13 @@ _IDS_IN_A_RECORD = 500  # each record is one call of a webhook
 
 def forget_alerts(backend: Backend, track: str, period: Period) -> int:
     """Remove the track's alerts that reach into the period, and return their count."""
-    log, view = backend.log, backend.alerts
+    log = backend.log
     if not rules_end(log):
         return 0
     _tell_watcher(
         backend, [partition_of(track, log.partitions)], Tick(forget=(track_tag(track), *period))
     )
-    view.sync()
+    (view := backend.alerts).sync()
     found = view.of_track(track, *period)
     for start in range(0, len(found), _IDS_IN_A_RECORD):
         rows = found[start : start + _IDS_IN_A_RECORD]
