@@ -11,6 +11,8 @@ class Topic(StrEnum):
     SEGMENTS = "segments"
     REJECTS = "rejects"
     ANNOTATIONS = "annotations"
+    SITE = "site"
+    MAPS = "maps"
     RULES = "rules"
     ALERTS = "alerts"
     WATCHED = "watched"
@@ -21,6 +23,7 @@ class Topic(StrEnum):
     INBOX_TASK_SPECIFIC = "inbox.task-specific"
     DECISIONS = "decisions"
     MEMORY = "memory"
+    RUNS = "runs"
     # Only the log on Kafka uses these two, for what SQLite and a file system do by themselves.
     RESTORED = "restored"
     LOCKS = "locks"

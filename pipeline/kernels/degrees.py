@@ -97,11 +97,18 @@ def convert_sides(a: Floats, b: Floats, frame: str, into: str) -> tuple[Floats, 
     shares = np.concatenate([part, part + 1])[:, None] / np.tile(counts[side], 2)[:, None]
     # This form gives a side's own ends exactly, so the outline stays closed.
     xy = np.tile(a[side], (2, 1)) * (1 - shares) + np.tile(b[side], (2, 1)) * shares
-    converted = _convert(xy, frame, into)
-    # Far from its own area, a projection gives infinity or nonsense.
-    if not (np.abs(_convert(converted, into, frame) - xy) < 1).all():
+    if np.isnan(converted := convert_points(xy, frame, into)).any():
         return None
     return converted[: len(side)], converted[len(side) :]
+
+
+def convert_points(xy: Floats, frame: str, into: str) -> Floats:
+    """The points in another geographic frame, with NaN for those that it doesn't reach."""
+    converted = _convert(xy, frame, into)
+    # Far from its own area, a projection gives infinity or nonsense.
+    reached = (np.abs(_convert(converted, into, frame) - xy) < 1).all(axis=1)
+    converted[~reached] = np.nan
+    return converted
 
 
 def convert_ring(corners: Floats, frame: str, into: str) -> Floats | None:

@@ -22,6 +22,8 @@ from pipeline.views.tracks.view import TrackView
 _OTHER_TOPICS = (
     Topic.REJECTS,
     Topic.ANNOTATIONS,
+    Topic.SITE,
+    Topic.MAPS,
     Topic.RULES,
     Topic.ALERTS,
     Topic.DRAFTS,

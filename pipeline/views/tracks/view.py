@@ -23,6 +23,7 @@ from pipeline.views.search.annotations import annotations_read, follow_annotatio
 from pipeline.views.search.captions import Ranking
 from pipeline.views.search.zones import ZonesAt
 from pipeline.views.signers import Signers, holds_under
+from pipeline.views.site import SiteView
 from pipeline.views.tracks import damage, tables, tiles
 from pipeline.views.tracks.damage import Hole
 from pipeline.views.tracks.epochs import last_checkpoint, segments_in
@@ -52,6 +53,7 @@ class TrackView:
         self, log: Log, trust: Callable[[], Trust], stem: Path, frames: FrameRules
     ) -> None:
         self.log = log
+        self.site = SiteView(log)
         self._frames = frames
         self._lock = threading.RLock()
         self._current_trust = trust
