@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from pipeline.api.memory import MemoryAdmin
-from pipeline.cli.memory import (
+from pipeline.cli.memory_options import (
     ActorOption,
     CellOption,
     LimitOption,
@@ -200,6 +200,7 @@ def _described(review: Review) -> Iterator[str]:
     attempt = "" if review.attempt is None else f", attempt {review.attempt}"
     verdicts = {True: "solved", False: "failed", None: "none yet"}
     claim = "" if review.claimed is None else f" (its environment says {verdicts[review.claimed]})"
+    claim += "" if review.reported is None else f" (its planner says {verdicts[review.reported]})"
     yield f"Draft      {review.ref}  {review.name}  ({review.state})"
     yield f"Note       {review.robot}  {review.path}  {review.title}"
     yield f"From       {review.cell}{attempt}{f', by {review.model}' if review.model else ''}"
@@ -209,6 +210,8 @@ def _described(review: Review) -> Iterator[str]:
     for label, evidence in (("Published", review.published), ("Declared", review.declared)):
         if evidence:
             yield f"{label:<10} {_evidence(evidence)}"
+    if review.published:
+        yield f"Sent by    {review.solved_runs} solved and {review.failed_runs} failed runs"
     for action, confidence in review.actions.items():
         yield f"You can    {action}{f' -> {confidence}' if confidence else ''}"
     for track in review.tracks:

@@ -11,7 +11,7 @@ from pipeline.events.errors import InputError
 from pipeline.events.names import encodable
 from pipeline.memory import notes, paths
 from pipeline.memory.checks import read_audit
-from pipeline.memory.frontmatter import UTF16_MARKS, parse, to_display
+from pipeline.memory.frontmatter import UTF16_MARKS, body_of, parse, to_display
 
 _FIELD_CHARS = 2000
 _SECTIONS = {"global": "## Global", "task-family": "## Task-family"}
@@ -24,7 +24,10 @@ _LINK = re.compile(r"\]\(<?([^()<>\s]{1,1000})>?(?: \"[^\"\n]{0,200}\")?\)")
 
 
 class Summary(NamedTuple):
-    """`entry` is the line in the index, for notes that get one. `tasks` is empty for any task."""
+    """`entry` is the line in the index, for notes that get one. `tasks` is empty for any task.
+
+    `credited` has the cells behind it, and `lesson` is a digest of its words without its evidence.
+    """
 
     title: str
     applies_when: str = ""
@@ -34,6 +37,8 @@ class Summary(NamedTuple):
     tasks: tuple[str, ...] = ()
     entry: str = ""
     contradictions: int = 0
+    credited: tuple[str, ...] = ()
+    lesson: bytes = b""
 
 
 def summarise(path: str, content: bytes) -> Summary:
@@ -60,7 +65,11 @@ def summarise(path: str, content: bytes) -> Summary:
     title = title or language or (heading[1].strip() if heading else stem)
     described = title[:300], applies_when[:1000], kind[:40], confidence[:40]
     against = notes.cells_of(fields, "contradicted_by")
-    return Summary(*described, len(cells), tuple(sorted(tasks)), entry, len(against))
+    credited = tuple(dict.fromkeys(map(encodable, cells)))
+    words = " ".join(body_of(text).split()) or f"{title} {applies_when}"
+    lesson = hashlib.sha256(words.encode()).digest()[:16]
+    evidence = len(against), credited, lesson
+    return Summary(*described, len(cells), tuple(sorted(tasks)), entry, *evidence)
 
 
 def links(text: str) -> list[str]:

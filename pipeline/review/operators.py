@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 from pipeline.events.decisions import DECISION_ITEMS, Action, Item, Verdict, Write
 from pipeline.events.drafts import NOTE_BYTES
-from pipeline.events.errors import InputError, NotFoundError, StaleError, validated
+from pipeline.events.errors import AccessError, InputError, NotFoundError, StaleError, validated
+from pipeline.events.notices import warn_caller
 from pipeline.log.sqlite import Database
 from pipeline.memory import paths
 from pipeline.memory.checks import check, decoded, naming
@@ -16,12 +17,20 @@ from pipeline.memory.validation import unmet_needs
 from pipeline.queries.scope import Scope
 from pipeline.review.client import MemoryClient
 from pipeline.review.forecasts import Forecast, forecast, refuse_overwrites
-from pipeline.review.planners import Exploration, MemoryReader, Submission, candidates, submissions
+from pipeline.review.planners import (
+    Exploration,
+    MemoryReader,
+    Submission,
+    candidates,
+    checked_layer,
+    submissions,
+)
 from pipeline.review.reviews import InboxGroup, Review, Revision, groups, in_full, revisions
+from pipeline.review.runs import NoteStats, note_stats, record_reads
 from pipeline.review.undoing import undo_fields
 from pipeline.views.files import blames_views
 from pipeline.views.memory import inbox
-from pipeline.views.memory.notes import Decided, RobotView, decided, robot_counts
+from pipeline.views.memory.notes import Decided, Note, RobotView, decided, robot_counts
 
 _REF = re.compile(r"(.*?)(?:@(\d{1,15}))?", re.DOTALL)
 
@@ -113,11 +122,18 @@ class OperatorMemory(MemoryReader):
         return Exploration(self._client, self.robot, cell)
 
     def end_cell(
-        self, cell: str, *, solved: bool, auto_merge: bool = True, actor: str | None = None
+        self,
+        cell: str,
+        *,
+        solved: bool,
+        auto_merge: bool = True,
+        actor: str | None = None,
+        read: Sequence[str] = (),
     ) -> Decided:
         """Record the environment's verdict on the run that has just ended.
 
-        If the profile says to, merge the cell's drafts too.
+        If the profile says to, merge the cell's drafts too. `read` names notes that the run read
+        unrecorded, as in an evaluation or from a folder.
         """
         profile = self._client.profile(self.robot)
         counts = profile.verdict == "environment"
@@ -126,6 +142,7 @@ class OperatorMemory(MemoryReader):
         merging = auto_merge and profile.auto_merge
         reason = f"{cell} ended {'solved' if solved else 'unsolved'}"
         self._client.await_router()
+        record_reads(self._client, self.robot, cell, self._named(read), "runner")
 
         def attempt() -> Decided:
             database = self._client.settled()
@@ -251,6 +268,10 @@ class OperatorMemory(MemoryReader):
     def history(self, note: str) -> list[Revision]:
         return revisions(self._client.settled(), self.robot, self._path_of(note))
 
+    def stats(self, layer: str | None = None) -> list[NoteStats]:
+        """Each note's reads, and how runs ended with and without it."""
+        return note_stats(self._client.settled(), self.robot, checked_layer(layer))
+
     def decisions(self, *, before: int | None = None, limit: int = 50) -> list[Decided]:
         """Newest first, with those that were refused."""
         database = self._client.settled()
@@ -283,6 +304,21 @@ class OperatorMemory(MemoryReader):
     ) -> Decided:
         choices = [Choice(_ref(draft), action) for draft in drafts]
         return self.decide(choices, reason=reason, actor=actor)
+
+    def _named(self, names: Sequence[str]) -> list[Note]:
+        """A note that is gone, or never was, must not keep a run from ending."""
+        if isinstance(names, str):
+            raise InputError("Give a list of notes, not one text.")
+        view, found = self._client.robot(self.robot), []
+        for name in names:
+            rows = []
+            with suppress(AccessError):
+                rows = [row for path in candidates(name) for row in view.notes(path=path)]
+            if rows:
+                found.append(rows[0][0])
+            elif name != paths.INDEX:
+                warn_caller(f"{name[:200]!r} is not published, so its read is not recorded.")
+        return found
 
     def _path_of(self, note: str) -> str:
         """A path that is published or, failing that, has a history."""

@@ -3,18 +3,27 @@
 import posixpath
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
 from pipeline.events.drafts import FILE_BYTES, NOTE_BYTES, Citation, Draft, checked_tag
-from pipeline.events.errors import AccessError, InputError, LimitError, NotFoundError, validated
+from pipeline.events.errors import (
+    AccessError,
+    InputError,
+    LimitError,
+    NotFoundError,
+    StoreError,
+    validated,
+)
+from pipeline.events.notices import warn_caller
 from pipeline.events.times import Time, asked_ns
 from pipeline.log.sqlite import Database
 from pipeline.memory import index, notes, paths, rules
 from pipeline.memory.checks import check, decoded, naming
-from pipeline.memory.frontmatter import body_of, parse, to_display
+from pipeline.memory.frontmatter import Page, body_of, parse, render, to_display
 from pipeline.review.client import MemoryClient
+from pipeline.review.runs import record_outcome, record_reads, with_runs
 from pipeline.views.files import blames_views
 from pipeline.views.memory import inbox
 from pipeline.views.memory.notes import Note, RobotView, signed_by
@@ -31,17 +40,26 @@ Cite = tuple[str, Time, Time]
 class MemoryReader:
     """One robot's published memory. With a `task` (or one of its cells), only what applies to it.
 
-    `at` gives the memory as it stood just after that decision.
+    `at` gives the memory as it stood just after that decision. With a `cell`, each note whose text
+    is given is recorded as read by that cell's run.
     """
 
     _retracted = False
+    _reading_cell: str | None = None
 
     def __init__(
-        self, client: MemoryClient, robot: str, task: str | None = None, *, retracted: bool = False
+        self,
+        client: MemoryClient,
+        robot: str,
+        task: str | None = None,
+        *,
+        retracted: bool = False,
+        cell: str | None = None,
     ) -> None:
         self.robot = checked_tag(robot, "robot")
         self.task = None if task is None else checked_tag(task, "task")
         self._client, self._retracted = client, retracted
+        self._reading_cell = cell
 
     def notes(
         self,
@@ -54,34 +72,48 @@ class MemoryReader:
     ) -> list[Note]:
         view = self._client.robot(self.robot, at)
         rows = view.notes(
-            layer=_checked_layer(layer),
+            layer=checked_layer(layer),
             task=self.task,
             content=text,
             limit=limit,
             offset=offset,
             retracted=self._retracted,
         )
-        return [self._with_text(note, content, view) for note, content in rows]
+        return self._given(rows, view, at)
 
     def read(self, note: str, *, at: int | None = None) -> Note:
         """`note` is a path from the memory's root, or a note's id."""
         view = self._client.robot(self.robot, at)
         for path in candidates(note):
             if rows := view.notes(path=path, task=self.task, content=True):
-                return self._with_text(*rows[0], view)
+                return self._given(rows, view, at)[0]
             if path == paths.INDEX and (text := self._index(view, None)):
                 return Note(path, "root", "Memory index", "", "", "", 0, 0, 0, None, text, text)
         raise NotFoundError(
             f"{self.robot} has no note {note[:200]!r}. See `trackseal memory list`."
         )
 
-    def search(self, text: str, layer: str | None = None, *, limit: int = 10) -> list[Note]:
+    def search(
+        self, text: str, layer: str | None = None, *, limit: int = 10, bodies: bool = True
+    ) -> list[Note]:
         """The notes that share the most, and the rarest, words with `text`, and then those in
-        which each of its words is part of a longer one."""
+        which each of its words is part of a longer one. Without `bodies`, as a plain listing."""
         view = self._client.robot(self.robot)
         words = text[:SEARCH_CHARS].encode(errors="replace").decode()
-        rows = view.search(words, _checked_layer(layer), self.task, limit, self._retracted)
-        return [self._with_text(*row, view) for row in rows]
+        rows = view.search(words, checked_layer(layer), self.task, limit, self._retracted)
+        return self._given(rows if bodies else [(note, None) for note, _ in rows], view)
+
+    def _given(
+        self, rows: list[tuple[Note, bytes | None]], view: RobotView, at: int | None = None
+    ) -> list[Note]:
+        found = [self._with_text(*row, view) for row in rows]
+        if self._reading_cell is not None:
+            read = [note for note in found if note.text is not None]
+            try:
+                record_reads(self._client, self.robot, self._reading_cell, read)
+            except (LimitError, StoreError) as error:  # the planner still gets its notes
+                warn_caller(f"This read is not recorded. {error}", stacklevel=4)
+        return with_runs(view.database, self.robot, found, at)
 
     def _with_text(self, note: Note, content: bytes | None, view: RobotView) -> Note:
         if content is None:
@@ -112,7 +144,7 @@ def candidates(note: str) -> list[str]:
     return published
 
 
-def _checked_layer(layer: str | None) -> str | None:
+def checked_layer(layer: str | None) -> str | None:
     if layer not in (None, "root", *paths.FOLDERS):
         raise InputError(f"The layer must be one of {', '.join(paths.FOLDERS)} and root.")
     return layer
@@ -183,6 +215,45 @@ class CellInbox:
         provenance = {"attempt": attempt, "model": model, "tracks": _citations(tracks)}
         return self._send(self._note_draft(text, name, **provenance))
 
+    def submit_note(
+        self,
+        kind: str,
+        title: str,
+        applies_when: str,
+        body: str,
+        *,
+        id: str | None = None,
+        family: Mapping[str, object] | None = None,
+        attempt: int | None = None,
+        model: str = "",
+        tracks: Sequence[Cite] = (),
+    ) -> Submission:
+        """As `submit`, and it writes the front matter. The id defaults to the title's words.
+
+        `family` has a task-family note's `suite`, `regime`, `task_id` and `task_language`.
+        """
+        fields: dict[str, object] = {
+            "scope": "task-family" if family else "global",
+            "kind": kind,
+            "title": " ".join(title.split()),
+            "applies_when": " ".join(applies_when.split()),
+            "evidence": {"cells": [self.cell], "attempts": 1},
+            "confidence": "single-shot",
+        }
+        if family:
+            fields |= {name: family.get(name) for name in notes.REQUIRED["task-family"]}
+        elif note_id := id or _slug(title):
+            fields = {"id": note_id, **fields}
+        else:
+            raise InputError("The title has no word to name the note by. Give an id.")
+        head = render(Page("", {}, ""), fields)
+        text = f"{head}{body.strip()}\n"
+        return self.submit(text, attempt=attempt, model=model, tracks=tracks)
+
+    def report(self, *, solved: bool) -> None:
+        """Say how the run ended. It is no verdict: it publishes nothing, and yields to one."""
+        record_outcome(self._client, self.robot, self.cell, solved)
+
     def submit_run(
         self,
         audit: str | bytes,
@@ -243,7 +314,7 @@ class Exploration(CellInbox, MemoryReader):
 
     def __init__(self, client: MemoryClient, robot: str, cell: str) -> None:
         super().__init__(client, robot, cell)
-        self.task = cell
+        self.task = self._reading_cell = cell
 
 
 def submissions(
@@ -304,5 +375,8 @@ def _default_name(text: str) -> str:
     with suppress(InputError):
         fields = parse(text).fields
         label = notes.words(fields.get("id")) or notes.words(fields.get("title"))
-    slug = "-".join(re.findall(r"\w+", label.lower())).encode()[:100].decode(errors="ignore")
-    return f"{slug or 'draft'}.md"
+    return f"{_slug(label) or 'draft'}.md"
+
+
+def _slug(label: str) -> str:
+    return "-".join(re.findall(r"\w+", label.lower())).encode()[:100].decode(errors="ignore")

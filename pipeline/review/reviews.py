@@ -13,10 +13,12 @@ from pipeline.log.sqlite import Database
 from pipeline.memory import notes, paths, rules
 from pipeline.memory.checks import check
 from pipeline.memory.frontmatter import Page, body_of, to_display
+from pipeline.memory.runs import run_that_sent
 from pipeline.queries.scope import Scope
 from pipeline.queries.verification import ReceiptVerdict, cited
 from pipeline.views.memory.inbox import Filed
 from pipeline.views.memory.notes import RobotView, signed_by, undone_by
+from pipeline.views.memory.runs import RunView
 
 _DIFF_LINES = 2000
 
@@ -50,7 +52,9 @@ class Review:
     `declared` is the draft's own claim, of which only its cell is ever credited. `solved` is the
     verdict that counts, and `claimed` the environment's where only an operator's does: for an
     audit, on its own run, and for a note, the cell's latest.
-    An audit's `recipe`, the `diff` and cited tracks' `receipts` are left out of listings.
+    An audit's `recipe`, the `diff` and cited tracks' `receipts` are left out of listings, as
+    are `reported`, the planner's own word on its run, and the published note's `solved_runs` and
+    `failed_runs`.
     """
 
     id: str
@@ -80,6 +84,9 @@ class Review:
     verdict_revision: int
     recipe: str | None = None
     diff: str | None = None
+    reported: bool | None = None
+    solved_runs: int | None = None
+    failed_runs: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,7 +155,19 @@ def in_full(view: RobotView, filed: Filed, scope: Scope) -> Review:
         dataclasses.replace(each, receipts=cited(scope, each.track, each.from_ns, each.to_ns))
         for each in brief.tracks
     ]
-    return dataclasses.replace(brief, recipe=draft.recipe, diff=diff, tracks=tracks)
+    runs = RunView(view.database, view.robot)
+    run = run_that_sent(runs.runs([draft.cell]).get(draft.cell, ()), brief.submitted_ns)
+    word = run.words.get("planner") if run else None
+    behind = runs.outcomes_behind([brief.path])[brief.path]
+    return dataclasses.replace(
+        brief,
+        recipe=draft.recipe,
+        diff=diff,
+        tracks=tracks,
+        reported=word.solved if word else None,
+        solved_runs=behind.count(True),
+        failed_runs=behind.count(False),
+    )
 
 
 class _CachedView:

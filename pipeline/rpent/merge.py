@@ -1,17 +1,19 @@
 """Merging one cell of a folder: import, decide and export in one step, under RPent's lock."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pipeline.events.decisions import Item, Result, Verdict
 from pipeline.events.drafts import FILE_BYTES, NOTE_BYTES, Draft
-from pipeline.events.errors import InputError
+from pipeline.events.errors import InputError, LimitError
 from pipeline.events.names import name_fault
 from pipeline.memory import paths, rules
 from pipeline.memory.checks import Checked, check, decoded, recorded_failure
 from pipeline.review.client import MemoryClient
 from pipeline.review.operators import current_revisions
+from pipeline.review.runs import record_outcome
 from pipeline.rpent.folder import Folder, digest, read_regular
 from pipeline.rpent.mirror import Exchanged, Mirror
 from pipeline.views.memory import inbox
@@ -30,7 +32,7 @@ def merge_cell(
     with folder.locked():
         files = folder.inbox(cell)
         mirror = Mirror.of(client, folder, robot, actor)
-        merge = _CellMerge(client, robot, cell, mirror.listing.unread)
+        merge = _CellMerge(client, robot, cell, solved, mirror.listing.unread)
         read = {file.name: merge.add_note(file) for file in files}
         if solved:
             merge.add_pair(run)
@@ -46,8 +48,11 @@ def merge_cell(
 
 
 class _CellMerge:
-    def __init__(self, client: MemoryClient, robot: str, cell: str, unread: dict[str, str]) -> None:
+    def __init__(
+        self, client: MemoryClient, robot: str, cell: str, solved: bool, unread: dict[str, str]
+    ) -> None:
         self._client, self._robot, self._cell, self._unread = client, robot, cell, unread
+        self._solved, self._recorded = solved, False
         self._valid: list[Checked] = []
         counts = dict.fromkeys(("global", "task-family", "task", "evidence", "conflicts"), 0)
         self.report: dict[str, Any] = {"cell": cell, **counts, "skipped": []}
@@ -103,6 +108,11 @@ class _CellMerge:
         verdicts = []
         if taken[-1].page is None and not view.solved(cell, run := taken[-1].draft.id):
             verdicts = [Verdict(cell=cell, solved=True, source="operator", draft=run)]
+        if not self._recorded and (verdicts or taken[0].page):
+            # Only a solved run's pair gets a verdict, so nothing else would tell of a failure.
+            with suppress(LimitError):
+                record_outcome(client, robot, cell, self._solved, "runner")
+            self._recorded = True
         decided = client.decide(
             robot,
             actor,

@@ -73,6 +73,7 @@ class Note:
 
     `text` is the whole file and `body` what follows its front matter; a plain listing has neither.
     `contradictions` counts the cells that contradict it. A `retracted` note has no text.
+    `solved_runs` and `failed_runs` count the credited cells by how the run that sent it ended.
     """
 
     path: str
@@ -89,20 +90,22 @@ class Note:
     body: str | None = None
     contradictions: int = 0
     retracted: bool = False
+    solved_runs: int = 0
+    failed_runs: int = 0
 
 
 class RobotView:
     """Also the `Corpus` that the merge rules read. `at` looks back to just after a decision."""
 
     def __init__(self, database: Database, robot: str, at: int | None = None) -> None:
-        self._database, self._query, self.robot = database, database.query, robot
+        self.database, self._query, self.robot = database, database.query, robot
         held = "until IS NULL" if at is None else f"since <= {at:d} AND ifnull(until > {at:d}, 1)"
         self._current = f"robot = ? AND {held}"
         self._present = f"{self._current} AND digest IS NOT NULL"
 
     def pinned(self) -> "RobotView":
         """The memory as it is now, whatever is decided while it is being read."""
-        return RobotView(self._database, self.robot, last_number(self._database))
+        return RobotView(self.database, self.robot, last_number(self.database))
 
     def content(self, path: str) -> bytes | None:
         sql = f"SELECT {_CONTENT} FROM versions WHERE {self._current} AND path = ?"

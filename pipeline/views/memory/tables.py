@@ -1,6 +1,10 @@
-"""The SQLite projection of the inbox and memory topics. Only trusted, chained records get in."""
+"""The SQLite projection of the inbox topics, `memory` and `runs`.
+
+Of the signed records, only those that are trusted and chained get in.
+"""
 
 import hashlib
+import json
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -9,6 +13,7 @@ from pipeline.events.decisions import Change, Merge, Undo
 from pipeline.events.drafts import INBOXES, Routed
 from pipeline.events.envelope import Place, Trust
 from pipeline.events.errors import InputError, VerificationError
+from pipeline.events.runs import Outcome, decode_run_record
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Log, Record
 from pipeline.log.sqlite import insert
@@ -21,7 +26,7 @@ from pipeline.views.files import count_unsound, delete_files, open_view
 from pipeline.views.memory.notes import stands
 from pipeline.views.signers import SIGNERS, Signers, holds_under
 
-_VERSION = 5
+_VERSION = 6
 # A decision's number is its offset plus one. A version holds from `since` up to `until`. One that
 # removes a file has no digest, and the summary and words of the version before it.
 _SCHEMA = (
@@ -52,10 +57,16 @@ _SCHEMA = (
         id INTEGER PRIMARY KEY, robot TEXT, path TEXT, revision INTEGER, since INTEGER,
         until INTEGER, t_ns INTEGER, action TEXT, digest BLOB, layer TEXT, title TEXT,
         applies_when TEXT, kind TEXT, confidence TEXT, cells INTEGER, contradictions INTEGER,
-        tasks TEXT, entry TEXT, UNIQUE (robot, path, revision))""",
+        tasks TEXT, entry TEXT, credited TEXT, lesson BLOB, UNIQUE (robot, path, revision))""",
     "CREATE INDEX versions_by_number ON versions (since)",
     "CREATE TABLE contents (id INTEGER PRIMARY KEY, content BLOB)",
     "CREATE VIRTUAL TABLE words USING fts5(title, text, tokenize = 'porter unicode61')",
+    """CREATE TABLE run_records (
+        offset INTEGER PRIMARY KEY, robot TEXT, cell TEXT, after INTEGER, t_ns INTEGER,
+        source TEXT, solved INTEGER, number INTEGER)""",
+    "CREATE INDEX run_records_by_cell ON run_records (robot, cell)",
+    """CREATE TABLE reads (
+        offset INTEGER, path TEXT, revision INTEGER, PRIMARY KEY (offset, path)) WITHOUT ROWID""",
 )
 _TABLES = (
     "signers",
@@ -67,8 +78,10 @@ _TABLES = (
     "versions",
     "contents",
     "words",
+    "run_records",
+    "reads",
 )
-_TOPICS = (*INBOXES.values(), Topic.MEMORY)
+_TOPICS = (*INBOXES.values(), Topic.MEMORY, Topic.RUNS)
 
 
 def empty_view(stem: Path, log: Log) -> None:
@@ -112,8 +125,11 @@ class MemoryTables:
             for topic, end in ends.items():
                 signers = Signers(trust, topic, 0)
                 for record in self._log.scan(topic, 0, marks.get(topic, 0), end):
-                    signers.note(record)
-                    head = self._take(connection, topic, record, head, trust)
+                    if topic is Topic.RUNS:
+                        _add_run_record(connection, record)
+                    else:
+                        signers.note(record)
+                        head = self._take(connection, topic, record, head, trust)
                 signers.save(connection)
                 marks[topic] = max(end, marks.get(topic, 0))
             marks["head"] = head
@@ -170,6 +186,17 @@ def _add_draft(connection: sqlite3.Connection, routed: Routed, appended_ms: int)
     insert(connection, "drafts", "REPLACE", **row, record=draft.encode())
 
 
+def _add_run_record(connection: sqlite3.Connection, record: Record) -> None:
+    if (found := decode_run_record(record.value)) is None:
+        return
+    row = found.model_dump(exclude={"notes"})
+    row |= {"offset": record.offset, "t_ns": record.appended_ms * 1_000_000}
+    insert(connection, "run_records", **row)
+    if not isinstance(found, Outcome):
+        reads = [(record.offset, *each) for each in found.notes.items()]
+        connection.executemany("INSERT INTO reads (offset, path, revision) VALUES (?, ?, ?)", reads)
+
+
 def _add_merge(connection: sqlite3.Connection, merge: Merge) -> None:
     number, robot = merge.offset + 1, merge.robot
     said = merge.model_dump(
@@ -218,6 +245,7 @@ def _add_version(connection: sqlite3.Connection, merge: Merge, change: Change) -
     digest = None if content is None else hashlib.sha256(content).digest()
     row = summary._asdict() | {"tasks": "".join(f"\n{task}\n" for task in summary.tasks)}
     row |= {"robot": merge.robot, "path": path, "layer": paths.layer_of(path), "digest": digest}
+    row["credited"] = json.dumps(summary.credited)
     row |= {"revision": change.revision, "action": change.action, "t_ns": merge.t_ns}
     added = insert(connection, "versions", **row, since=number).lastrowid
     if content is not None:

@@ -157,3 +157,21 @@ def test_memory_notices_a_dead_server_and_catches_up_when_it_is_back(site, open_
     page.unroute("**/v1/**")
     reviewing(page, "Title of b")
     expect(listed(page)).to_have_count(3)
+
+
+def test_a_note_that_failed_runs_verified_says_so_in_the_list_the_page_and_the_inbox(
+    site, open_console
+):
+    libero = site.store.memory("libero")
+    for cell in ("a_s0", "a_s1", "b_s0"):
+        libero.exploration(cell).submit(note())
+        libero.end_cell(cell, solved=False)
+    libero.exploration("c_s0").submit(note())
+    libero.exploration("c_s0").report(solved=False)
+    page = open_console("memory?robot=libero&note=global/open-wide.md")
+    expect(listed(page).locator(".badge")).to_have_text(["verified", "0 solved, 3 failed"])
+    expect(page.get_by_role("article")).to_contain_text("Runs that sent it: 0 solved, 3 failed.")
+    page.get_by_role("link", name="Inbox").click()
+    expect(page.get_by_role("article")).to_contain_text(
+        "This cell's run failed, its planner says. The published note is verified. Runs that sent"
+    )

@@ -3,6 +3,7 @@
 import { fill, h } from "../dom.js";
 import { MINUTE, zonedTime } from "../format.js";
 import { href } from "../link.js";
+import { sentBy } from "../memory/note.js";
 import { badge, loading, panel, table } from "../widgets.js";
 import { citedTracks, loadCited } from "./cited.js";
 import { compare } from "./diff.js";
@@ -23,11 +24,9 @@ export function reviewOf(inbox, signal) {
     zonedTime(Date.parse(review.submitted)),
   ];
   const more = h("div.stack");
-  if (review.tracks.length || isRun(review)) {
-    fill(more, loading("Checking the evidence…"));
-    const [load, draw] = [() => loadRest(review), (rest) => restOf(rest, signal)];
-    panel(more, signal, { load, draw, everyMs: MINUTE });
-  }
+  if (review.tracks.length || isRun(review)) fill(more, loading("Checking the evidence…"));
+  const [load, draw] = [() => loadRest(review), (rest) => restOf(rest, signal)];
+  panel(more, signal, { load, draw, everyMs: MINUTE });
   return h(
     "article.stack",
     h(
@@ -133,14 +132,30 @@ function evidence({ declared, published, cell }) {
 
 /** What a listing leaves out. */
 async function loadRest({ robot, id }) {
-  const { recipe, diff, published_text, tracks } = await fetchReview(robot, id);
+  const review = await fetchReview(robot, id);
+  const { recipe, diff, published_text, tracks } = review;
   const cited = tracks.length > 0 && (await loadCited(tracks));
-  return { recipe, changes: recipe && published_text !== null && (diff || "None."), cited };
+  const changes = recipe && published_text !== null && (diff || "None.");
+  return { recipe, changes, cited, runs: isRun(review) ? "" : runsText(review) };
 }
 
-function restOf({ recipe, changes, cited }, signal) {
+function runsText(review) {
+  const { solved, claimed, reported, published } = review;
+  const outcome = solved ?? claimed ?? reported;
+  const word = solved === null && claimed === null ? ", its planner says" : "";
+  return [
+    outcome !== null && `This cell's run ${outcome ? "was solved" : "failed"}${word}.`,
+    published && `The published note is ${published.confidence}.`,
+    published && sentBy(review, published.cells.length),
+  ]
+    .filter(Boolean)
+    .join(" ");
+}
+
+function restOf({ recipe, changes, cited, runs }, signal) {
   const card = (title, text) => h("section.text", h("h2", title), h("pre", text));
   return [
+    runs && h("p", runs),
     recipe && card("Recipe", recipe),
     changes && card("Changes to the published pair", changes),
     cited && citedTracks(cited, signal),

@@ -20,13 +20,23 @@ const TONES = { verified: "good", probable: "accent" };
 const INDEX_MARKER = /^<!-- generated index \w+: write above this line -->$/m;
 
 /** How far a note can be trusted. */
-export function marks({ confidence, contradictions, retracted }) {
+export function marks({ confidence, contradictions, retracted, solved_runs, failed_runs }) {
   if (retracted) return [badge("retracted", "bad")];
   const tone = Object.hasOwn(TONES, confidence) ? TONES[confidence] : "plain";
+  const mostlyFailed = failed_runs > solved_runs;
   return [
-    confidence && badge(confidence, tone),
+    confidence && badge(confidence, mostlyFailed ? "plain" : tone),
+    solved_runs + failed_runs > 0 &&
+      badge(`${solved_runs} solved, ${failed_runs} failed`, mostlyFailed ? "warn" : "plain"),
     contradictions > 0 && badge("contradicted", "warn"),
   ];
+}
+
+/** Confidence counts cells, however their runs ended. */
+export function sentBy({ solved_runs, failed_runs }, cells) {
+  const unknown = cells - solved_runs - failed_runs;
+  const rest = unknown > 0 ? `, ${unknown} with no known outcome` : "";
+  return `Runs that sent it: ${solved_runs} solved, ${failed_runs} failed${rest}.`;
 }
 
 /** `name` is a path or an id. Only operators get `revisions`. */
@@ -69,6 +79,7 @@ function published(note, link) {
         "p.callout",
         `Contradicted by ${count(note.contradictions, "cell")}. It is still published.`,
       ),
+    cells > 0 && h("p.hint", sentBy(note, cells)),
     applies_when && h("p", h("strong", "Applies when: "), applies_when),
     path.endsWith(".md")
       ? [
