@@ -88,7 +88,7 @@ class Alive:
 @health.get("/session")
 async def get_session(caller: Anyone) -> Session:
     """What the token allows."""
-    fields = caller.token.model_dump(exclude={"created_ns", "revoked_ns"})
+    fields = caller.token.model_dump(exclude={"created_ns", "revoked_ns", "parent"})
     return Session(**fields, now_ns=time.time_ns(), store=caller.store_name())
 
 
