@@ -1,5 +1,6 @@
-"""The `annotations` topic: zones, labels and captions. They are unsigned, and are not evidence."""
+"""The `annotations` topic: zones, labels, captions, images and links. None is signed evidence."""
 
+import hashlib
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -12,6 +13,9 @@ from pipeline.events.names import Name
 CAPTION_CHARS = 2000
 CAPTIONS_PER_TRACK = 10_000
 EMBEDDING_VALUES = 4096
+IMAGE_BYTES = 128 * 2**10
+LINK_MEMBERS = 2000
+LINKED_TRACKS = 100_000
 ZONES = 10_000
 ZONE_CORNERS = 2000
 
@@ -71,17 +75,41 @@ class Caption(_Annotation):
         return self
 
 
+class Image(Caption):
+    """A caption with a small camera frame."""
+
+    jpeg: bytes = Field(max_length=IMAGE_BYTES, strict=True)
+
+    @property
+    def id(self) -> str:
+        fields = wire.pack("image", self.model_dump(), DECODERS, 1)
+        return hashlib.sha256(fields).hexdigest()[:32]
+
+
+class Member(_Annotation):
+    """A track is in the link of that name.
+
+    Each has a record of its own, so that erasing a track leaves the rest of its link as it is.
+    """
+
+    track: Name
+    link: Name
+
+
 class Removal(_Annotation):
-    """Tells views that the labels and captions at these offsets were taken out of the log."""
+    """Tells views that the tracks' annotations at these offsets were taken out of the log."""
 
     offsets: tuple[Annotated[int, Field(ge=0, lt=2**63)], ...]
 
 
-Annotation = Zone | Label | Caption | Removal
+OfTrack = Label | Caption | Member
+Annotation = Zone | OfTrack | Removal
 DECODERS: dict[str, wire.Decoders[Annotation]] = {
     "zone": {1: Zone.model_validate},
     "label": {1: Label.model_validate},
     "caption": {1: Caption.model_validate},
+    "image": {1: Image.model_validate},
+    "member": {1: Member.model_validate},
     "removal": {1: Removal.model_validate},
 }
 

@@ -1,15 +1,20 @@
-"""Which tracks a caller may see. A hidden track looks exactly like one that doesn't exist."""
+"""Which tracks a caller may see. A hidden track looks exactly like one that doesn't exist.
+
+Names are resolved here: a track's own, a pseudonym's real id, a label, a pattern and a link's.
+A link is seen only by a caller that covers its name, and that caller sees all its members.
+"""
 
 import difflib
 import time
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.events import limits
-from pipeline.events.errors import InputError, NotFoundError
+from pipeline.events.errors import InputError, NotFoundError, VerificationError
 from pipeline.events.names import has_wildcard, matches, name_fault
 from pipeline.events.notices import warn_caller
 from pipeline.events.times import (
@@ -23,6 +28,8 @@ from pipeline.events.times import (
 )
 from pipeline.events.topics import partition_of
 from pipeline.ingest.privacy import Privacy
+from pipeline.views.search.links import find_links, members_of
+from pipeline.views.tracks.damage import REMEDY, why_zones_are_in_doubt
 from pipeline.views.tracks.reader import TrackReader
 from pipeline.views.tracks.summaries import labelled
 from pipeline.views.tracks.view import TrackView
@@ -38,6 +45,22 @@ _OTHER_UNITS = {
 }
 _LISTED = 20
 _YEAR_NS = 365 * 86_400 * SECOND_NS
+# Each question reads the links afresh. A stream of alerts follows them within this time.
+_LINKS_FRESH_S = 1.0
+
+
+class Named(NamedTuple):
+    """What one name stands for: a track, or the members of `link`."""
+
+    reader: TrackReader
+    tracks: list[str]
+    link: str | None
+
+
+@dataclass
+class _SeenThroughLinks:
+    tracks: frozenset[str] = frozenset()
+    until_s: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -47,9 +70,20 @@ class Scope:
     view: TrackView
     privacy: Privacy
     patterns: tuple[str, ...] | None = None
+    _linked: _SeenThroughLinks = field(
+        default_factory=_SeenThroughLinks, init=False, repr=False, compare=False
+    )
+
+    def covers(self, name: str) -> bool:
+        """Whether the caller's own patterns match the name of a track or link."""
+        return self.patterns is None or matches(name, self.patterns)
 
     def visible(self, track: str) -> bool:
-        return self.patterns is None or matches(track, self.patterns)
+        if self.covers(track):
+            return True
+        if time.monotonic() >= self._linked.until_s:
+            self.links()
+        return track in self._linked.tracks
 
     @property
     def sees_all(self) -> bool:
@@ -60,56 +94,106 @@ class Scope:
         names = filter(self.visible, reader.names())
         return {partition_of(name, reader.log.partitions) for name in names}
 
-    def one(self, track: str, *, labels: bool = True) -> tuple[TrackReader, str]:
-        """A reader of the track, and the name that it is stored under.
+    def links(self) -> dict[str, tuple[str, ...]]:
+        """The links that the caller may see, with their members, all in order of name."""
+        until_s = time.monotonic() + _LINKS_FRESH_S
+        self.view.sync_annotations()
+        found = find_links(self.view.database, self.covers)
+        self._linked.tracks = frozenset(track for own in found.values() for track in own)
+        self._linked.until_s = until_s
+        return {name: tuple(members) for name, members in found.items()}
 
-        With `labels`, a name that no track has may be one track's label.
+    def named(self, track: str, *, labels: bool = True) -> Named:
+        """A reader of the track or link, and the names that its rows are stored under.
+
+        With `labels`, a name that no track or link has may be the label of one.
         """
         if found := self._find(track):
             return found
         for name in self._labelled(track) if labels else ():
-            return self.view.reader([name]), name
+            if found := self._find(name):
+                return found
         raise self._missing(track)
 
+    def members(self, track: str, *, labels: bool = True) -> tuple[TrackReader, list[str]]:
+        return self.named(track, labels=labels)[:2]
+
+    def one(self, track: str) -> tuple[TrackReader, str]:
+        """The same for what can't be asked of several tracks."""
+        reader, names = self.members(track)
+        if len(names) > 1:
+            raise InputError(f"{track!r} links several tracks: {listed_names(names)}. Name one.")
+        return reader, names[0]
+
     def many(self, tracks: Tracks, *, strict: bool = True) -> tuple[TrackReader, list[str]]:
-        """The same for names or patterns. None stands for all tracks.
+        """As `members`, for names or patterns. None stands for all tracks.
 
         When `strict`, it raises if damage may hide a whole track that was asked for.
         """
         if isinstance(tracks, str) and (found := self._find(tracks, strict=strict)):
-            return found[0], [found[1]]
+            return found.reader, found.tracks
+        links = {} if tracks is None and self.sees_all else self.links()
         reader = self.view.reader(strict=False)
         names = list(filter(self.visible, reader.names()))
         if strict and reader.holes:
             exact = tracks is not None and not isinstance(tracks, str) and {*tracks} <= {*names}
-            self.view.reader(tracks if exact else None)
+            self.view.reader(tracks if exact and links.keys().isdisjoint(tracks or ()) else None)
         if tracks is None:
             return reader, names
         known, chosen = set(names), set()
         for wanted in [tracks] if isinstance(tracks, str) else tracks:
-            matching = [name for name in self._aliases(wanted) if name in known][:1]
-            matching = matching or [name for name in names if fnmatchcase(name, wanted)]
-            if not (matching := matching or self._labelled(wanted)):
+            matching = self._matching(wanted, known, links)
+            if not links.keys().isdisjoint(matching):
+                self._require_links()
+            stored = known.intersection(t for n in matching for t in (n, *links.get(n, ())))
+            if not stored:
                 raise self._missing(wanted)
-            chosen.update(matching)
+            chosen |= stored
         return reader, sorted(chosen)
+
+    def grouped(self, tracks: Tracks, names: Sequence[str]) -> dict[str, list[str]]:
+        """The `names` that `many(tracks)` gave, each under its link's name or else its own.
+
+        A member that was asked for only by its own name, or a pattern of that, stays apart.
+        """
+        links = self.links()
+        if links and tracks is not None:
+            known, given = set(names), [tracks] if isinstance(tracks, str) else tracks
+            asked = {name for wanted in given for name in self._matching(wanted, known, links)}
+            links = {name: members for name, members in links.items() if name in asked}
+        link_of = {track: name for name, members in links.items() for track in members}
+        groups: dict[str, list[str]] = {}
+        for name in names:
+            groups.setdefault(link_of.get(name, name), []).append(name)
+        return dict(sorted(groups.items()))
 
     def is_pattern(self, track: str) -> bool:
         """A track's own name is no pattern, whatever characters it holds."""
         return not name_fault(track) and has_wildcard(track) and not self._find(track, strict=False)
 
-    def stored_name(self, track: str) -> str:
-        """The name that the log has or would have for the track, even if it holds no rows."""
-        name = found[1] if (found := self._find(track, strict=False)) else self._aliases(track)[-1]
-        if not self.visible(name):
+    def stored_names(self, track: str) -> list[str]:
+        """The names that the log has or would have for the track or link, even with no rows."""
+        found = self._find(track, strict=False)
+        if found and not found.link:
+            return found.tracks
+        for name in self._aliases(track):
+            if members := self._members(name):
+                return [*members, name]
+        if not self.visible(name := self._aliases(track)[-1]):
             raise self._missing(track)
-        return name
+        return [name]
+
+    def names_to_watch(self, track: str) -> list[str]:
+        """As `stored_names`, with labels too. A pattern stays, with the members of its links."""
+        if has_wildcard(track):
+            links = (own for name, own in self.links().items() if fnmatchcase(name, track))
+            return [track, *(name for own in links for name in own if not fnmatchcase(name, track))]
+        if not self._find(track, strict=False) and (names := self._labelled(track)):
+            return self.stored_names(names[0])
+        return self.stored_names(track)
 
     def name_to_watch(self, track: str) -> str:
-        """As `stored_name`, and a label stands for its track."""
-        if not self._find(track, strict=False) and (names := self._labelled(track)):
-            return names[0]
-        return self.stored_name(track)
+        return self.names_to_watch(track)[-1]
 
     def check_units(self, tracks: Tracks, times: Iterable[Time | None]) -> None:
         """Refuse an int that is plainly not nanoseconds.
@@ -132,27 +216,55 @@ class Scope:
                 f"{cause} all but the tracks with a simulated clock. {remedy}", stacklevel=3
             )
 
-    def _find(self, track: str, *, strict: bool = True) -> tuple[TrackReader, str] | None:
+    def _find(self, track: str, *, strict: bool = True) -> Named | None:
+        self._linked.until_s = 0.0
         for name in self._aliases(track):
+            # Rows that come later under a link's own name are the link's too, so none is hidden.
+            names = sorted({name, *(members := self._members(name))})
             # Read first, so that a hidden track takes as long, and fails as, a missing one.
-            reader = self.view.reader([name], strict=strict)
-            if reader.has(name) and self.visible(name):
-                return reader, name
-            if strict and self.visible(name):
-                reader.require_whole(name, *ALL_TIME)
+            reader = self.view.reader(names, strict=strict)
+            stored = list(filter(reader.has, names))
+            if self.visible(name):
+                for lacking in {*names}.difference(stored) if strict else ():
+                    reader.require_whole(lacking, *ALL_TIME)
+                if stored:
+                    return Named(reader, stored, name if members else None)
         return None
 
+    def _members(self, link: str) -> list[str]:
+        self.view.sync_annotations()
+        if members := members_of(self.view.database, link) if self.covers(link) else []:
+            self._require_links()
+        return members
+
+    def _require_links(self) -> None:
+        """A damaged annotation that may have been a zone may as well have been a link's member."""
+        if why_zones_are_in_doubt(self.view.database):
+            self.view.sync([0])
+            self.view.sync_annotations()
+            if why := why_zones_are_in_doubt(self.view.database):
+                raise VerificationError(f"Any link may lack a member. {why} {REMEDY}")
+
+    def _matching(self, wanted: str, tracks: Collection[str], links: Collection[str]) -> list[str]:
+        """The tracks and links that a name, a pattern or a label stands for."""
+        if own := [name for name in self._aliases(wanted) if name in tracks or name in links]:
+            return own[:1]
+        matching = [name for name in (*tracks, *links) if fnmatchcase(name, wanted)]
+        return matching or self._labelled(wanted)
+
     def _labelled(self, label: str) -> list[str]:
-        """The one visible track that has the label, if any."""
+        """The one visible track that has the label, or the one link whose members do, if any."""
         self.view.sync_annotations()
         names = list(filter(self.visible, labelled(self.view.database, label)))
         if names:
             names = list(filter(self.view.reader(names, strict=False).has, names))
-        if len(names) > 1:
-            more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-            listed = ", ".join(map(repr, names[:_LISTED])) + more
-            raise InputError(f"Several tracks have the label {label!r}: {listed}. Name one.")
-        return names
+        if len(names) < 2:
+            return names
+        if links := [link for link, own in self.links().items() if {*names} <= {link, *own}]:
+            return links
+        raise InputError(
+            f"Several tracks have the label {label!r}: {listed_names(names)}. Name one."
+        )
 
     def _aliases(self, track: str) -> list[str]:
         if fault := name_fault(track):
@@ -163,9 +275,14 @@ class Scope:
 
     def _missing(self, track: str) -> NotFoundError:
         names = [n for n in self.view.reader(strict=False).names() if self.visible(n)]
-        close = difflib.get_close_matches(track, names[:2000], 1)
+        close = difflib.get_close_matches(track, [*self.links(), *names][:2000], 1)
         hint = f"Did you mean {close[0]!r}?" if close else "`trackseal tracks` lists them."
         return NotFoundError(f"There is no track {track!r}. {hint}")
+
+
+def listed_names(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
+    return ", ".join(map(repr, names[:_LISTED])) + more
 
 
 def period_of(start: Time | None, end: Time | None) -> Period:

@@ -6,6 +6,7 @@ The steps are ordered so that running the command again finishes one that was in
 2. Remove the alerts, the annotations, the rejects and any damaged records that may be the track's.
 3. Append what must survive of segments that are only partly forgotten, with a signed erasure.
 4. Remove the erased segments' source rows, then the segments.
+5. Take the tracks that are gone out of their links, by which a second run would find them.
 """
 
 import re
@@ -18,7 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.events.annotations import Caption, Label
+from pipeline.events.annotations import Caption, Label, OfTrack
 from pipeline.events.errors import FormatError, InputError, NotFoundError, VerificationError
 from pipeline.events.records import Barrier, Slices, encode_record
 from pipeline.events.rejects import Reject, decode_rejects
@@ -27,7 +28,7 @@ from pipeline.events.state import EVERY_FIELD, LOOKBACK_NS, Change, in_slices, s
 from pipeline.events.times import format_time
 from pipeline.events.topics import Topic, partition_of
 from pipeline.events.wire import Damaged
-from pipeline.log.interface import Entry, Log, reject_entries
+from pipeline.log.interface import Entry, Log, Record, reject_entries
 from pipeline.queries.scope import ALL_TIME, Period, Scope
 from pipeline.tracks.checkpoints import Kept
 from pipeline.tracks.damage import may_name, suspects
@@ -37,14 +38,17 @@ from pipeline.upkeep.backend import UPKEEP_LOCK, Backend
 from pipeline.upkeep.packing import pack
 from pipeline.upkeep.rebuilding import from_source
 from pipeline.upkeep.removal import (
+    annotations_between,
     erasure_entries,
     is_corrupt,
     remove_annotations,
     remove_annotations_at,
     remove_erased,
+    remove_members,
 )
 from pipeline.upkeep.repair import mend_hidden
 from pipeline.views.search.annotations import remembered
+from pipeline.views.search.images import image_periods
 from pipeline.views.tracks import damage, epochs
 from pipeline.views.tracks.epochs import SegmentRow
 from pipeline.views.tracks.reader import TrackReader
@@ -81,56 +85,81 @@ class _Survivor(NamedTuple):
 def forget(
     backend: Backend, scope: Scope, track: str, period: Period, whole_segments: bool
 ) -> Erased:
-    name, everything = scope.stored_name(track), period == ALL_TIME
-    partition = partition_of(name, backend.log.partitions)
-    mention = re.compile(rf"(?<![\w/-]){re.escape(name)}(?![\w/-])")
-
-    def annotation(item: Caption | Label) -> bool:
-        if isinstance(item, Label):
-            return item.track == name and everything
-        return item.track == name and item.from_ns <= period[1] and item.to_ns >= period[0]
-
-    def reject(item: Reject) -> bool:
-        # A reject has no time of its own, and one that couldn't be parsed has no track either.
-        if item.track is None:
-            return scope.sees_all and bool(mention.search(f"{item.source} {item.text}"))
-        return item.track == name
-
+    """A link's name stands for all of its members."""
     with backend.log.lock(UPKEEP_LOCK):
-        backend.flush([partition])
-        mend_hidden(backend, partition)
-        reader = backend.tracks.reader([name], strict=False)
-        selected, survivors = _plan(backend, reader, name, period, whole_segments)
-        # Whole segments reach beyond the period, and so may their alerts.
-        reach = [t for row in selected if whole_segments for t in (row.from_ns, row.to_ns)]
-        alerts = forget_alerts(backend, name, (min([period[0], *reach]), max([period[1], *reach])))
-        _remove_damaged(backend, reader, name, period, selected)
-        keys = damage.only_of(reader.database, name, *period)
-        backend.log.append(list(erasure_entries(backend, partition, "forget", keys)))
-        erased = _erase(backend, "forget", selected, survivors, annotation, reject)
-    erased = replace(erased, alerts=alerts)
+        names = scope.stored_names(track)
+        partitions = sorted({partition_of(name, backend.log.partitions) for name in names})
+        backend.flush(partitions)
+        for partition in partitions:
+            mend_hidden(backend, partition)
+        erased, any_damaged = _forget_tracks(backend, scope, names, period, whole_segments)
+        if not any(_hides_segments(backend, partition) for partition in partitions):
+            reader = backend.tracks.reader(names, strict=False)
+            remove_members(backend, {n for n in names if period == ALL_TIME or not reader.has(n)})
     if backend.broker and erased.segments:
         # Its raw records stay, and writers look for repeats among those that are not packed.
-        pack(backend, [partition], backend.raw_retention_s)
-    _require_nothing_hidden(backend, [partition], "forget")
-    if not (erased.segments or erased.annotations or erased.rejects or keys or alerts):
+        pack(backend, partitions, backend.raw_retention_s)
+    _require_nothing_hidden(backend, partitions, "forget")
+    if not (
+        erased.segments or erased.annotations or erased.rejects or erased.alerts or any_damaged
+    ):
         try:
-            scope.one(track, labels=False)
+            scope.members(track, labels=False)
         except NotFoundError as error:
             raise NotFoundError(
                 f"{error} If an earlier `forget` of it was cut off, it is now wholly forgotten."
             ) from None
     try:
-        backend.tracks.reader([name], strict=False).require_whole(name, *period)
+        reader = backend.tracks.reader(names, strict=False)
+        for name in names:
+            reader.require_whole(name, *period)
     except VerificationError as error:
         return replace(erased, note=f"{erased.note} Some damage remains. {error}")
     return erased
 
 
+def _forget_tracks(
+    backend: Backend, scope: Scope, names: Sequence[str], period: Period, whole_segments: bool
+) -> tuple[Erased, bool]:
+    """Steps 2 to 4. It also says whether any damaged records were given up."""
+    mine, log = set(names), backend.log
+    mention = re.compile(rf"(?<![\w/-])(?:{'|'.join(map(re.escape, names))})(?![\w/-])")
+
+    def annotation(item: OfTrack) -> bool:
+        if isinstance(item, Caption):
+            return item.track in mine and item.from_ns <= period[1] and item.to_ns >= period[0]
+        return isinstance(item, Label) and item.track in mine and period == ALL_TIME
+
+    def reject(item: Reject) -> bool:
+        # A reject has no time of its own, and one that couldn't be parsed has no track either.
+        if item.track is None:
+            return scope.sees_all and bool(mention.search(f"{item.source} {item.text}"))
+        return item.track in mine
+
+    reader = backend.tracks.reader(names, strict=False)
+    # All are planned first, so that a refusal for one leaves the others as they were.
+    plans = {name: _plan(backend, reader, name, period, whole_segments) for name in names}
+    alerts, any_damaged = 0, False
+    _remove_damaged_mentions(backend, names, period)
+    for name, (selected, _) in plans.items():
+        # Whole segments reach beyond the period, and so may their alerts.
+        reach = [t for row in selected if whole_segments for t in (row.from_ns, row.to_ns)]
+        alerts += forget_alerts(backend, name, (min([period[0], *reach]), max([period[1], *reach])))
+        _remove_damaged(backend, reader, name, period, selected)
+        keys = damage.only_of(reader.database, name, *period)
+        partition = partition_of(name, log.partitions)
+        log.append(list(erasure_entries(backend, partition, "forget", keys)))
+        any_damaged |= bool(keys)
+    selected = [row for rows, _ in plans.values() for row in rows]
+    survivors = [each for _, kept in plans.values() for each in kept]
+    erased = _erase(backend, "forget", selected, survivors, annotation, reject)
+    return replace(erased, alerts=alerts), any_damaged
+
+
 def undo_capture(backend: Backend, capture: bytes) -> Erased:
     periods: dict[str, list[Period]] = defaultdict(list)
 
-    def annotation(item: Caption | Label) -> bool:
+    def annotation(item: OfTrack) -> bool:
         if item.track not in periods:
             return False
         if not has_other_captures(backend.tracks.database, item.track, capture):
@@ -164,13 +193,17 @@ def undo_capture(backend: Backend, capture: bytes) -> Erased:
 
 def _require_nothing_hidden(backend: Backend, partitions: Iterable[int], command: str) -> None:
     """Segments without their checkpoint can't be found, and a repair would bring them back."""
-    view = backend.tracks
     for partition in partitions:
-        if view.doubt(partition) or damage.lacks_checkpoints(view.database, partition):
+        if _hides_segments(backend, partition):
             raise VerificationError(
                 f"Some of it may remain: a checkpoint of partition {partition} fails, and hides "
                 f"its segments. Run `trackseal repair`, and then `trackseal {command}` again."
             )
+
+
+def _hides_segments(backend: Backend, partition: int) -> bool:
+    view = backend.tracks
+    return bool(view.doubt(partition) or damage.lacks_checkpoints(view.database, partition))
 
 
 def _break_at_start(reader: TrackReader, undone: list[SegmentRow]) -> list[_Survivor]:
@@ -323,20 +356,25 @@ def _remove_damaged(
             offsets = [r.offset for r in records if name in r.value and is_corrupt(r.value, trust)]
             log.remove(Topic.SEGMENTS, partition, offsets)
 
-    def naming(topic: Topic) -> list[int]:
-        records = (record for record in log.scan(topic, 0) if isinstance(record.value, Damaged))
-        quoted = topic is Topic.REJECTS  # a reject's text may name it too
+
+def _remove_damaged_mentions(backend: Backend, tracks: Sequence[str], period: Period) -> None:
+    """The damaged annotations, rejects and alerts that may name one of the tracks."""
+    log, database = backend.log, backend.tracks.database
+
+    def naming(records: Iterable[Record], quoted: bool = False) -> list[int]:
         return [
-            at for at, _, value in records if may_name(value, track) or (quoted and name in value)
+            offset
+            for offset, _, value in records
+            if isinstance(value, Damaged)
+            and any(may_name(value, t) or (quoted and t.encode() in bytes(value)) for t in tracks)
         ]
 
     # Those that the view remembers go with the intact ones, if they are in the period.
-    remove_annotations_at(
-        log, [at for at in naming(Topic.ANNOTATIONS) if not remembered(database, at)]
-    )
-    if offsets := naming(Topic.REJECTS):
+    records = annotations_between(log, [offset for offset, *_ in image_periods(database)])
+    remove_annotations_at(log, [at for at in naming(records) if not remembered(database, at)])
+    if offsets := naming(log.scan(Topic.REJECTS, 0), quoted=True):  # its text may name it too
         log.remove(Topic.REJECTS, 0, offsets)
-    if period == ALL_TIME and (offsets := naming(Topic.ALERTS)):
+    if period == ALL_TIME and (offsets := naming(log.scan(Topic.ALERTS, 0))):
         log.remove(Topic.ALERTS, 0, offsets)
 
 
@@ -345,7 +383,7 @@ def _erase(
     reason: str,
     selected: list[SegmentRow],
     survivors: list[_Survivor],
-    annotation: Callable[[Caption | Label], bool],
+    annotation: Callable[[OfTrack], bool],
     reject: Callable[[Reject], bool],
 ) -> Erased:
     log = backend.log

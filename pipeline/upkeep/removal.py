@@ -6,15 +6,16 @@ is cut off is finished by the next. Callers hold the upkeep lock.
 
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import pairwise
 
 from pipeline.events import limits
-from pipeline.events.annotations import Caption, Label, Removal
+from pipeline.events.annotations import Caption, Member, OfTrack, Removal
 from pipeline.events.envelope import Domain, Envelope, Trust
 from pipeline.events.errors import FormatError
 from pipeline.events.records import encode_record
 from pipeline.events.topics import Topic
 from pipeline.events.wire import Damaged
-from pipeline.log.interface import Entry, Log
+from pipeline.log.interface import Entry, Log, Record
 from pipeline.log.source import Source
 from pipeline.queries.zones import append_annotations
 from pipeline.tracks.checkpoints import Erasure, Kept, encode_erasure
@@ -24,6 +25,7 @@ from pipeline.upkeep.packing import remove_unlisted
 from pipeline.upkeep.rebuilding import rebuild_packs
 from pipeline.views.files import delete_files
 from pipeline.views.search.annotations import readable, remembered
+from pipeline.views.search.images import image_periods
 from pipeline.views.tracks import epochs
 from pipeline.views.tracks.epochs import SegmentRow
 
@@ -52,16 +54,36 @@ def erasure_entries(
         yield Entry(Topic.SEGMENTS, partition, signed.encode())
 
 
-def remove_annotations(backend: Backend, selected: Callable[[Caption | Label], bool]) -> int:
+def remove_annotations(backend: Backend, selected: Callable[[OfTrack], bool]) -> int:
     """A damaged one goes too, if the view read it before."""
-    offsets, announced = [], set[int]()
-    for record in backend.log.scan(Topic.ANNOTATIONS, 0):
+    backend.tracks.sync_annotations()
+    images = image_periods(database := backend.tracks.database)
+    offsets = [
+        offset
+        for offset, track, from_ns, to_ns in images
+        if selected(Caption(track=track, from_ns=from_ns, to_ns=to_ns, text="?"))
+    ]
+    announced = set[int]()
+    for record in annotations_between(backend.log, [offset for offset, *_ in images]):
         item = next((item for _, item in readable([record])), None)
-        if isinstance(item := item or remembered(backend.tracks.database, record.offset), Removal):
+        if isinstance(item := item or remembered(database, record.offset), Removal):
             announced.update(item.offsets)
-        elif isinstance(item, Caption | Label) and selected(item):
+        elif isinstance(item, OfTrack) and selected(item):
             offsets.append(record.offset)
-    return remove_annotations_at(backend.log, offsets, announced)
+    return remove_annotations_at(backend.log, sorted(offsets), announced)
+
+
+def annotations_between(log: Log, images: Sequence[int]) -> Iterator[Record]:
+    """Every record but those at the offsets of `images`, which hold most of the topic's bytes."""
+    end = log.bounds(Topic.ANNOTATIONS)[0].end
+    for before, stop in pairwise([-1, *images, end]):
+        yield from log.scan(Topic.ANNOTATIONS, 0, before + 1, stop)
+
+
+def remove_members(backend: Backend, tracks: Collection[str]) -> None:
+    """Take the tracks out of their links, and their names out of the links' records."""
+    remove_annotations(backend, lambda item: isinstance(item, Member) and item.track in tracks)
+    backend.tracks.sync_annotations()
 
 
 def remove_annotations_at(log: Log, offsets: list[int], announced: Collection[int] = ()) -> int:

@@ -11,8 +11,8 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
 
-from pipeline.events import rejects
-from pipeline.events.annotations import Caption, Label
+from pipeline.events import limits, rejects
+from pipeline.events.annotations import Caption, OfTrack
 from pipeline.events.drafts import Draft
 from pipeline.events.errors import InputError, StoreError, VerificationError
 from pipeline.events.times import SECOND_NS
@@ -312,21 +312,25 @@ def _erase_old(backend: Backend, partition: int, before_ms: int, dry_run: bool) 
 
 
 def _remove_their_annotations(backend: Backend, rows: list[epochs.SegmentRow]) -> None:
-    """The captions of these segments' periods, and the labels of tracks that have no others."""
+    """The captions of these segments' periods and the gaps before, and all of a track that ends."""
     mine = defaultdict(list)
     for row in rows:
         mine[row.track].append(row)
     reader = backend.tracks.reader(mine, strict=False)
     sizes = sizes_by_track(reader.database, [2**63 - 1] * backend.log.partitions)
 
-    def selected(item: Caption | Label) -> bool:
+    def selected(item: OfTrack) -> bool:
         if (own := mine.get(item.track)) is None:
             return False
         if len(own) == sizes[item.track].segments and not reader.tail(item.track).spans(item.track):
             return True
-        return isinstance(item, Caption) and any(
-            item.from_ns <= row.to_ns and item.to_ns >= row.from_ns for row in own
-        )
+        if not isinstance(item, Caption) or item.from_ns > max(row.to_ns for row in own):
+            return False
+        if any(item.from_ns <= row.to_ns and item.to_ns >= row.from_ns for row in own):
+            return True
+        # No segment's period holds it, so it goes with the last of those before it.
+        earlier = reader.segments_of([item.track], -limits.TIME_NS, item.to_ns)
+        return {row.id for row in own}.issuperset(earlier)
 
     if remove_annotations(backend, selected):
         backend.tracks.sync_annotations()

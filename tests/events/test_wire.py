@@ -6,7 +6,7 @@ import pytest
 
 from pipeline.agents.merger import SNAPSHOT_DECODERS
 from pipeline.events import annotations, records, rejects
-from pipeline.events.annotations import Caption, Label, Removal, Zone
+from pipeline.events.annotations import Caption, Image, Label, Member, Removal, Zone
 from pipeline.events.decisions import DECISION_DECODERS, MEMORY_DECODERS, Decision, Merge, Verdict
 from pipeline.events.drafts import INBOX_DECODERS, Draft, Message, Routed
 from pipeline.events.envelope import VERSIONS, Domain, Envelope
@@ -42,6 +42,8 @@ KINDS = {
     "zone": (Zone(name="z", frame="map", polygons=()), *ANNOTATIONS),
     "label": (Label(track="a", label="b"), *ANNOTATIONS),
     "caption": (Caption(track="a", from_ns=0, to_ns=1, text="t"), *ANNOTATIONS),
+    "image": (Image(track="a", from_ns=0, to_ns=1, text="t", jpeg=b"j"), *ANNOTATIONS),
+    "member": (Member(track="a", link="b"), *ANNOTATIONS),
     "removal": (Removal(offsets=(1,)), *ANNOTATIONS),
 } | {kind: (example, Message.encode, example.decode) for kind, example in MESSAGES.items()}
 TABLES = records.DECODERS | rejects.DECODERS | annotations.DECODERS

@@ -1,11 +1,20 @@
-"""The `annotations` topic in the view: zones, labels and outside captions."""
+"""The `annotations` topic in the view: zones, labels, outside captions, images and links."""
 
 import json
 from collections.abc import Iterable, Iterator
 from sqlite3 import Connection
 
 from pipeline.events import annotations
-from pipeline.events.annotations import Annotation, Caption, Label, Removal, Zone
+from pipeline.events.annotations import (
+    Annotation,
+    Caption,
+    Image,
+    Label,
+    Member,
+    OfTrack,
+    Removal,
+    Zone,
+)
 from pipeline.events.errors import FormatError
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Log, Record
@@ -42,8 +51,8 @@ def readable(records: Iterable[Record]) -> Iterator[tuple[int, Annotation]]:
             continue  # text is only an index, so a bad record must not stop a query
 
 
-def remembered(database: Database, offset: int) -> Caption | Label | None:
-    """Whose label or caption the view read at that offset. A caption comes without its text."""
+def remembered(database: Database, offset: int) -> OfTrack | None:
+    """Whose annotation the view read at that offset. A caption comes without its contents."""
     for track, label in database.query(
         "SELECT track, label FROM labels WHERE offset = ?", (offset,)
     ):
@@ -51,6 +60,8 @@ def remembered(database: Database, offset: int) -> Caption | Label | None:
     sql = "SELECT track, from_ns, to_ns FROM annotations WHERE offset = ?"
     for track, from_ns, to_ns in database.query(sql, (offset,)):
         return Caption(track=track, from_ns=from_ns, to_ns=to_ns, text="?")
+    for track, link in database.query("SELECT track, link FROM links WHERE offset = ?", (offset,)):
+        return Member(track=track, link=link)
     return None
 
 
@@ -75,13 +86,20 @@ def _apply(db: Connection, offset: int, item: Annotation) -> bool:
             period = item.model_dump(include={"track", "from_ns", "to_ns"})
             period |= {"wording": text_id(db, ANNOTATION, item.text), "offset": offset}
             insert(db, "annotations", **period, embedding=item.embedding or None)
+            if isinstance(item, Image):
+                place = {"track": item.track, "middle_ns": (item.from_ns + item.to_ns) // 2}
+                insert(db, "images", offset=offset, id=item.id, **place)
+        case Member(track=track, link=link):
+            insert(db, "links", "REPLACE", track=track, link=link, offset=offset)
         case Removal():
             listed, offsets = "offset IN (SELECT value FROM json_each(?))", json.dumps(item.offsets)
             sql = f"DELETE FROM annotations WHERE {listed} RETURNING track, wording"
             captions = db.execute(sql, (offsets,)).fetchall()
             for track, wording in set(captions):
                 drop_unused(db, track, [wording])
-            return _drop_labels(db, listed, offsets) or bool(captions)
+            db.execute(f"DELETE FROM images WHERE {listed}", (offsets,))
+            members = db.execute(f"DELETE FROM links WHERE {listed}", (offsets,)).rowcount
+            return _drop_labels(db, listed, offsets) or bool(captions or members)
     return False
 
 

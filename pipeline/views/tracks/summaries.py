@@ -1,7 +1,7 @@
 """Counts and listings from the track view: by track, by capture and by partition."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,6 +17,11 @@ from pipeline.views.tracks.tables import STATE_FRAME, SUMMED
 
 # The capture id of the markers that `replay --undo` leaves. It is part of the stored format.
 UNDONE = b"undone\0\0"
+_MINE = "WHERE track = f.track AND frame = f.frame"
+_FRAME_PERIODS = f"""
+    SELECT track, frame, (SELECT min(first_ns) FROM spans INDEXED BY spans_by_first {_MINE}),
+    (SELECT max(last_ns) FROM spans INDEXED BY spans_by_last {_MINE})
+    FROM frames AS f WHERE frame > ?"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +30,7 @@ class TrackSummary:
 
     `incompressible` counts the segments that had to keep most of their observations.
     `damage` says why some of the track gives no answer, and may be missing from these figures.
+    `link` names the link that it is a member of.
     """
 
     track: str
@@ -37,6 +43,7 @@ class TrackSummary:
     incompressible: int
     label: str | None
     damage: str | None = None
+    link: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,17 +81,16 @@ class Totals(NamedTuple):
     checkpoint_bytes: int
 
 
-def track_summaries(reader: TrackReader, visible: Callable[[str], bool]) -> list[TrackSummary]:
+def track_summaries(
+    reader: TrackReader,
+    visible: Callable[[str], bool],
+    links: Mapping[str, Sequence[str]] | None = None,
+) -> list[TrackSummary]:
     db = reader.database
+    link_of = {track: name for name, members in (links or {}).items() for track in members}
     spans: dict[str, list[tuple[str, int, int, int]]] = {}
-    mine = "WHERE track = f.track AND frame = f.frame"
-    for track, *span in db.query(
-        f"SELECT track, frame, (SELECT min(first_ns) FROM spans INDEXED BY spans_by_first {mine}), "
-        f"(SELECT max(last_ns) FROM spans INDEXED BY spans_by_last {mine}), 0 "
-        "FROM frames AS f WHERE frame > ?",
-        (STATE_FRAME,),
-    ):
-        spans.setdefault(track, []).append(tuple(span))
+    for track, frame, first_ns, last_ns in db.query(_FRAME_PERIODS, (STATE_FRAME,)):
+        spans.setdefault(track, []).append((frame, first_ns, last_ns, 0))
     live = {track for tail in reader.tails.values() for track in tail.tracks() if visible(track)}
     for track in live:
         spans.setdefault(track, []).extend(reader.tail(track).spans(track))
@@ -108,9 +114,22 @@ def track_summaries(reader: TrackReader, visible: Callable[[str], bool]) -> list
                     sealed.incompressible,
                     labels.get(track),
                     _hole_in(reader, track) or faults.get(track),
+                    link_of.get(track),
                 )
             )
     return summaries
+
+
+def frame_periods(reader: TrackReader, tracks: Sequence[str]) -> list[tuple[str, str, int, int]]:
+    """Each track and frame, with its first and last time there."""
+    sql = f"{_FRAME_PERIODS} AND track IN (SELECT value FROM json_each(?))"
+    rows = reader.database.query(sql, (STATE_FRAME, json.dumps(list(tracks))))
+    rows += [(track, *span[:3]) for track in tracks for span in reader.tail(track).spans(track)]
+    found: dict[tuple[str, str], tuple[int, int]] = {}
+    for track, frame, first_ns, last_ns in rows:
+        low, high = found.get((track, frame), (first_ns, last_ns))
+        found[track, frame] = min(low, first_ns), max(high, last_ns)
+    return [(*key, *period) for key, period in sorted(found.items())]
 
 
 def _hole_in(reader: TrackReader, track: str) -> str | None:

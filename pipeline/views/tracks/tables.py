@@ -16,10 +16,11 @@ from pipeline.tracks.checkpoints import Epoch, Erasure, Kind, Repair
 from pipeline.tracks.damage import Fault, Suspect
 from pipeline.tracks.segment import Segment, content_key
 from pipeline.tracks.verify import listed_segment, why_missing
+from pipeline.views.search import images, links
 from pipeline.views.signers import SIGNERS
 from pipeline.views.tracks import damage, tiles
 
-VERSION = 4
+VERSION = 5
 SUMMED = ("observations", "anchors", "dense_bytes", "bytes", "incompressible")
 # The place of a segment that is known only from its source.
 NOWHERE = -1
@@ -79,6 +80,8 @@ SCHEMA = (
     "CREATE INDEX erased_to_remove ON erased (partition, epoch) WHERE epoch IS NOT NULL",
     *damage.SCHEMA,
     *tiles.SCHEMA,
+    *images.SCHEMA,
+    *links.SCHEMA,
 )
 # No real frame has these names, and all sort after them.
 LOST_FRAME = ""
