@@ -12,12 +12,16 @@ from pydantic import BaseModel
 
 from pipeline.events.times import format_time
 
+_SCALARS = {str, int, float, bool, type(None)}
+
 
 def to_json(value: object) -> Any:
     """`value` as plain dicts, lists and scalars. `first_ns` gains the field `first`, and so on.
 
     Fields that hold a duration are in seconds and end in `_s`, so every `_ns` is a time.
     """
+    if type(value) in _SCALARS:  # most values are, and the checks below are slow
+        return _scalar(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     elif isinstance(value, BaseModel):

@@ -21,6 +21,7 @@ from pipeline.events.errors import AccessError, InputError
 from pipeline.events.limits import CACHED_TRACKS
 from pipeline.ingest.bridge import Endpoint, Reconnection, Source, certificate_error
 from pipeline.ingest.decoder import Message
+from pipeline.ingest.mqtt_client import QuickClient
 from pipeline.ingest.payloads import MESSAGE_BYTES
 
 PORTS = {"mqtt": 1883, "mqtts": 8883}
@@ -103,7 +104,7 @@ class MqttSource(Source):
 
     def _connect(self) -> None:
         is_v5 = self._version == paho.MQTTv5
-        client = paho.Client(
+        client = QuickClient(
             CallbackAPIVersion.VERSION2,
             self._client_id,
             clean_session=None if is_v5 else False,

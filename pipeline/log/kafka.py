@@ -193,8 +193,10 @@ class KafkaLog(Log):
             if thread == threading.get_ident():
                 lease.check()
 
-    def _fetch_from(self, topic: Topic, partition: int, start: int, size: int) -> list[Message]:
-        return self._run(self._cluster.fetch(self._name(topic), partition, start, size))
+    def _fetch_from(
+        self, topic: Topic, partition: int, start: int, size: int, stop: int = 2**63
+    ) -> list[Message]:
+        return self._run(self._cluster.fetch(self._name(topic), partition, start, size, stop))
 
     def _fetch(
         self, topic: Topic, partition: int, start: int, stop: int, max_bytes: int
@@ -203,7 +205,7 @@ class KafkaLog(Log):
             return []
         # A broker always sends one whole batch, so a single record needs no more than that.
         size = max(1, min(max_bytes, (stop - start - 1) * BATCH_BYTES, 2**30))
-        messages = self._fetch_from(topic, partition, start, size)
+        messages = self._fetch_from(topic, partition, start, size, stop)
         return [message for message in messages if message.offset < stop]
 
     def _run(self, work: Coroutine[Any, Any, _T]) -> _T:

@@ -109,9 +109,14 @@ class Cluster:
                 self._ends.pop((topic, partition), None)
             raise
 
-    async def fetch(self, topic: str, partition: int, start: int, size: int) -> list[Message]:
-        """About `size` bytes of messages from `start` on. Empty only if there are none."""
-        return await self._with_retries(self._fetch, topic, partition, start, size)
+    async def fetch(
+        self, topic: str, partition: int, start: int, size: int, stop: int
+    ) -> list[Message]:
+        """About `size` bytes of messages from `start` on, or up to the batch that reaches `stop`.
+
+        Empty only if there are none.
+        """
+        return await self._with_retries(self._fetch, topic, partition, start, size, stop)
 
     async def delete_before(self, topic: str, partition: int, offset: int) -> None:
         request = DeleteRecordsRequest([(topic, [(partition, offset)])], int(REQUEST_S * 1000))
@@ -238,13 +243,15 @@ class Cluster:
                 offsets[partition] = offset
         return offsets
 
-    async def _fetch(self, topic: str, partition: int, start: int, size: int) -> list[Message]:
+    async def _fetch(
+        self, topic: str, partition: int, start: int, size: int, stop: int
+    ) -> list[Message]:
         """A new leader delivers nothing, with no error, until its followers have caught up. So
         only the partition's end can show that there is nothing."""
         wait_ms = 0
         while True:
             data = await self._fetch_bytes(topic, partition, start, size, wait_ms)
-            messages, after = _unpack(data, start)
+            messages, after = _unpack(data, start, stop)
             if messages:
                 return messages
             if after == start:  # else compaction left these batches empty
@@ -301,10 +308,10 @@ def _damaged(batch: Any, offset: int) -> Message:
     return Message(offset, 0, None, Damaged())
 
 
-def _unpack(data: bytes, start: int) -> tuple[list[Message], int]:
+def _unpack(data: bytes, start: int, stop: int) -> tuple[list[Message], int]:
     """The fetched messages from offset `start` on, and the offset after the last whole batch."""
     records, messages, end = MemoryRecords(data), [], start
-    while records.has_next():
+    while records.has_next() and not (messages and end >= stop):
         batch = records.next_batch()
         if batch.validate_crc():
             messages += [

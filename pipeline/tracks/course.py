@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pipeline.events.times import SECOND_NS
-from pipeline.tracks.borders import Borders
+from pipeline.tracks.borders import ROUNDING_M, Borders, Xy
 
 SAMPLE_NS = SECOND_NS // 2
 # In units of the track's error bound, which should lie above its noise, and at least of NOISE_M.
@@ -119,10 +119,19 @@ class Course:
             self.still_s = (fix.t_ns - self.rest.first.t_ns) / SECOND_NS
         return True
 
-    def cross(self, fix: Fix, borders: Borders) -> tuple[list[Crossing], float]:
-        """The zones entered and left on the way to the fix, in order, and the room around it."""
+    def room_m(self, at: Xy, borders: Borders) -> float:
+        """A distance from the point within which no zone is entered or left."""
+        room_m = borders.room_m(at)
+        for name, went_out in self.zones.items():
+            if went_out:
+                margin_m = ZONE_MARGIN * self.noise_m - ROUNDING_M
+                room_m = min(room_m, margin_m - borders.distance_m(name, at))
+        return room_m
+
+    def cross(self, fix: Fix, borders: Borders) -> list[Crossing]:
+        """The zones entered and left on the way to the fix, in order."""
         last, start, stop = self.last, self.last[1:3], fix[1:3]
-        inside, room_m = borders.around(stop)
+        inside = borders.holding(stop)
         crossed = borders.crossed(start, stop) if self.joined else []
         found = []
         for name in sorted({*inside, *crossed, *self.zones}):
@@ -144,8 +153,8 @@ class Course:
                 shown = exit_._replace(last_offset=fix.offset, to_ns=fix.t_ns)
                 found.append(Crossing(shown, True, name))
             else:
-                self.zones[name], room_m = exit_, 0.0
-        return sorted(found, key=lambda each: (each.moment.t_ns, each.leaving)), room_m
+                self.zones[name] = exit_
+        return sorted(found, key=lambda each: (each.moment.t_ns, each.leaving))
 
     def times_ns(self) -> list[int]:
         """The time of every fix that it holds."""

@@ -23,7 +23,7 @@ from pipeline.events.rows import LOST
 from pipeline.events.rules import LEEWAY, Rule, RuleSet
 from pipeline.events.state import EVERY_FIELD, TRACK_FIELDS, Change, in_time_order
 from pipeline.events.times import SECOND_NS
-from pipeline.tracks.borders import Borders
+from pipeline.tracks.borders import Borders, Xy
 from pipeline.tracks.course import NOISE_M, Course, Fix, Moment
 from pipeline.tracks.frames import is_odometry
 
@@ -69,6 +69,9 @@ class _Rules(NamedTuple):
     still: list[Rule]
     silent: list[Rule]
     state: list[Rule]
+    motion: frozenset[str]
+    lowest_m_per_s: float
+    shortest_rest_s: float
 
 
 class Watch:
@@ -154,8 +157,8 @@ class Watch:
         self._borders_in = lru_cache(256)(partial(Borders, shapes))
         self._sorted = lru_cache(256)(self._sort_rules)
         self._rules_of = lru_cache(limits.CACHED_TRACKS)(self._find_rules)
-        # For each track and frame, a circle that no border crosses: it spares most rows' geometry.
-        self._clear: dict[tuple[str, str], tuple[tuple[float, float], float]] = {}
+        # For each track and frame, a circle in which no zone changes. Most rows stay in it.
+        self._clear: dict[tuple[str, str], tuple[Xy, float]] = {}
 
     def _find_rules(self, track: str) -> _Rules:
         return self._sorted(tuple(n for n, rule in self.rules.rules.items() if rule.covers(track)))
@@ -166,13 +169,18 @@ class Watch:
         for rule in every:
             for zone in rule.zones:
                 by_zone.setdefault(zone, []).append(rule)
+        speed = [rule for rule in every if rule.speed_over_m_per_s]
+        still = [rule for rule in every if rule.still_for_s]
         return _Rules(
             every,
             by_zone,
-            speed=[rule for rule in every if rule.speed_over_m_per_s],
-            still=[rule for rule in every if rule.still_for_s],
+            speed,
+            still,
             silent=[rule for rule in every if rule.silent_for_s],
             state=[rule for rule in every if rule.state],
+            motion=frozenset(rule.name for rule in speed + still),
+            lowest_m_per_s=min((rule.speed_over_m_per_s or 0 for rule in speed), default=math.inf),
+            shortest_rest_s=min((rule.still_for_s or 0 for rule in still), default=math.inf),
         )
 
     def _hear(self, name: str, track: Track, fix: Fix, appended_ms: int) -> None:
@@ -232,7 +240,9 @@ class Watch:
             self._change_frame(name, track, fix, frame, policy)
         first, track.frame = track.frame is None, frame
         course.joined &= fix.t_ns - course.last.t_ns <= policy.max_gap_ns
-        course.noise_m = max(policy.max_error_m, NOISE_M)
+        if course.noise_m != (noise_m := max(policy.max_error_m, NOISE_M)):
+            course.noise_m = noise_m
+            self._clear.pop((name, frame), None)
         self._follow_zones(name, track, fix, frame)
         course.last, course.joined = fix, True
         self._follow_motion(name, track, course)
@@ -257,13 +267,20 @@ class Watch:
 
     def _follow_zones(self, name: str, track: Track, fix: Fix, frame: str) -> None:
         course, by_zone = track.courses[frame], self._rules_of(name).by_zone
-        centre, room_m = self._clear.get((name, frame), ((0.0, 0.0), 0.0))
-        if not by_zone or (course.joined and math.dist(centre, fix[1:3]) < room_m):
+        if not by_zone:
             return
-        crossings, room_m = course.cross(fix, self._borders_in(frame))
+        key, at = (name, frame), fix[1:3]
+        if course.joined and (circle := self._clear.get(key)):
+            if math.dist(circle[0], at) < circle[1]:
+                return
+            room_m = course.room_m(at, self._borders_in(frame))
+            if math.dist(course.last[1:3], at) < room_m:
+                self._clear[key] = at, room_m
+                return
+        crossings = course.cross(fix, self._borders_in(frame))
         if len(self._clear) >= limits.CACHED_TRACKS:
             self._clear.clear()
-        self._clear[name, frame] = fix[1:3], room_m
+        self._clear[key] = at, course.room_m(at, self._borders_in(frame))
         # Borders that are met at one time count together, so that no rule holds in between.
         for _, same in groupby(crossings, lambda each: (each.moment.t_ns, each.leaving)):
             together = list(same)
@@ -279,9 +296,9 @@ class Watch:
         if (away := course.moves_off(fix)) and was_still:
             self._judge(name, track, rules.still, Moment.between(away, fix))
         if course.sample(fix):
-            if rules.speed:
+            if rules.speed and _may_change(track, rules, course):
                 self._judge(name, track, rules.speed, Moment.between(course.samples[0], fix))
-            if course.still_s >= 1 and course.rest:
+            if course.still_s >= 1 and course.rest and _may_change(track, rules, course):
                 moment = Moment.between(course.rest.first, fix)._replace(x=fix.x, y=fix.y)
                 self._judge(name, track, rules.still, moment)
 
@@ -325,6 +342,16 @@ def _news(changes: Sequence[Change], track: Track) -> list[Change]:
     changes, last_ns = in_time_order(changes), track.last.t_ns if track.last else -limits.TIME_NS
     late = {change.field: change for change in changes if change.t_ns <= last_ns}
     return [change for change in changes if change.t_ns > last_ns or late[change.field] is change]
+
+
+def _may_change(track: Track, rules: _Rules, course: Course) -> bool:
+    """False if no rule on speed or rest has an open alert or is near one, as for most samples."""
+    return (
+        len(track.courses) > 1
+        or course.slowest_m_per_s > rules.lowest_m_per_s
+        or course.still_s >= rules.shortest_rest_s
+        or not rules.motion.isdisjoint(track.open)
+    )
 
 
 def _holds(rule: Rule, track: Track) -> bool:

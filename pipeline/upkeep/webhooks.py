@@ -1,13 +1,15 @@
-"""Sending alerts to webhooks, as Standard Webhooks says: signed, in order and at least once.
+"""Sending alerts to webhooks, as Standard Webhooks says: signed, and at least once.
 
 Each webhook has a thread and a place in `alerts` of its own, so a dead one delays no other. The
-places are kept in `deliveries`, where the next server or worker finds them.
+places are kept in `deliveries`, where the next server or worker finds them. A few calls are made at
+once, since a distant receiver takes a round trip for each. One track's calls keep their order.
 """
 
 import fcntl
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -38,6 +40,7 @@ TIMEOUT_S = 10.0
 LONGEST_PAUSE_S = 30.0
 # A webhook that is new gets the alerts of this long ago, which covers a slow start.
 NEW_REACH_S = 600
+CALLS_AT_ONCE = 8
 _OVERDUE_S = 120
 _SAVE_S = 1.0
 _KEPT_RECORDS = 64
@@ -105,6 +108,7 @@ def _holds(lock: BinaryIO) -> bool:
 class _Call(NamedTuple):
     offset: int
     id: str
+    track: str | None
     message: dict[str, object]
 
 
@@ -112,7 +116,8 @@ def _call(event: AlertEvent) -> _Call:
     alert = event.alert
     at_ns = alert.t_ns if alert.ended_ns is None else alert.ended_ns
     message = {"type": event.kind, "timestamp": format_time(at_ns), "data": to_json(alert)}
-    return _Call(event.offset, f"{alert.id}_{event.kind.removeprefix('alert.')}", message)
+    id_ = f"{alert.id}_{event.kind.removeprefix('alert.')}"
+    return _Call(event.offset, id_, alert.track, message)
 
 
 def _withdrawals(log: Log, start: int, stop: int) -> Iterator[_Call]:
@@ -121,7 +126,7 @@ def _withdrawals(log: Log, start: int, stop: int) -> Iterator[_Call]:
         with suppress(FormatError, IndexError):
             ids, at = decode(value, Withdrawal).ids, format_time(appended_ms * 10**6)
             message = {"type": "alerts.withdrawn", "timestamp": at, "data": {"ids": ids}}
-            yield _Call(offset, f"{ids[0]}_withdrawn", dict(message))
+            yield _Call(offset, f"{ids[0]}_withdrawn", None, dict(message))
 
 
 class _Sender:
@@ -130,8 +135,10 @@ class _Sender:
     def __init__(self, backend: Backend, name: str, active: Callable[[], bool]) -> None:
         self._backend, self._name, self._active = backend, name, active
         self._webhook = backend.webhooks[name]
+        self._place: Delivery | None = None
         self._stored: Delivery | None = None
-        self._pause_s = 0.0
+        self._stored_at = self._pause_s = 0.0
+        self._sent: set[int] = set()  # offsets past `_place` that the receiver has taken
         self._pool: PoolManager | None = None
 
     def sending(self) -> float:
@@ -143,39 +150,65 @@ class _Sender:
 
     def _turn(self) -> float:
         log = self._backend.log
-        if not (self._active() and (self._stored or rules_end(log))):
-            self._stored = None
+        if not (self._active() and (self._place or rules_end(log))):
+            self._place = self._stored = None
             return _SAVE_S / 4
-        if self._stored is None:
-            self._save(_place(log, self._name))
-        assert self._stored is not None
-        if self._stored.offset == log.bounds(Topic.ALERTS)[0].end and not self._stored.failure:
+        place = self._place = self._place or _place(log, self._name)
+        waits = place.offset != log.bounds(Topic.ALERTS)[0].end or place.failure
+        if not (waits and self._stored) or time.monotonic() > self._stored_at + _SAVE_S:
+            self._save(place)
+        if not waits:
             return POLL_S
-        tracks = self._webhook.tracks
-        choice = Choice(None, (lambda name: matches(name, tracks)) if tracks else None)
-        feed = Feed(self._backend.tracks, self._backend.alerts, choice, self._stored.offset)
-        calls = [_call(event) for event in feed.take() if self._webhook.covers(event.alert.rule)]
-        calls += _withdrawals(log, self._stored.offset, feed.position)
-        deadline = time.monotonic() + _SAVE_S
-        for call in sorted(calls):
-            if time.monotonic() > deadline:
-                return self._succeeded(call.offset)
-            if failure := self._send(call):
-                return self._failed(call.offset, failure)
-        return self._succeeded(feed.position)
-
-    def _succeeded(self, offset: int) -> float:
-        self._pause_s = 0.0
-        self._save(Delivery(offset=offset))
-        return POLL_S
-
-    def _failed(self, offset: int, failure: str) -> float:
-        since_ns = self._stored and self._stored.failing_since_ns
-        self._save(
-            Delivery(offset=offset, failure=failure, failing_since_ns=since_ns or time.time_ns())
-        )
+        calls, end = self._calls_from(place.offset)
+        failure = self._send_some(calls, 1 if place.failure else CALLS_AT_ONCE)
+        offset = min((call.offset for call in calls if call.offset not in self._sent), default=end)
+        self._sent = {sent for sent in self._sent if sent > offset}
+        if failure is None:
+            self._place, self._pause_s = Delivery(offset=offset), 0.0
+            return POLL_S if offset == end else 0.0
+        since_ns = place.failing_since_ns or time.time_ns()
+        self._place = Delivery(offset=offset, failure=failure, failing_since_ns=since_ns)
+        self._save(self._place)
         self._pause_s = min(max(2 * self._pause_s, 0.5), LONGEST_PAUSE_S)
         return self._pause_s
+
+    def _calls_from(self, offset: int) -> tuple[list[_Call], int]:
+        """The next calls to make, and the offset after them."""
+        tracks = self._webhook.tracks
+        choice = Choice(None, (lambda name: matches(name, tracks)) if tracks else None)
+        feed = Feed(self._backend.tracks, self._backend.alerts, choice, offset)
+        calls = [_call(event) for event in feed.take() if self._webhook.covers(event.alert.rule)]
+        calls += _withdrawals(self._backend.log, offset, feed.position)
+        return sorted(call for call in calls if call.offset not in self._sent), feed.position
+
+    def _send_some(self, calls: list[_Call], at_once: int) -> str | None:
+        """Send for about a second, or until a call fails. Return why it did."""
+        by_track: dict[str | None, list[_Call]] = {}
+        for call in calls:
+            by_track.setdefault(call.track, []).append(call)
+        waiting, failures = deque(by_track.values()), list[str]()
+        deadline = time.monotonic() + _SAVE_S
+
+        def send() -> None:
+            with suppress(IndexError):  # no track is left
+                while True:
+                    for call in waiting.popleft():
+                        if failures or time.monotonic() > deadline:
+                            return
+                        if failure := self._send(call):
+                            failures.append(failure)
+                        else:
+                            self._sent.add(call.offset)
+
+        # An executor's threads would hold up the exit for as long as a receiver hangs.
+        count = min(at_once, len(waiting)) - 1
+        others = [threading.Thread(target=send, daemon=True) for _ in range(count)]
+        for thread in others:
+            thread.start()
+        send()
+        for thread in others:
+            thread.join()
+        return failures[0] if failures else None
 
     def _save(self, place: Delivery) -> None:
         log = self._backend.log
@@ -186,7 +219,7 @@ class _Sender:
                 (offset,) = log.append([Entry(Topic.DELIVERIES, 0, value)])
                 if offset and offset % _KEPT_RECORDS == 0:
                     log.expire(Topic.DELIVERIES, 0, offset - 1)
-            self._stored = place
+            self._stored, self._stored_at = place, time.monotonic()
 
     def _send(self, call: _Call) -> str | None:
         """Why the receiver didn't take it, in words that hold nothing of its address or reply."""
@@ -196,7 +229,9 @@ class _Sender:
 
         if self._pool is None:
             logging.getLogger("urllib3").setLevel(logging.ERROR)  # its warnings quote the address
-            self._pool = urllib3.PoolManager(retries=False, timeout=TIMEOUT_S)
+            self._pool = urllib3.PoolManager(
+                retries=False, timeout=TIMEOUT_S, maxsize=CALLS_AT_ONCE
+            )
         id_, body, now = call.id, orjson.dumps(call.message), datetime.now(UTC)
         signer = standardwebhooks.Webhook(self._webhook.secret.get_secret_value())
         headers = {

@@ -37,7 +37,7 @@ _SCHEMA = (
 _COLUMNS = f"offset, id, nullif(ended_ns, {_OPEN_NS}), end_offset"
 _CHOSEN = """(:rules IS NULL OR rule IN (SELECT value FROM json_each(:rules)))
     AND (:tracks IS NULL OR track IN (SELECT value FROM json_each(:tracks)))"""
-_NEAR_RECORDS = 64
+_NEAR_RECORDS = 512
 
 
 class Indexed(NamedTuple):

@@ -35,6 +35,7 @@ from pipeline.log.interface import Record
 _COMMIT_S = 1.0
 _STOP_S = 4.0
 _QUEUED = 16
+_IDLE_S = 0.05
 _SETTINGS: dict[str, Any] = {
     "env": {},  # or a stray BROKER_URL in the environment would override us
     "agent_supervisor": CrashingSupervisor,
@@ -97,6 +98,8 @@ class WorkerApp(faust.App):
             if message.value is not None:  # else the host finds the hole, and asks the log
                 record = Record(message.offset, round(message.timestamp * 1000), message.value)
                 self._host.offer(Task(agent.name, message.partition), record)
+            while not self._host.needs(agent.name):  # meanwhile `_wait_for_room` drops its records
+                await asyncio.sleep(_IDLE_S)
 
     def run(
         self,
@@ -146,8 +149,12 @@ class WorkerApp(faust.App):
     async def _wait_for_room(self) -> None:
         while self._host.full:
             await asyncio.sleep(0.005)
-        while any(queue.qsize() > _QUEUED for queue in self._queues.values()):
-            await asyncio.sleep(0)
+        for agent, queue in self._queues.items():
+            while queue.qsize() > _QUEUED:
+                if self._host.needs(agent):
+                    await asyncio.sleep(0)
+                else:
+                    queue.get_nowait()
 
     async def _commit_settled(self) -> None:
         settled = {

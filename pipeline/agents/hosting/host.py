@@ -117,8 +117,12 @@ class Host:
         """Enough is waiting: offer no more for now."""
         return self._offered_bytes >= WAITING_BYTES
 
+    def needs(self, agent: str) -> bool:
+        """False while the agent has nothing to do. It reads what it missed from the log."""
+        return self._needs.get(agent, True)
+
     def offer(self, task: Task, record: Record) -> None:
-        if not self._needs.get(task.agent, True):
+        if not self.needs(task.agent):
             return
         with self._changed:
             self._offered.setdefault(task, []).append(record)
