@@ -13,6 +13,7 @@ from pipeline.review.forecasts import Forecast
 from pipeline.review.operators import Choice, RobotSummary, VerdictChoice
 from pipeline.review.planners import SEARCH_CHARS, Preview, Submission
 from pipeline.review.reviews import InboxGroup, Review, Revision
+from pipeline.review.runs import NoteStats
 from pipeline.tracks.answers import Answer
 from pipeline.tracks.phases import Phase
 from pipeline.tracks.verify import Report
@@ -45,6 +46,7 @@ __all__ = [
     "InboxGroup",
     "LoggedReject",
     "Note",
+    "NoteStats",
     "Packed",
     "Phase",
     "Preview",

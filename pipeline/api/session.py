@@ -4,6 +4,7 @@ A shell asks the session for a role's access, and can then do only what that obj
 refusal depends on the token and the request alone, so none shows what exists.
 """
 
+import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,13 +13,14 @@ from typing import Any
 from pipeline.api.store import Queries, Store
 from pipeline.api.wiring import Wiring
 from pipeline.events.annotations import Zone
-from pipeline.events.errors import AccessError
-from pipeline.events.names import matches
+from pipeline.events.drafts import checked_tag
+from pipeline.events.errors import AccessError, InputError
+from pipeline.events.names import has_wildcard, matches
 from pipeline.events.rules import Rule
 from pipeline.events.times import Time
 from pipeline.ingest.live import write_body
 from pipeline.ingest.writer import Written
-from pipeline.keys.tokens import Role, Token
+from pipeline.keys.tokens import Role, Token, Tokens
 from pipeline.queries import lines, positions, search, verification
 from pipeline.queries.alerts import Feed
 from pipeline.queries.lines import Scene
@@ -63,6 +65,12 @@ class Session:
 
     def exploring(self) -> "ExploreAccess":
         return ExploreAccess(self._needs(Role.EXPLORE), self.token)
+
+    def exploring_own_cell(self) -> "ExploreAccess":
+        """As `exploring`, for a shell in which the caller names no cell."""
+        if self.token.cell is None:
+            raise AccessError("This needs a token for one cell.")
+        return self.exploring()
 
     def operating(self) -> "OperateAccess":
         return OperateAccess(self._needs(Role.OPERATE), self.token)
@@ -151,7 +159,10 @@ class IngestAccess(_Access):
 
 
 class NoteAccess(_Access):
-    """The published notes of the token's robots. A planner's `task` defaults to its cell's."""
+    """The published notes of the token's robots. A planner's `task` defaults to its cell's.
+
+    What a cell's token reads is recorded for its run. Other tokens' reads write nothing.
+    """
 
     def robots(self) -> list[RobotSummary]:
         return self._robots()
@@ -172,8 +183,10 @@ class NoteAccess(_Access):
         task: str | None,
         limit: int,
         retracted: bool = False,
+        bodies: bool = True,
     ) -> list[Note]:
-        return self._reader(robot, task, None, retracted).search(text, layer, limit=limit)
+        reader = self._reader(robot, task, None, retracted)
+        return reader.search(text, layer, limit=limit, bodies=bodies)
 
     def evaluation(self, robot: str, task: str | None) -> list[Note]:
         return self._memory(robot).evaluation(task or self._token.cell).notes()
@@ -181,7 +194,9 @@ class NoteAccess(_Access):
     def _reader(
         self, robot: str, task: str | None, at: int | None = None, retracted: bool = False
     ) -> MemoryReader:
-        reader = self._memory(robot).reader(task or self._token.cell, retracted=retracted)
+        client, cell = self._wiring.part(MemoryClient), self._token.cell
+        robot = self._memory(robot).robot
+        reader = MemoryReader(client, robot, task or cell, retracted=retracted, cell=cell)
         if retracted and not self._operates:
             raise AccessError("Seeing retracted notes needs a token with the role operate.")
         if at is not None and not self._operates:  # the past holds retracted notes
@@ -239,6 +254,35 @@ class OperateAccess(_Access):
 
     def memory(self, robot: str) -> OperatorMemory:
         return self._memory(robot)
+
+    def cell_token(
+        self,
+        tokens: Tokens,
+        robot: str,
+        cell: str,
+        roles: Sequence[Role],
+        tracks: Sequence[str] | None,
+        lifetime_s: float,
+    ) -> tuple[Token, str]:
+        """A planner's token and its secret. It is no wider than this one, and ends with it."""
+        own, robot, cell = self._token, self._memory(robot).robot, checked_tag(cell, "cell")
+        if own.cell not in (None, cell):
+            raise AccessError("This token doesn't cover that cell.")
+        if not roles or not {*roles} <= {Role.EXPLORE, Role.READ}:
+            raise InputError("A cell's token has the role explore, the role read, or both.")
+        for track in () if self._scope.sees_all else tracks or ():
+            # A pattern may match one of ours as text, and still cover more than that does.
+            if track not in own.tracks and (has_wildcard(track) or not matches(track, own.tracks)):
+                raise AccessError("Give tracks that this token covers, or its own patterns.")
+        return tokens.create(
+            f"{own.name[:47]}.{secrets.token_hex(8)}",
+            roles,
+            lifetime_s,
+            tracks=own.tracks if tracks is None else tracks,
+            robots=[robot],
+            cell=cell if Role.EXPLORE in roles else None,
+            parent=own,
+        )
 
     def inbox(self, robot: str | None, cell: str | None, limit: int) -> list[InboxGroup]:
         """The drafts of one robot, or of all that the token covers."""
