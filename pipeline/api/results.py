@@ -7,6 +7,7 @@ from pipeline.keys.tokens import Role, Token, Tokens
 from pipeline.queries.alerts import Alert, Feed
 from pipeline.queries.gaps import Gap
 from pipeline.queries.lines import Stretch
+from pipeline.queries.links import GAP_S, WITHIN_M, Link, Suggestion
 from pipeline.queries.search import Hit
 from pipeline.queries.verification import Digest, ReceiptVerdict, Required
 from pipeline.review.forecasts import Forecast
@@ -30,9 +31,11 @@ from pipeline.views.tracks.summaries import TrackSummary
 __all__ = [
     "BODY_BYTES",
     "FORMATS",
+    "GAP_S",
     "MEDIA_TYPES",
     "REQUEST_REJECTS",
     "SEARCH_CHARS",
+    "WITHIN_M",
     "Alert",
     "Answer",
     "Choice",
@@ -44,6 +47,7 @@ __all__ = [
     "Gap",
     "Hit",
     "InboxGroup",
+    "Link",
     "LoggedReject",
     "Note",
     "NoteStats",
@@ -62,6 +66,7 @@ __all__ = [
     "Status",
     "Stretch",
     "Submission",
+    "Suggestion",
     "Token",
     "Tokens",
     "TrackSummary",

@@ -21,9 +21,10 @@ from pipeline.events.times import Time
 from pipeline.ingest.live import write_body
 from pipeline.ingest.writer import Written
 from pipeline.keys.tokens import Role, Token, Tokens
-from pipeline.queries import lines, positions, search, verification
+from pipeline.queries import annotations, lines, positions, verification
 from pipeline.queries.alerts import Feed
 from pipeline.queries.lines import Scene
+from pipeline.queries.links import Link
 from pipeline.queries.rules import Rules
 from pipeline.queries.scope import Scope, Tracks, period_of, period_to_erase
 from pipeline.queries.verification import Required
@@ -35,6 +36,7 @@ from pipeline.review.reviews import InboxGroup
 from pipeline.tracks.answers import Answer
 from pipeline.tracks.verify import Report
 from pipeline.upkeep.erasure import Erased, forget
+from pipeline.upkeep.links import link, unlink
 from pipeline.upkeep.packing import Packed, pack
 from pipeline.upkeep.repair import Repaired, repair
 from pipeline.upkeep.retention import Pruned, prune
@@ -145,17 +147,25 @@ class IngestAccess(_Access):
     """Writing observations, captions and labels for the token's tracks."""
 
     def write(self, body: bytes, media_type: str) -> Written:
-        allowed = None if self._scope.sees_all else self._scope.visible
+        allowed = None if self._scope.sees_all else self._scope.covers
         return write_body(self._wiring.part(Wiring.intake), body, media_type, allowed)
 
     def label(self, track: str, label: str | None) -> None:
-        search.label(self._scope, track, label)
+        annotations.label(self._scope, track, label)
 
     def annotate(
-        self, track: str, text: str, start: Time, end: Time, embedding: Sequence[float] | None
-    ) -> None:
+        self,
+        track: str,
+        text: str | None,
+        start: Time,
+        end: Time,
+        embedding: Sequence[float] | None,
+        image: bytes | None = None,
+    ) -> str | None:
         self._wiring.settings.require_semantic()
-        search.annotate(self._scope, track, period_of(start, end), text, embedding)
+        return annotations.annotate(
+            self._scope, track, period_of(start, end), text, embedding, image
+        )
 
 
 class NoteAccess(_Access):
@@ -239,6 +249,18 @@ class OperateAccess(_Access):
         if not self._scope.visible(track):
             raise AccessError("This token doesn't cover that track.")
         return forget(self._wiring, self._scope, track, period_to_erase(start, end), whole_segments)
+
+    def link(self, tracks: Sequence[str], name: str, start: Time | None, end: Time | None) -> Link:
+        period = period_of(start, end)
+        return link(self._wiring, self._scope, tracks, name, period, self._require_whole_link)
+
+    def unlink(self, tracks: Sequence[str]) -> list[Link]:
+        return unlink(self._wiring, self._scope, tracks, self._require_whole_link)
+
+    def _require_whole_link(self, names: Iterable[str]) -> None:
+        """Whoever covers a link's name sees its members, so seeing them that way is not enough."""
+        if not all(map(self._scope.covers, names)):
+            raise AccessError("Changing a link needs a token that covers its name and all members.")
 
     def zones(self) -> Zones:
         self._require_all_tracks()

@@ -19,10 +19,12 @@ from pipeline.ingest.writer import Written
 from pipeline.keys.pem import File, keys_in
 from pipeline.late_imports import IMPORT_LOCK
 from pipeline.log.watching import rules_end
-from pipeline.queries import lines, positions, search, verification
+from pipeline.queries import annotations, lines, positions, search, verification
 from pipeline.queries.alerts import Alert, Feed, choose, find_alerts
+from pipeline.queries.annotations import ImageSource
 from pipeline.queries.gaps import Gap, find_gaps, find_unobserved
 from pipeline.queries.lines import Selection, Stretch
+from pipeline.queries.links import GAP_S, WITHIN_M, Link, Suggestion, list_links, suggest
 from pipeline.queries.rule_tests import try_rule
 from pipeline.queries.rules import Definition, Rules
 from pipeline.queries.scope import Period, Scope, Tracks, period_of, period_to_erase
@@ -36,6 +38,7 @@ from pipeline.tracks.phases import Phase
 from pipeline.tracks.verify import Report
 from pipeline.tracks.visits import Visit
 from pipeline.upkeep.erasure import Erased, forget
+from pipeline.upkeep.links import link, unlink
 from pipeline.upkeep.packing import Packed, pack
 from pipeline.upkeep.repair import Repaired, repair
 from pipeline.upkeep.retention import Pruned, prune
@@ -61,8 +64,27 @@ class Queries:
         self._scope = Scope(wiring.tracks, wiring.settings.privacy, patterns)
 
     def tracks(self) -> list[TrackSummary]:
-        self._scope.view.sync_annotations()
-        return track_summaries(self._scope.view.reader(strict=False), self._scope.visible)
+        linked = self._scope.links()
+        return track_summaries(self._scope.view.reader(strict=False), self._scope.visible, linked)
+
+    def links(self) -> list[Link]:
+        return list_links(self._scope)
+
+    def suggest_links(
+        self,
+        track: Tracks = None,
+        *,
+        start: Time | None = None,
+        end: Time | None = None,
+        within_m: float = WITHIN_M,
+        gap_s: float | str = GAP_S,
+    ) -> list[Suggestion]:
+        """Pairs in which one track ends, and the other starts soon after and nearby."""
+        return suggest(self._scope, track, self._period(track, start, end), within_m, gap_s)
+
+    def image(self, id: str) -> bytes:
+        """The JPEG with an id that `annotate` or a search hit gave."""
+        return annotations.read_image(self._scope, id)
 
     def where(
         self, track: str, at: Time, *, frame: str | None = None, exact: bool = False
@@ -417,20 +439,43 @@ class Store(Queries):
 
     def label(self, track: str, label: str | None) -> None:
         """Say what a track is, such as "cart", for its captions. None takes the label away."""
-        search.label(self._scope, track, label)
+        annotations.label(self._scope, track, label)
 
     def annotate(
         self,
         track: str,
-        text: str,
+        text: str | None = None,
         *,
         start: Time,
         end: Time,
         embedding: Sequence[float] | None = None,
-    ) -> None:
-        """Caption a period for `search`. The text changes no position and is never signed."""
+        image: ImageSource | None = None,
+    ) -> str | None:
+        """Caption a period for `search`. It changes no position and is never signed.
+
+        `image` is a PNG, JPEG or WebP file, or its bytes. The result is the id of its small copy.
+        """
         self._wiring.settings.require_semantic()
-        search.annotate(self._scope, track, self._period(track, start, end), text, embedding)
+        period = self._period(track, start, end)
+        return annotations.annotate(self._scope, track, period, text, embedding, image)
+
+    def link(
+        self,
+        track: str | Sequence[str],
+        name: str,
+        *,
+        start: Time | None = None,
+        end: Time | None = None,
+    ) -> Link:
+        """Join the tracks that match now under `name`, or add them to the link of that name.
+
+        A period chooses among them those that were seen in it. A link takes whole tracks.
+        """
+        return link(self._wiring, self._scope, track, name, self._period(track, start, end))
+
+    def unlink(self, track: str | Sequence[str]) -> list[Link]:
+        """Undo a link, or take members out of theirs. It returns what was taken out of each."""
+        return unlink(self._wiring, self._scope, track)
 
     def verify(
         self,
@@ -484,7 +529,7 @@ class Store(Queries):
         end: Time | None = None,
         whole_segments: bool = False,
     ) -> Erased:
-        """Erase a track, or a period of it, for good.
+        """Erase a track or all the members of a link, or a period of them, for good.
 
         Rows outside the period are kept, unless `whole_segments` lets their segments go too.
         """
