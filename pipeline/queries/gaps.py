@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pipeline.queries.placed import names_of, placements_of, unplaced
 from pipeline.queries.scope import ALL_TIME, Period, Scope, Tracks
-from pipeline.queries.zones import default_frame, find_zones, known_frames, placed_frames
+from pipeline.queries.zones import default_frame, find_zones, known_frames
 from pipeline.tracks.timeline import Timeline
 from pipeline.tracks.visits import merge_periods
 from pipeline.views.tracks.reader import TrackReader
@@ -21,7 +22,8 @@ class Gap:
     """A track was not observed in `frame` between the observations at `from_ns` and `to_ns`.
 
     `from_ns` is None before its first observation, and `to_ns` after its last. `other_frames` are
-    those in which it was observed during the gap, such as another floor.
+    those in which it was observed during the gap, such as another floor. `transforms` names those
+    that bring the track's own frames into the one asked about.
     """
 
     track: str
@@ -29,6 +31,7 @@ class Gap:
     from_ns: int | None
     to_ns: int | None
     other_frames: tuple[str, ...] = ()
+    transforms: tuple[str, ...] = ()
 
 
 def find_gaps(scope: Scope, tracks: Tracks, period: Period, frame: str | None) -> list[Gap]:
@@ -40,48 +43,59 @@ def find_unobserved(
     scope: Scope, zone: str | None, tracks: Tracks, period: Period, frame: str | None
 ) -> list[Gap]:
     reader, names = scope.many(tracks)
-    asked, placed = _area_frames(scope, reader, names, zone, frame)
+    asked = _area_frames(scope, reader, names, zone, frame)
     found = []
     for name in names:
         lines = _timelines(reader, name, period)
-        checked = [line for line in lines if line.frame in placed]
+        placements = [each for area in asked for each in placements_of(reader, name, area)]
+        checked = [line for line in lines if any(p.frame == line.frame for p in placements)]
         for start, stop in _silences(checked, period):
             seen_in = (line.frame for line in checked if _borders(line, start, stop))
-            found.append(_gap(name, next(seen_in, asked[0]), (start, stop), lines))
+            gap = _gap(name, next(seen_in, asked[0]), (start, stop), lines)
+            found.append(replace(gap, transforms=names_of(placements)))
     return found
 
 
 def find_unplaced(scope: Scope, zone: str | None, tracks: Tracks, frame: str | None) -> list[str]:
-    """The tracks that were never in a frame of the area, so that `visits` can't check them."""
+    """The tracks that reach no frame of the area, so that `visits` can't check them."""
     reader, names = scope.many(tracks)
-    _, placed = _area_frames(scope, reader, names, zone, frame)
-    return [name for name in names if placed.isdisjoint(reader.frames(name))]
+    return unplaced(reader, names, _area_frames(scope, reader, names, zone, frame))
 
 
 def _area_frames(
     scope: Scope, reader: TrackReader, names: Sequence[str], zone: str | None, frame: str | None
-) -> tuple[list[str], set[str]]:
-    """The frames that the area is given in, and all those in which it has a place."""
-    known = known_frames(reader, names)
+) -> list[str]:
+    """The frames that the area is given in."""
     if zone is None:
-        asked = [frame or default_frame(known)]
-    else:
-        asked = [area.frame for area in find_zones(scope.view, zone, frame)]
-    return asked, placed_frames(asked, known)
+        return [frame or default_frame(known_frames(reader, names))]
+    return [area.frame for area in find_zones(scope.view, zone, frame)]
 
 
 def _gaps_of(reader: TrackReader, track: str, period: Period, frame: str | None) -> Iterator[Gap]:
     lines = _timelines(reader, track, period)
-    if frame is not None and all(line.frame != frame for line in lines):
-        yield _gap(track, frame, (None, None), lines)
+    if frame is not None:
+        yield from _gaps_in(reader, track, period, frame, lines)
+        return
     everywhere = _silences(lines, period)
-    for line in (line for line in lines if frame in (None, line.frame)):
+    for line in lines:
         for silence in _silences([line], period):
-            # A frame that the track has only left for another is no news, unless it was asked for.
+            # A frame that the track has only left for another is no news.
             if None not in silence or (
-                _is_overdue(line, silence, period) and (frame or _shares_end(silence, everywhere))
+                _is_overdue(line, silence, period) and _shares_end(silence, everywhere)
             ):
                 yield _gap(track, line.frame, silence, lines)
+
+
+def _gaps_in(
+    reader: TrackReader, track: str, period: Period, frame: str, lines: Sequence[Timeline]
+) -> Iterator[Gap]:
+    """When the track had a line in none of its frames that reach this one."""
+    placements = placements_of(reader, track, frame)
+    placed = [line for line in lines if any(each.frame == line.frame for each in placements)]
+    for silence in _silences(placed, period):
+        beside = (line for line in placed if _borders(line, *silence))
+        if None not in silence or not placed or _is_overdue(next(beside), silence, period):
+            yield replace(_gap(track, frame, silence, lines), transforms=names_of(placements))
 
 
 def _timelines(reader: TrackReader, track: str, period: Period) -> list[Timeline]:

@@ -3,20 +3,22 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.events.errors import LimitError, VerificationError
+from pipeline.events.notices import warn_caller
 from pipeline.events.policy import PolicyRules
 from pipeline.events.rows import LOST, Rows
 from pipeline.kernels.interpolate import interpolate
 from pipeline.late_imports import IMPORT_LOCK
-from pipeline.queries.positions import positions_at
-from pipeline.queries.scope import ALL_TIME, Period, Scope, Tracks, frames_of
+from pipeline.queries.placed import placements_of, required_placements, turns, unplaced, unplaced_note
+from pipeline.queries.positions import placed_positions
+from pipeline.queries.scope import ALL_TIME, Period, Scope, Tracks
 from pipeline.tracks.runs import STRAY
 from pipeline.tracks.timeline import Receipt, Timeline
+from pipeline.tracks.transforms import Placement
 from pipeline.views.tracks.reader import TrackReader
 from pipeline.views.tracks.view import TrackView
 
@@ -31,6 +33,7 @@ class Line:
     """A track's rows with no gap between them, within `error_m` of every observation along them.
 
     Lines that share a `stretch` number follow each other with no gap. Others must not be joined.
+    `transforms` names those that brought the rows into `frame`.
     """
 
     track: str
@@ -40,6 +43,7 @@ class Line:
     error_m: float
     receipts: tuple[Receipt, ...] = ()
     provisional: bool = False
+    transforms: tuple[str, ...] = ()
 
     @property
     def receipt(self) -> str | None:
@@ -59,7 +63,8 @@ class Point:
 class Stretch:
     """A line as `path` returns it: within `error_m` of the observations at their own times.
 
-    Its points are anchors, except where the period asked for cuts it.
+    Its points are anchors, except where the period asked for, or a better frame, cuts it.
+    `transforms` names those that brought it into `frame`.
     """
 
     track: str
@@ -70,6 +75,7 @@ class Stretch:
     points: tuple[Point, ...]
     receipts: tuple[Receipt, ...]
     provisional: bool
+    transforms: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -90,14 +96,41 @@ class Selection:
     def __iter__(self) -> Iterator[Line]:
         reader, numbers = self.view.reader(self.tracks), itertools.count(1)
         for track in self.tracks:
-            for frame in reader.frames(track) if self.frame is None else [self.frame]:
-                lines = partial(run_lines, reader, track, frame, self.period, numbers)
-                found = lines(source=self.source)
+            for placement, period in turns(
+                reader, track, placements_of(reader, track, self.frame), self.period
+            ):
+                own = reader, track, placement.frame, period, numbers
+                found = run_lines(*own, source=self.source)
                 if first := next(found, None):
-                    yield first
-                    yield from found
-                elif self.passing and not self.source:
-                    yield from lines(around=True)
+                    found = itertools.chain([first], found)
+                elif self.passing and not self.source and period == self.period:
+                    found = run_lines(*own, around=True)
+                yield from placed_lines(found, placement)
+            if self.frame is not None and reader.holes:  # damage may hide its rows in the frame
+                reader.require_whole(track, *self.period)
+
+    def notes(self) -> list[str]:
+        """A warning that names the tracks which none of the store's transforms can place."""
+        if self.frame is None or not (reader := self.view.reader(self.tracks)).graph.transforms:
+            return []
+        names = unplaced(reader, self.tracks, [self.frame])
+        return [unplaced_note(names, self.frame)] if names else []
+
+
+def placed_lines(lines: Iterable[Line], placement: Placement) -> Iterator[Line]:
+    """The lines in another frame, without any that lie beyond the reach of a projection."""
+    if not placement.steps:
+        yield from lines
+        return
+    for line in lines:
+        rows, xyz = placement.rows(line.rows), line.rows.xyz
+        if np.isnan(rows.xyz).any():
+            warn_caller(f"{line.track!r} has positions beyond the reach of {placement.into}.")
+            continue
+        bend_m = placement.bend_m(xyz[:-1], xyz[1:]).max(initial=0)
+        error_m = float(placement.widen(line.error_m, xyz).max() + bend_m)
+        names = placement.transforms
+        yield replace(line, frame=placement.into, rows=rows, error_m=error_m, transforms=names)
 
 
 def run_lines(
@@ -173,24 +206,37 @@ def joined(lines: Iterable[Line], most_rows: int | None = None) -> Iterator[Line
 def path(scope: Scope, track: str, period: Period, frame: str | None) -> list[Stretch]:
     reader, name = scope.one(track)
     found = []
-    for each in frames_of(reader, name, frame):
-        for line in joined(run_lines(reader, name, each, period, around=True)):
-            t_ns, xyz = line.rows.t_ns, line.rows.xyz
-            low, high = max(period[0], int(t_ns[0])), min(period[1], int(t_ns[-1]))
-            if low <= high:
-                times = np.unique(t_ns.clip(low, high))
-                cut = interpolate(t_ns, xyz, np.searchsorted(t_ns, times, "right") - 1, times)
-                points = tuple(map(Point, times.tolist(), *cut.T.tolist()))
-                proof = line.receipts, line.provisional
-                found.append(Stretch(name, each, low, high, line.error_m, points, *proof))
+    for placement, turn in turns(reader, name, required_placements(reader, name, frame), period):
+        lines = joined(run_lines(reader, name, placement.frame, turn, around=True))
+        for line in placed_lines(_cut(lines, turn), placement):
+            points = tuple(map(Point, line.rows.t_ns.tolist(), *line.rows.xyz.T.tolist()))
+            span, proof = (points[0].t_ns, points[-1].t_ns), (line.receipts, line.provisional)
+            found.append(
+                Stretch(name, line.frame, *span, line.error_m, points, *proof, line.transforms)
+            )
     return sorted(found, key=lambda stretch: stretch.from_ns)
 
 
+def _cut(lines: Iterable[Line], period: Period) -> Iterator[Line]:
+    """What lies in the period, with a point on the line where it is cut."""
+    for line in lines:
+        t_ns, xyz = line.rows.t_ns, line.rows.xyz
+        low, high = max(period[0], int(t_ns[0])), min(period[1], int(t_ns[-1]))
+        if low <= high:
+            times = np.unique(t_ns.clip(low, high))
+            cut = interpolate(t_ns, xyz, np.searchsorted(t_ns, times, "right") - 1, times)
+            yield replace(line, rows=Rows.in_frame(times, cut, line.frame))
+
+
 class Scene(NamedTuple):
-    """`left_out` says, for each track that damage hides in the period, what fails."""
+    """`left_out` says, for each track that damage hides in the period, what fails.
+
+    `unplaced` names the tracks that no transform brings into the frame.
+    """
 
     lines: list[Line]
     left_out: dict[str, str]
+    unplaced: list[str]
 
 
 def scene(
@@ -201,12 +247,14 @@ def scene(
     With `source`, it is the exact observations of the period, and nothing from outside it.
     """
     reader, names = scope.many(tracks, strict=False)
-    found, room = Scene([], {}), SCENE_POINTS
-    for track in _scene_tracks(reader, names, frame, *period):
-        runs = run_lines(reader, track, frame, period, source=source, around=not source)
+    found, room = Scene([], {}, []), SCENE_POINTS
+    shown, placed = _scene_tracks(reader, names, frame, *period)
+    found.unplaced.extend(name for name in names if name not in placed)
+    for track in shown:
         own = []
         try:
-            for line in joined(runs if source else (_thinned(run, rules) for run in runs)):
+            placements = placements_of(reader, track, frame)
+            for line in _scene_lines(reader, track, placements, period, source, rules):
                 if (room := room - len(line.rows)) < 0:
                     raise LimitError(
                         f"That period holds over {SCENE_POINTS:,} points. Choose a shorter one, "
@@ -214,7 +262,7 @@ def scene(
                     )
                 own.append(line)
             if not source and all(line.rows.t_ns[0] > period[0] for line in own):
-                own[:0] = _last_seen(reader, track, frame, period[0])
+                own[:0] = _last_seen(reader, track, placements, period[0])
         except VerificationError as error:
             found.left_out[track] = str(error)
         else:
@@ -222,24 +270,56 @@ def scene(
     return found
 
 
-def _last_seen(reader: TrackReader, track: str, frame: str, at_ns: int) -> list[Line]:
-    (seen,) = positions_at(reader, track, [at_ns], [frame])
+def _scene_lines(
+    reader: TrackReader,
+    track: str,
+    placements: Sequence[Placement],
+    period: Period,
+    source: bool,
+    rules: PolicyRules,
+) -> Iterator[Line]:
+    numbers = itertools.count(1)
+    for placement, turn in turns(reader, track, placements, period):
+        own = reader, track, placement.frame, turn, numbers
+        runs = run_lines(*own, source=source, around=not source)
+        lines = joined(runs if source else (_thinned(run, rules) for run in runs))
+        yield from placed_lines(lines if source or turn == period else _cut(lines, turn), placement)
+
+
+def _last_seen(
+    reader: TrackReader, track: str, placements: Sequence[Placement], at_ns: int
+) -> list[Line]:
+    (seen,) = placed_positions(reader, track, [at_ns], placements)
     if not seen.frame:
         return []
     rows = Rows.in_frame(np.array([seen.t_ns]), np.array([[seen.x, seen.y, seen.z]]))
-    return [Line(track, frame, 0, rows, 0.0, seen.receipts, seen.provisional)]
+    proof = seen.receipts, seen.provisional, seen.transforms
+    return [Line(track, seen.frame, 0, rows, seen.error_m or 0.0, *proof)]
 
 
 def _scene_tracks(
     reader: TrackReader, names: list[str], frame: str, from_ns: int, to_ns: int
-) -> list[str]:
-    """The tracks that may have rows in the period, and those that left most recently before it."""
-    latest = reader.last_times(frame, to_ns)
+) -> tuple[list[str], set[str]]:
+    """The tracks that may have rows in the period, and those that left most recently before it.
+
+    Then all tracks that reach the frame at any time.
+    """
+    sealed = reader.tracks_by_frame()
+    latest: dict[str, int] = {}
+    placed = set()
+    for each in reader.graph.placements(sealed, frame):
+        placed.update(sealed[each.frame])
+        for name, last_ns in reader.last_times(each.frame, to_ns).items():
+            latest[name] = max(last_ns, latest.get(name, last_ns))
     for tail in reader.tails.values():
-        latest.update(dict.fromkeys(tail.tracks(), to_ns))
+        for name in tail.tracks():
+            latest[name] = to_ns
+            if reader.graph.placements({span[0] for span in tail.spans(name)}, frame):
+                placed.add(name)
     known = [name for name in names if name in latest]
     departed = sorted((name for name in known if latest[name] < from_ns), key=latest.__getitem__)
-    return [name for name in known if latest[name] >= from_ns] + departed[-DEPARTED_TRACKS:]
+    present = [name for name in known if latest[name] >= from_ns]
+    return present + departed[-DEPARTED_TRACKS:], placed
 
 
 def _thinned(run: Line, rules: PolicyRules) -> Line:

@@ -14,10 +14,12 @@ from pipeline.events.rows import Ints
 from pipeline.events.times import SECOND_NS, Time, asked_ns
 from pipeline.kernels.degrees import is_geographic, to_degrees
 from pipeline.queries.details import with_details
-from pipeline.queries.scope import Scope, Tracks, frames_of, warn_of_bare_date
-from pipeline.queries.visits import last_visit
-from pipeline.queries.zones import find_zones, placed_frames, zone_regions
-from pipeline.tracks.answers import Answer, answers, preference
+from pipeline.queries.placed import placements_of, required_placements, warn_of_unplaced
+from pipeline.queries.scope import Scope, Tracks, warn_of_bare_date
+from pipeline.queries.visits import area_in, competing, last_visit
+from pipeline.queries.zones import find_zones, zone_regions
+from pipeline.tracks.answers import Answer, answers, placed_answers, preference
+from pipeline.tracks.transforms import Placement
 from pipeline.views.tracks.reader import TrackReader
 from pipeline.views.tracks.state import State, state_at
 
@@ -43,7 +45,8 @@ def where(
     now_ns = time.time_ns()
     times_ns = [asked_ns(at, now_ns) for at in times]
     reader, name = scope.one(track)
-    found = positions_at(reader, name, times_ns, frames_of(reader, name, frame), exact, details)
+    placements = required_placements(reader, name, frame)
+    found = placed_positions(reader, name, times_ns, placements, exact, details)
     if details:
         if reader.has_state(name):
             states = [state_at(reader, name, t_ns) for t_ns in times_ns]
@@ -56,11 +59,13 @@ def where(
 def snapshot(scope: Scope, at: Time, tracks: Tracks, frame: str | None) -> list[Answer]:
     at_ns = asked_ns(at)
     reader, names = scope.many(tracks, strict=False)
-    found, states = [], []
+    found, states, unplaced = [], [], []
     for name in names:
         try:
-            frames = reader.frames(name) if frame is None else [frame]
-            (answer,) = positions_at(reader, name, [at_ns], frames, motion=True)
+            if not (placements := placements_of(reader, name, frame)) and frame is not None:
+                unplaced.append(name)
+                placements = [Placement(frame, frame)]  # damage may hide its rows there
+            (answer,) = placed_positions(reader, name, [at_ns], placements, motion=True)
             if answer.frame:
                 states.append(state_at(reader, name, at_ns))
                 found.append(answer)
@@ -68,6 +73,7 @@ def snapshot(scope: Scope, at: Time, tracks: Tracks, frame: str | None) -> list[
             found.append(Answer(name, "unknown", at_ns, at_ns, damage=str(error)))
             states.append(State({}))
     found = with_details(scope.view, found, states)
+    warn_of_unplaced(reader, unplaced, frame or "")
     if tracks is None:
         unknown = (hole for hole in reader.holes if hole.suspect.track is None)
         found += [
@@ -84,7 +90,8 @@ def last_seen(
     warn_of_bare_date(before)
     zones = None if zone is None else find_zones(scope.view, zone)
     reader, name = scope.one(track)
-    return _last_seen(scope, reader, name, frames_of(reader, name, frame), at_ns, zones, exact)
+    placements = required_placements(reader, name, frame)
+    return _last_seen(scope, reader, name, placements, at_ns, zones, exact)
 
 
 def last_seen_each(
@@ -106,10 +113,8 @@ def last_seen_each(
     for name in names:
         answer = Answer(name, "unknown", unknown_ns, unknown_ns)
         try:
-            if frame is None or frame in reader.frames(name):
-                seen = _last_seen(
-                    scope, reader, name, frames_of(reader, name, frame), at_ns, zones, exact
-                )
+            if (placements := placements_of(reader, name, frame)) or frame is None:
+                seen = _last_seen(scope, reader, name, placements, at_ns, zones, exact)
                 answer = seen if seen.frame else answer
         except VerificationError as error:
             answer = replace(answer, damage=str(error))
@@ -121,30 +126,17 @@ def _last_seen(
     scope: Scope,
     reader: TrackReader,
     name: str,
-    frames: list[str],
+    placements: list[Placement],
     at_ns: int | None,
     zones: list[Zone] | None,
     exact: bool,
 ) -> Answer:
     until_ns = limits.TIME_NS if at_ns is None else at_ns
     if zones is None:
-        (answer,) = positions_at(reader, name, [until_ns], frames, exact, motion=True)
+        (answer,) = placed_positions(reader, name, [until_ns], placements, exact, motion=True)
         state = state_at(reader, name, until_ns)
     else:
-        found = [Answer(name, "unknown", until_ns, until_ns)]
-        if placed_frames({area.frame for area in zones}, frames).isdisjoint(frames):
-            warn_caller(
-                f"The zone {zones[0].name!r} is in the frame {zones[0].frame!r}, and the track "
-                f"{name!r} in {', '.join(map(repr, frames[:10])) or 'none'}. Add the zone there "
-                "with --frame.",
-                stacklevel=4,
-            )
-        for place, region in zone_regions(zones, frames).items():
-            if place in frames and (
-                visit := last_visit(reader, name, place, region, until_ns, exact)
-            ):
-                found += positions_at(reader, name, [visit.exit_ns], [place], exact, motion=True)
-        answer = min(found, key=preference)
+        answer = _last_in_zone(reader, name, placements, until_ns, zones, exact)
         if answer.status == "observed" and answer.t_ns < until_ns:
             answer = replace(answer, status="last_seen")
         state = state_at(reader, name, answer.t_ns) if answer.frame else State({})
@@ -153,6 +145,42 @@ def _last_seen(
         at_ns = time.time_ns()
         answer = replace(answer, t_ns=at_ns)
     return with_degrees([replace(answer, at_ns=answer.t_ns if at_ns is None else at_ns)])[0]
+
+
+def _last_in_zone(
+    reader: TrackReader,
+    name: str,
+    placements: list[Placement],
+    until_ns: int,
+    zones: list[Zone],
+    exact: bool,
+) -> Answer:
+    regions, found = zone_regions(zones), [Answer(name, "unknown", until_ns, until_ns)]
+    if not any(reader.graph.placements(regions, each.frame) for each in placements):
+        frames = ", ".join(repr(each.frame) for each in placements[:10]) or "none"
+        warn_caller(
+            f"The zone {zones[0].name!r} is in the frame {zones[0].frame!r}, and the track "
+            f"{name!r} in {frames}. Add the zone there with --frame, or join the two with "
+            "`trackseal frames add`.",
+            stacklevel=5,
+        )
+    by_frame = {each.frame: each for each in placements}
+    for group in competing(reader, (area_in(reader, regions, frame) for frame in by_frame)):
+        if visit := last_visit(reader, name, group, until_ns, exact):
+            own = [by_frame[area.frame] for area in group]
+            # A visit that ends as a frame takes over is that of the frame that counts then.
+            each = [placed_positions(reader, name, [visit.exit_ns], [p], exact, True) for p in own]
+            rank = min(range(len(own)), key=lambda rank: preference(each[rank][0])[:2])
+            found.append(_with_error_of(each[rank][0], group[rank].placement))
+    return min(found, key=preference)
+
+
+def _with_error_of(answer: Answer, placement: Placement) -> Answer:
+    """The answer is within its error of a zone that these transforms placed."""
+    if answer.error_m is None or {*placement.transforms} <= {*answer.transforms}:
+        return answer
+    names = tuple(dict.fromkeys(answer.transforms + placement.transforms))
+    return replace(answer, error_m=answer.error_m + placement.error_m, transforms=names)
 
 
 def with_degrees(answers: list[Answer]) -> list[Answer]:
@@ -174,10 +202,23 @@ def positions_at(
     motion: bool = False,
 ) -> list[Answer]:
     """One answer for each time, in the order given, from the best of `frames`."""
+    return placed_positions(reader, track, times, [Placement(f, f) for f in frames], exact, motion)
+
+
+def placed_positions(
+    reader: TrackReader,
+    track: str,
+    times: Sequence[int],
+    placements: Sequence[Placement],
+    exact: bool = False,
+    motion: bool = False,
+) -> list[Answer]:
+    """The same through placements. Of equally fresh answers in one frame, the first counts."""
     found: dict[int, Answer] = {}
     for group in _groups(np.array(sorted(set(times)), np.int64)):
-        for frame in frames:
-            for answer in _in_frame(reader, track, frame, group, exact, motion):
+        for placement in placements:
+            own = _in_frame(reader, track, placement.frame, group, exact, motion)
+            for answer in placed_answers(own, placement):
                 best = found.get(answer.at_ns)
                 if best is None or (answer.frame and preference(answer) < preference(best)):
                     found[answer.at_ns] = answer

@@ -11,7 +11,7 @@ from pipeline.events.names import has_wildcard
 from pipeline.events.rules import Rule, RuleEdit
 from pipeline.log.watching import RULES_LOCK, append_edit, read_rules
 from pipeline.queries.scope import Scope, Tracks
-from pipeline.queries.zones import find_zones
+from pipeline.queries.zones import find_zones, watched_shapes
 
 
 class Definition(TypedDict, total=False):
@@ -42,7 +42,9 @@ def stored_patterns(scope: Scope, tracks: Tracks) -> list[str]:
 
 
 def shapes_of(scope: Scope, rule: Rule) -> tuple[Zone, ...]:
-    return tuple(zone for name in sorted(rule.zones) for zone in find_zones(scope.view, name))
+    given = [find_zones(scope.view, name) for name in sorted(rule.zones)]
+    graph = scope.view.site.current().graph
+    return tuple(zone for shapes in given for zone in watched_shapes(graph, shapes))
 
 
 def find_rule(known: Collection[Rule], name: str) -> Rule:

@@ -1,9 +1,13 @@
 """Named zones, and the area that a question is about: a zone, a box or a circle."""
 
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from itertools import groupby
 from pathlib import Path
+
+import numpy as np
+from pydantic import ValidationError
 
 from pipeline.events import annotations, limits
 from pipeline.events.annotations import Annotation, Zone, encode_annotation
@@ -11,14 +15,15 @@ from pipeline.events.errors import InputError, LimitError, NotFoundError, StaleE
 from pipeline.events.rows import DEFAULT_FRAME
 from pipeline.events.rules import RuleEdit, RuleSet
 from pipeline.events.topics import Topic
-from pipeline.kernels.degrees import convert_sides, is_geographic
 from pipeline.kernels.regions import Region
 from pipeline.keys.pem import File
 from pipeline.late_imports import IMPORT_LOCK
 from pipeline.log.interface import Entry, Log
 from pipeline.log.watching import RULES_LOCK, append_edit, read_rules, rules_end
+from pipeline.queries.placed import unplaced, warn_of_unplaced
 from pipeline.queries.scope import Scope
 from pipeline.queries.shapes import Numbers, box_ring, coordinates, read_document, zones_in
+from pipeline.tracks.transforms import FrameGraph, Placement
 from pipeline.views.files import blames_views
 from pipeline.views.search.zones import stored_zones
 from pipeline.views.tracks.reader import TrackReader
@@ -49,47 +54,82 @@ def areas(
     within_m: float,
     frame: str | None,
 ) -> dict[str, Region]:
-    """The region in each frame in which it has a place."""
+    """The region in each frame in which it is given."""
     if sum(area is not None for area in (zone, box, near)) != 1:
         raise InputError("Give exactly one of a zone, a box, or a point and radius (near).")
     if not 0 <= within_m <= limits.COORDINATE_M:
         raise InputError("The distance must be 0 or more metres.")
     frames = known_frames(reader, tracks)
     if zone is not None:
-        return zone_regions(find_zones(view, zone, frame), frames, within_m)
-    if box is not None:
-        region = Region.of([box_ring(box)], within_m)
+        regions = zone_regions(find_zones(view, zone, frame), within_m=within_m)
     else:
-        x, y, radius_m = coordinates(near or (), "X,Y,R")
-        if radius_m < 0:
-            raise InputError("The radius must be 0 or more metres.")
-        region = Region.of([[(x, y)]], radius_m + within_m)
-    if frame is not None and frames and frames.isdisjoint(placed_frames([frame], frames)):
-        raise NotFoundError(f"No such track has the frame {frame!r}. Theirs: {_listed(frames)}.")
-    return _converted({frame or default_frame(frames): region}, frames)
+        region = _region(box, near, within_m)
+        if frame is not None and frames and len(unplaced(reader, tracks, [frame])) == len(tracks):
+            raise NotFoundError(
+                f"No such track has the frame {frame!r}. Theirs: {_listed(frames)}."
+            )
+        regions = {frame or default_frame(frames): region}
+    if not frames <= regions.keys():
+        warn_of_unplaced(reader, unplaced(reader, tracks, regions), min(regions))
+    return regions
+
+
+def _region(box: Numbers | None, near: Numbers | None, within_m: float) -> Region:
+    if box is not None:
+        return Region.of([box_ring(box)], within_m)
+    x, y, radius_m = coordinates(near or (), "X,Y,R")
+    if radius_m < 0:
+        raise InputError("The radius must be 0 or more metres.")
+    return Region.of([[(x, y)]], radius_m + within_m)
 
 
 def zone_regions(
-    zones: Iterable[Zone], frames: Collection[str], within_m: float = 0.0
+    zones: Iterable[Zone], frames: Collection[str] = (), within_m: float = 0.0
 ) -> dict[str, Region]:
-    """The shapes of one name, in their own frames and in those of `frames` that they reach."""
-    return _converted({zone.frame: Region.of(zone.rings, within_m) for zone in zones}, frames)
+    """The shapes of one name, by their frames."""
+    return {zone.frame: Region.of(zone.rings, within_m) for zone in zones}
 
 
-def placed_frames(given: Collection[str], frames: Collection[str]) -> set[str]:
-    """The `given` frames, and those of `frames` that they convert to."""
-    others = [frame for frame in frames if frame not in given and is_geographic(frame)]
-    return {*given, *others} if others and any(map(is_geographic, given)) else set(given)
+def zones_in_frame(view: TrackView, frame: str) -> list[Zone]:
+    """Every zone that reaches the frame, with its corners there."""
+    graph, names = view.site.current().graph, groupby(find_zones(view), lambda zone: zone.name)
+    return list(filter(None, (_shape_in(graph, list(shapes), frame) for _, shapes in names)))
 
 
-def _converted(regions: Mapping[str, Region], frames: Collection[str]) -> dict[str, Region]:
-    found = dict(regions)
-    for into in sorted(placed_frames(regions, frames) - regions.keys()):
-        for frame in filter(is_geographic, regions):
-            region = regions[frame]
-            if sides := convert_sides(region.a, region.b, frame, into):
-                found.setdefault(into, Region(*sides, region.reach_m))
-    return found
+def watched_shapes(graph: FrameGraph, shapes: Sequence[Zone]) -> tuple[Zone, ...]:
+    """The shapes of one name, and their copies in each frame that a transform joins to them.
+
+    The watcher knows no transform, so that its alerts follow from `rules` alone.
+    """
+    joined = {frame for each in graph.transforms for frame in (each.frame, each.to)}
+    others = sorted(joined - {zone.frame for zone in shapes})
+    return (*shapes, *filter(None, (_shape_in(graph, shapes, frame) for frame in others)))
+
+
+def _shape_in(graph: FrameGraph, shapes: Sequence[Zone], frame: str) -> Zone | None:
+    """The frame's own shape, or else that of the nearest frame that reaches it."""
+    by_frame = {zone.frame: zone for zone in shapes}
+    placed = (_placed(by_frame[each.frame], each) for each in graph.placements(by_frame, frame))
+    return next(filter(None, placed), None)
+
+
+def _placed(zone: Zone, placement: Placement) -> Zone | None:
+    """None if it lies beyond the reach of a projection, or the limit of coordinates."""
+    if not placement.steps:
+        return zone
+    rings = [np.array(ring) for ring in zone.rings]
+    bent = [placement.sides(ring, np.roll(ring, -1, axis=0)) for ring in rings]
+    corners = [sides[0] for sides in bent if sides]
+    if len(corners) < len(rings) or sum(map(len, corners)) > annotations.ZONE_CORNERS:
+        corners = list(map(placement.apply, rings))
+    each = iter(corners)
+    polygons = [[next(each).tolist() for _ in polygon] for polygon in zone.polygons]
+    try:
+        return Zone.model_validate(
+            {"name": zone.name, "frame": placement.into, "polygons": polygons}
+        )
+    except ValidationError:
+        return None
 
 
 def known_frames(reader: TrackReader, tracks: Sequence[str]) -> set[str]:
@@ -184,7 +224,8 @@ def _editing(view: TrackView, names: set[str]) -> Iterator[RuleSet]:
         yield read_rules(view.log)
         # Read again: with no rule yet there was no lock, and the first may have come since.
         for name in sorted(names & read_rules(view.log).zone_names):
-            append_edit(view.log, RuleEdit(zones=tuple(find_zones(view, name))))
+            shapes = watched_shapes(view.site.current().graph, find_zones(view, name))
+            append_edit(view.log, RuleEdit(zones=shapes))
 
 
 def append_annotations(log: Log, items: Sequence[Annotation]) -> None:

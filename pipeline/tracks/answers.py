@@ -6,7 +6,7 @@ whose error covers the lines of all runs at that time covers every observation a
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -17,6 +17,7 @@ from pipeline.events.times import SECOND_NS
 from pipeline.kernels.interpolate import distance, interpolate
 from pipeline.tracks.runs import REPEATS, STRAY, starts_of
 from pipeline.tracks.timeline import Receipt, Timeline, cite
+from pipeline.tracks.transforms import Placement
 
 AnswerStatus = Literal["observed", "interpolated", "last_seen", "unknown"]
 
@@ -39,6 +40,8 @@ class Answer:
     heading is the direction of travel in radians, anticlockwise from the x axis, and None at rest.
     `zones` hold the position. `state` is the track's fields at `at_ns`, last stored at `stated_ns`.
     `unbounded` names those of the four that are given, since `error_m` covers none of them.
+
+    `transforms` names those that brought the position into `frame`. `error_m` includes their error.
     """
 
     track: str
@@ -63,6 +66,8 @@ class Answer:
     state: dict[str, Value] = field(default_factory=dict, hash=False)
     stated_ns: int | None = None
     unbounded: tuple[str, ...] = ()
+    transforms: tuple[str, ...] = ()
+    link: str | None = None
 
 
 def preference(answer: Answer) -> tuple[object, ...]:
@@ -78,6 +83,30 @@ def answers(track: str, line: Timeline, times: Ints, motion: bool = False) -> li
     return [
         answer or _uncovered(track, line, at_ns, motion)
         for answer, at_ns in zip(found, times.tolist(), strict=True)
+    ]
+
+
+def placed_answers(found: list[Answer], placement: Placement) -> list[Answer]:
+    """The answers in another frame. One beyond the reach of a projection becomes `unknown`."""
+    if not placement.steps or not found:
+        return found
+    values = np.array([(a.x, a.y, a.error_m, a.heading) for a in found], np.float64)
+    xy = np.nan_to_num(values[:, :2])
+    error_m, heading = placement.widen(values[:, 2], xy), placement.turn(values[:, 3], xy)
+    rows = np.column_stack([placement.apply(xy), error_m, heading]).tolist()
+    return [
+        replace(
+            answer,
+            frame=placement.into,
+            x=x,
+            y=y,
+            error_m=error,
+            heading=None if math.isnan(turned) else turned,
+            transforms=placement.transforms,
+        )
+        if answer.frame and not math.isnan(x)
+        else Answer(answer.track, "unknown", answer.at_ns, answer.at_ns)
+        for answer, (x, y, error, turned) in zip(found, rows, strict=True)
     ]
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.events.rows import QUATERNION, Floats, Rows
+from pipeline.events.rows import DEFAULT_FRAME, QUATERNION, Floats, Rows
 from pipeline.events.site import Transform
 from pipeline.kernels.degrees import convert_points, convert_sides, is_geographic
 
@@ -85,6 +85,11 @@ class Placement:
         """The whole as one turn and shift, unless it converts between projections."""
         (step, *rest) = self.steps or (Rigid(),)
         return step if isinstance(step, Rigid) and not rest else None
+
+    @property
+    def rank(self) -> tuple[float, int, str]:
+        """The best of several has the lowest: by error, then steps, then name."""
+        return self.error_m, len(self.transforms), self.frame
 
     def inverse(self) -> "Placement":
         steps = tuple(step.inverse() for step in reversed(self.steps))
@@ -168,6 +173,23 @@ class Placement:
         return np.stack([self.apply(xy + d) - self.apply(xy - d) for d in np.eye(2) / 2], axis=2)
 
 
+class Fit(NamedTuple):
+    """`residuals_m` says how far each placed point is from its pair."""
+
+    rigid: Rigid
+    residuals_m: Floats
+
+
+def fit(source: Floats, target: Floats) -> Fit:
+    """The turn and shift that bring the points of `source` nearest to theirs, by least squares."""
+    (x, y), (u, v) = (source - source.mean(axis=0)).T, (target - target.mean(axis=0)).T
+    angle = math.atan2(math.fsum(x * v - y * u), math.fsum(x * u + y * v))
+    turn = Rigid(round(math.degrees(angle), 12) + 0.0)
+    shift = (target - turn.apply(source)).mean(axis=0).round(9) + 0.0
+    rigid = Rigid(turn.degrees, *shift.tolist())
+    return Fit(rigid, np.hypot(*(rigid.apply(source) - target).T))
+
+
 def _turned_covariance(rows: Rows, jacobians: Floats) -> dict[str, Floats]:
     """Variances with no covariance between them count as independent."""
     (a, b), (c, d) = jacobians.transpose(1, 2, 0)
@@ -206,13 +228,24 @@ class FrameGraph:
         return routes.get(frame) if frame != _EARTH else None
 
     def placements(self, frames: Iterable[str], into: str) -> list[Placement]:
-        """For those of `frames` that reach `into`: itself first, then by error, steps and name."""
+        """For those of `frames` that reach `into`: itself first, then by rank."""
         found = filter(None, (self.placement(frame, into) for frame in frames))
-        return sorted(found, key=lambda each: (each.error_m, len(each.transforms), each.frame))
+        return sorted(found, key=lambda each: each.rank)
 
     def connected(self, frame: str, among: Iterable[str] = ()) -> list[str]:
         """The frame itself, and those that reach it of `among` and of the transforms' frames."""
         return [each.frame for each in self.placements({frame, *among, *self._into}, frame)]
+
+    def common_frame(self, frame: str, favoured: Iterable[str] = ()) -> str:
+        """The one frame in which to show this one and all that transforms join to it.
+
+        That is `map`, or else the first of `favoured`, or else one from which no transform leads.
+        """
+        if frame not in self._into:
+            return frame
+        joined, led = self.connected(frame), {each.frame for each in self.transforms}
+        liked = {*favoured}
+        return min(joined, key=lambda f: (f != DEFAULT_FRAME, f not in liked, f in led, f))
 
     def _routes_into(self, into: str) -> dict[str, Placement]:
         """Dijkstra's search. The route of the Earth is that of the nearest EPSG frame."""

@@ -2,17 +2,19 @@
 
 The dense track is always within an edge's error of the line. So it *may* be inside wherever the
 line is within that error of the region, and it *must* be wherever the line is that deep inside, or
-an anchor is. A visit is one unbroken period of "may".
+an anchor is. A visit is one unbroken period of "may". Where a transform placed the region, its
+error adds to every edge's, and an anchor must be that deep inside.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pipeline.events.rows import Floats, Ints, Mask
 from pipeline.events.times import SECOND_NS
 from pipeline.kernels.regions import Region, signed_distance, within
+from pipeline.tracks.runs import starts_of
 from pipeline.tracks.timeline import Evidence, Receipt, Timeline, cite
 
 
@@ -23,6 +25,8 @@ class Visit:
     `enter_ns` and `exit_ns` are the best estimates: the line's first entry and last exit, between
     which it is inside for `inside_s`. `certain` says that the bound proves a visit. With neither
     that nor any time inside, the line only came within its error of the border: a near miss.
+
+    `frame` is the track's own, and `transforms` names those that join it to the area's.
     """
 
     track: str
@@ -35,6 +39,7 @@ class Visit:
     certain: bool
     receipts: tuple[Receipt, ...]
     provisional: bool
+    transforms: tuple[str, ...] = ()
 
     @property
     def likely(self) -> bool:
@@ -73,23 +78,27 @@ def near_edges(line: Timeline, region: Region, periods: Ints) -> Near:
 
 
 def visits_along(
-    track: str, frame: str, parts: Sequence[Near], region: Region, from_ns: int, to_ns: int
+    track: str,
+    frame: str,
+    parts: Sequence[Near],
+    region: Region,
+    periods: tuple[Ints, Ints],
+    region_error_m: float = 0.0,
 ) -> list[Visit]:
-    """The visits that the edges make within the period, in time order."""
+    """The visits that the edges make within the periods, in time order."""
     near = _joined(parts)
-    count, slack = len(near.error_m), _slack(region)
+    count, room_m = len(near.error_m), near.error_m + _slack(region) + region_error_m
     # One pass for the three questions: may it be inside, is the line, must it be?
-    margins = np.stack([near.error_m + slack, np.zeros(count), -near.error_m - slack])
+    margins = np.stack([room_m, np.zeros(count), -room_m])
     level, edge, start, stop = within(region, near.xy[:, 0], near.xy[:, 1], margins)
     low, high = _times(near.t_ns[edge], start, stop, outward=level == 0)
-    seen = near.t_ns.ravel()[signed_distance(region, near.xy.reshape(-1, 2)) <= 0]
+    seen = near.t_ns.ravel()[signed_distance(region, near.xy.reshape(-1, 2)) <= -region_error_m]
     low, high = np.concatenate([low, seen]), np.concatenate([high, seen])
     level = np.concatenate([level, np.full(len(seen), 2)])
     edge = np.concatenate([edge, np.zeros(len(seen), np.int64)])
-    wanted = np.flatnonzero((high >= from_ns) & (low <= to_ns))
-    wanted = wanted[np.argsort(low[wanted], kind="stable")]
-    low, high = low[wanted].clip(from_ns, to_ns), high[wanted].clip(from_ns, to_ns)
-    level, edge = level[wanted], edge[wanted]
+    wanted, low, high = overlaps(low, high, *periods)
+    order = np.argsort(low, kind="stable")
+    low, high, level, edge = low[order], high[order], level[wanted[order]], edge[wanted[order]]
     if not (may := level == 0).any():
         return []
 
@@ -103,6 +112,30 @@ def visits_along(
             *columns, proofs, strict=True
         )
     ]
+
+
+def joined_visits(visits: Sequence[Visit]) -> list[Visit]:
+    """One visit where one frame of a track takes over from another without a break."""
+    found: list[Visit] = []
+    for visit in sorted(visits, key=lambda visit: visit.earliest_ns):
+        if not found or visit.earliest_ns > found[-1].latest_ns + 1:
+            found.append(visit)
+            continue
+        pair = found[-1], visit
+        inside = [each for each in pair if each.likely] or [pair[0]]
+        found[-1] = replace(
+            max(inside, key=lambda each: each.inside_s),
+            enter_ns=inside[0].enter_ns,
+            exit_ns=inside[-1].exit_ns,
+            earliest_ns=pair[0].earliest_ns,
+            latest_ns=visit.latest_ns,
+            inside_s=sum(each.inside_s for each in pair),
+            certain=any(each.certain for each in pair),
+            receipts=tuple(dict.fromkeys(pair[0].receipts + visit.receipts)),
+            provisional=any(each.provisional for each in pair),
+            transforms=tuple(dict.fromkeys(pair[0].transforms + visit.transforms)),
+        )
+    return found
 
 
 def _proofs(
@@ -145,6 +178,15 @@ def merge_periods(low: Ints, high: Ints) -> tuple[Ints, Ints, Ints]:
     opens[1:] = low[1:] > np.maximum.accumulate(high)[:-1]
     starts = np.flatnonzero(opens)
     return starts, low[starts], np.maximum.reduceat(high, starts) if len(starts) else high
+
+
+def overlaps(low: Ints, high: Ints, firsts: Ints, lasts: Ints) -> tuple[Ints, Ints, Ints]:
+    """The parts of periods that lie in others, which are sorted and apart: whose, from and to."""
+    start = np.searchsorted(lasts, low)
+    counts = np.searchsorted(firsts, high, "right") - start
+    whose = np.repeat(np.arange(len(low)), counts)
+    other = np.arange(len(whose)) + (start - starts_of(counts))[whose]
+    return whose, np.maximum(low[whose], firsts[other]), np.minimum(high[whose], lasts[other])
 
 
 def _joined(parts: Sequence[Near]) -> Near:

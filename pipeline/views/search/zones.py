@@ -1,20 +1,29 @@
-"""Zones in the view: their shapes, those at a point or near a line, and the phases they outdate."""
+"""Zones in the view: their shapes, those at a point or near a line, and the phases they outdate.
+
+A zone counts in every frame that its own reaches. The view keeps the transforms by which it did.
+"""
 
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from sqlite3 import Connection
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from pipeline.events import annotations
 from pipeline.events.annotations import Zone
 from pipeline.events.rows import Floats, Mask
-from pipeline.kernels.degrees import convert_ring, convert_sides, is_geographic
+from pipeline.events.site import Transform
+from pipeline.kernels.degrees import is_geographic
 from pipeline.kernels.regions import Region, signed_distance
 from pipeline.log.sqlite import Database, insert
+from pipeline.tracks.transforms import FrameGraph, Placement
 from pipeline.views.tiling import BUILT, OUTDATED
+
+TRANSFORMS = "CREATE TABLE transforms AS SELECT '[]' AS list"
 
 _POINTS_IN_A_BOX = 8
 _PAIRS_AT_ONCE = 2**20
@@ -25,6 +34,7 @@ _BORDER_M = 1e-6
 # For the bend of a side in another projection.
 _BEND_M = 1.0
 _TOUCHES = "frame = ? AND x1 >= ? AND y1 >= ? AND x0 <= ? AND y0 <= ?"
+_LIST = TypeAdapter(tuple[Transform, ...])
 
 
 def stored_zones(
@@ -60,23 +70,51 @@ def edit_zones(db: Connection, zones: Sequence[Zone]) -> None:
     for frame, boxes in edited.items():
         if boxes:
             _outdate_near(db, frame, np.array(boxes))
-            for other in _other_projections(db, "frames", frame):
-                if converted := [b for box in boxes if (b := _converted_box(box, frame, other))]:
-                    _outdate_near(db, other, np.array(converted))
+            for placement in map(Placement.inverse, _joined(db, "frames", frame)):
+                if placed := [b for box in boxes if (b := _placed_box(box, placement))]:
+                    _outdate_near(db, placement.into, np.array(placed))
 
 
-def _other_projections(db: Connection, table: str, frame: str) -> list[str]:
-    """The frames of a table that convert to and from this one."""
-    if not is_geographic(frame):
+def follow_transforms(database: Database, graph: FrameGraph) -> None:
+    """Keep these transforms, and outdate the phases of each frame whose zones that moves."""
+    with database.connection() as db:
+        if _graph(db).transforms == graph.transforms:
+            return
+    with database.transaction() as db:
+        before, zoned = _graph(db), _frames(db, "zones")
+        db.execute("UPDATE transforms SET list = ?", (_LIST.dump_json(graph.transforms).decode(),))
+        sql = f"UPDATE tiles SET phases = {OUTDATED} WHERE phases = {BUILT} AND frame = ?"
+        for frame in _frames(db, "frames"):
+            if before.placements(zoned, frame) != graph.placements(zoned, frame):
+                db.execute(sql, (frame,))
+
+
+def _graph(db: Connection) -> FrameGraph:
+    return _parsed(db.execute("SELECT list FROM transforms").fetchone()[0])
+
+
+@lru_cache(maxsize=4)
+def _parsed(text: str) -> FrameGraph:
+    return FrameGraph(_LIST.validate_json(text))
+
+
+def _frames(db: Connection, table: str) -> list[str]:
+    return [frame for (frame,) in db.execute(f"SELECT DISTINCT frame FROM {table}")]
+
+
+def _joined(db: Connection, table: str, frame: str) -> list[Placement]:
+    """From the other frames of a table into this one, best first."""
+    if not ((graph := _graph(db)).transforms or is_geographic(frame)):
         return []
-    rows = db.execute(f"SELECT DISTINCT frame FROM {table} WHERE frame != ? ORDER BY 1", (frame,))
-    return [other for (other,) in rows if is_geographic(other)]
+    return [each for each in graph.placements(_frames(db, table), frame) if each.frame != frame]
 
 
-def _converted_box(box: Sequence[float], frame: str, into: str) -> list[float] | None:
+def _placed_box(box: Sequence[float], placement: Placement) -> list[float] | None:
     x0, y0, x1, y1 = box
-    ring = convert_ring(np.array([(x0, y0), (x1, y0), (x1, y1), (x0, y1)]), frame, into)
-    return None if ring is None else _round_all(np.hstack([ring - _BEND_M, ring + _BEND_M]))
+    ring = np.array([(x0, y0), (x1, y0), (x1, y1), (x0, y1)])
+    if not (sides := placement.sides(ring, np.roll(ring, -1, axis=0))):
+        return None
+    return _round_all(np.hstack([sides[0] - _BEND_M, sides[0] + _BEND_M]))
 
 
 def _outdate_near(db: Connection, frame: str, boxes: Floats) -> None:
@@ -104,11 +142,14 @@ class NearbyZones:
         high = np.maximum.reduceat(np.maximum(xy, following), starts) + _ROOM_M
         boxes = np.hstack([low, high])
         found = self._near(db, frame, boxes)
-        for other in _other_projections(db, "zones", frame):
-            if box := _converted_box(_round_all(boxes), frame, other):
-                for name, region in self._near(db, other, np.array([box])).items():
-                    if sides := convert_sides(region.a, region.b, other, frame):
-                        found.setdefault(name, Region(*sides))
+        better = [frame]
+        for placement in _joined(db, "zones", frame):
+            if box := _placed_box(_round_all(boxes), placement.inverse()):
+                for name, region in self._near(db, placement.frame, np.array([box])).items():
+                    sides = placement.sides(region.a, region.b)
+                    if sides and not _has_shape(db, name, better):
+                        found[name] = Region(*sides)
+                better.append(placement.frame)
         return found
 
     def _near(self, db: Connection, frame: str, boxes: Floats) -> dict[str, Region]:
@@ -128,15 +169,20 @@ class NearbyZones:
         return self._regions[polygons]
 
 
+def _has_shape(db: Connection, name: str, frames: Sequence[str]) -> bool:
+    sql = "SELECT 1 FROM zones WHERE name = ? AND frame IN (SELECT value FROM json_each(?))"
+    return bool(db.execute(sql, (name, json.dumps(frames))).fetchall())
+
+
 class ZonesAt:
     """Finds the zones that hold points. It keeps what it reads, so make a new one after an edit."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
         self._nearby = NearbyZones()
-        self._boxes: dict[str, tuple[list[str], Floats] | None] = {}
+        self._boxes: dict[str, tuple[list[tuple[str, Placement]], Floats] | None] = {}
         # None for a zone that fills its box.
-        self._regions: dict[tuple[str, str], Region | None] = {}
+        self._regions: dict[tuple[str, Placement], Region | None] = {}
 
     def names(self, frame: str, x: float, y: float) -> tuple[str, ...]:
         """In order of name. The border counts as inside."""
@@ -151,29 +197,36 @@ class ZonesAt:
             places = (
                 np.flatnonzero((limits <= (x, y, -x, -y)).all(axis=1)).tolist() if names else []
             )
-            near = {names[place]: self._region(names[place], frame) for place in places}
+            near = {names[place][0]: self._region(*names[place]) for place in places}
         return tuple(
             name
             for name, region in sorted(near.items())
             if region is None or signed_distance(region, np.array([(x, y)]))[0] <= _BORDER_M
         )
 
-    def _read_boxes(self, frame: str) -> tuple[list[str], Floats] | None:
-        """The zones' names and x0, y0, -x1, -y1. None if other frames' zones count too."""
+    def _read_boxes(self, frame: str) -> tuple[list[tuple[str, Placement]], Floats] | None:
+        """The zones and their x0, y0, -x1, -y1. None if those of another projection count too."""
+        found: dict[str, tuple[Placement, list[float]]] = {}
         with self._database.connection() as db:
-            if _other_projections(db, "zones", frame):
-                return None
-            sql = "SELECT name, x0, y0, -x1, -y1 FROM zones WHERE frame = ?"
-            rows = db.execute(sql, (frame,)).fetchall()
-        return [row[0] for row in rows], np.array([row[1:] for row in rows]) - _BORDER_M
+            for placement in [Placement(frame, frame), *_joined(db, "zones", frame)]:
+                if placement.rigid is None:
+                    return None
+                sql = "SELECT name, x0, y0, x1, y1 FROM zones WHERE frame = ?"
+                for name, *box in db.execute(sql, (placement.frame,)):
+                    placed = _placed_box(box, placement) if placement.steps else None
+                    found.setdefault(name, (placement, placed or box))
+        boxes = np.array([box for _, box in found.values()]).reshape(-1, 4) * (1, 1, -1, -1)
+        return [(name, each[0]) for name, each in found.items()], boxes - _BORDER_M
 
-    def _region(self, name: str, frame: str) -> Region | None:
-        if (name, frame) not in self._regions:
-            rings = [ring for z in stored_zones(self._database, name, frame) for ring in z.rings]
+    def _region(self, name: str, placement: Placement) -> Region | None:
+        if (name, placement) not in self._regions:
+            zones = stored_zones(self._database, name, placement.frame)
+            rings = [placement.apply(np.array(r)).tolist() for zone in zones for r in zone.rings]
             sides = [side for ring in rings for side in pairwise([*ring, ring[0]])]
             is_box = len(sides) <= 5 and all(a[0] == b[0] or a[1] == b[1] for a, b in sides)
-            self._regions[name, frame] = None if is_box else Region.of(rings)
-        return self._regions[name, frame]
+            fills = is_box and not placement.steps
+            self._regions[name, placement] = None if fills else Region.of(rings)
+        return self._regions[name, placement]
 
 
 def _round_all(boxes: Floats) -> list[float]:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 from cachetools import LRUCache
@@ -23,6 +24,8 @@ from pipeline.tracks.damage import Fault
 from pipeline.tracks.frames import FrameRules
 from pipeline.tracks.segment import Segment, decode_segment
 from pipeline.tracks.timeline import Evidence, Timeline
+from pipeline.tracks.transforms import FrameGraph
+from pipeline.views.site import SiteView
 from pipeline.views.tracks.damage import REMEDY, Hole, note_faults, note_segment
 from pipeline.views.tracks.epochs import CheckpointRow, has_source
 from pipeline.views.tracks.tables import LOST_FRAME, STATE_FRAME
@@ -160,23 +163,30 @@ class TrackReader:
         segments: CheckedSegments,
         tails: dict[int, Tail],
         holes: list[Hole],
+        site: SiteView | None = None,
     ) -> None:
         self.log = log
         self.database = database
         self.segments = segments
         self.tails = tails
         self.holes = holes
+        self._site = site or SiteView(log)
         self._frames: dict[str, set[str]] = {}
+
+    @cached_property
+    def graph(self) -> FrameGraph:
+        """The transforms, read once, so that no edit splits an answer."""
+        return self._site.current().graph
 
     def sealed(self) -> "TrackReader":
         """The same reader without its provisional rows."""
         empty = {p: Tail(self.log, p, tail.start) for p, tail in self.tails.items()}
-        return TrackReader(self.log, self.database, self.segments, empty, self.holes)
+        return TrackReader(self.log, self.database, self.segments, empty, self.holes, self._site)
 
     def whole(self) -> "TrackReader":
         """Every segment that the view holds when a track is first read, and no provisional row."""
         empty = {p: Tail(self.log, p, _INT64) for p in self.tails}
-        return TrackReader(self.log, self.database, self.segments, empty, self.holes)
+        return TrackReader(self.log, self.database, self.segments, empty, self.holes, self._site)
 
     def tail(self, track: str) -> Tail:
         return self.tails[self._partition(track)]
@@ -185,6 +195,13 @@ class TrackReader:
         """Every track, in order. The reader must be of all tracks."""
         names = {name for (name,) in self.database.query("SELECT DISTINCT track FROM frames")}
         return sorted(names.union(*(tail.tracks() for tail in self.tails.values())))
+
+    def tracks_by_frame(self) -> dict[str, list[str]]:
+        """The tracks that have sealed rows in each frame."""
+        found = defaultdict(list)
+        for track, frame in self.database.query("SELECT track, frame FROM frames"):
+            found[frame].append(track)
+        return found
 
     def has(self, track: str) -> bool:
         return bool(self._sealed_frames(track)) or track in self.tail(track).tracks()

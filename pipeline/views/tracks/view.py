@@ -21,7 +21,7 @@ from pipeline.tracks.frames import FrameRules
 from pipeline.views.files import delete_files, delete_other_files, open_view, soundness
 from pipeline.views.search.annotations import annotations_read, follow_annotations
 from pipeline.views.search.captions import Ranking
-from pipeline.views.search.zones import ZonesAt
+from pipeline.views.search.zones import TRANSFORMS, ZonesAt, follow_transforms
 from pipeline.views.signers import Signers, holds_under
 from pipeline.views.site import SiteView
 from pipeline.views.tracks import damage, tables, tiles
@@ -63,7 +63,7 @@ class TrackView:
         self._trust: Trust | None = None
         # What the file before knew of failed segments, which the log may no longer tell.
         self._whose: dict[bytes, Suspect] = {}
-        self._zones_at: tuple[int, ZonesAt] | None = None
+        self._zones_at: tuple[tuple[int, ...], ZonesAt] | None = None
 
     def sync(self, partitions: Iterable[int] | None = None) -> None:
         """Take in the checkpoints and erasures that the log has gained."""
@@ -119,11 +119,14 @@ class TrackView:
                 if isinstance(value, Damaged) and not _NOT_A_ZONE.search(value[:20]):
                     why = f"Offset {offset} of annotations/0 is damaged."
                     damage.note_unread(self.database, record_key(Topic.ANNOTATIONS, 0, offset), why)
+            with suppress(VerificationError):  # `require_zones` says so, where it matters
+                follow_transforms(self.database, self.site.current().graph)
             if follow_annotations(self.log, self.database, end):
                 self.drop_traces()
 
     def require_zones(self) -> None:
-        """Raise if a damaged record, which has not been given up, may have changed a zone."""
+        """Raise if a damaged record, which has not been given up, may have moved a zone."""
+        self.site.current()
         if damage.why_zones_are_in_doubt(self.database):
             self.sync([0])
             self.sync_annotations()
@@ -133,7 +136,7 @@ class TrackView:
     def zones_at(self) -> ZonesAt | None:
         """The zones as they stand, or None while any may be out of date. Call it after `reader`."""
         with self._lock:
-            end = self.log.bounds(Topic.ANNOTATIONS)[0].end
+            end = tuple(self.log.bounds(topic)[0].end for topic in (Topic.ANNOTATIONS, Topic.SITE))
             if self._zones_at is None or self._zones_at[0] != end:
                 self.sync_annotations()
                 try:
@@ -216,7 +219,7 @@ class TrackView:
         """Open the newest file. A rebuild takes a new name, since others may hold the old one."""
         number = max(self._newest(), self._number + 1) if anew else self._newest()
         path = self._stem.with_stem(f"{self._prefix}{number}")
-        self.database = open_view(self._stem, path, tables.SCHEMA, tables.VERSION)
+        self.database = open_view(self._stem, path, (*tables.SCHEMA, TRANSFORMS), tables.VERSION)
         self._path, self._number, self._trust = path, number, trust
         self._forget_caches(trust)
         self._followers: dict[int, _Follower] = {}
@@ -261,7 +264,7 @@ class TrackView:
                 if partition not in self._tails or self._tails[partition].start != start:
                     self._tails[partition] = Tail(self.log, partition, start)
             tails = {partition: self._tails[partition] for partition in wanted}
-            return TrackReader(self.log, self.database, self.segments, tails, holes), ends
+            return TrackReader(self.log, self.database, self.segments, tails, holes, self.site), ends
 
     def _follow(self, partition: int, end: int) -> bool:
         """False if the view must be rebuilt."""
