@@ -6,12 +6,13 @@ import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from pipeline import Answer, Receipt
-from pipeline.api.results import Phase
+from pipeline.api.admin import Admin
+from pipeline.api.results import Phase, Visit
 from pipeline.cli.shell import (
     TIME_HELP,
     BoxOption,
@@ -38,6 +39,7 @@ from pipeline.events.names import has_wildcard
 from pipeline.events.text import read_text
 from pipeline.events.times import asked_ns, with_one_now
 from pipeline.queries.gaps import Gap
+from pipeline.queries.placed import unplaced_note
 
 ExactOption = Annotated[bool, typer.Option("--exact", help="Answer from the source rows.")]
 ZoneOption = Annotated[str | None, typer.Option("--zone", metavar="NAME", help="A named zone.")]
@@ -120,7 +122,11 @@ def snapshot(
     frame: FrameOption = None,
 ) -> None:
     """Say where every track was at one time, by default now."""
-    _emit_fleet(open_store().snapshot(at, track=track, frame=frame))
+    store = open_store()
+    _emit_fleet(found := store.snapshot(at, track=track, frame=frame))
+    whole = not any(answer.damage for answer in found)
+    if frame is not None and whole and (names := _unnamed(store, None, track, frame)):
+        warn(f"Warning: {unplaced_note(names, frame)}")
 
 
 @command
@@ -131,7 +137,8 @@ def path(
     found = open_store().path(track, start=start, end=end, frame=frame)
     for stretch in found:
         proof = "provisional" if stretch.provisional else _receipt_ids(stretch.receipts)
-        lines = [f"{stretch.track} in {stretch.frame}: error {_bound(stretch.error_m)}, {proof}"]
+        place = f"{stretch.frame}{_by(stretch.transforms)}"
+        lines = [f"{stretch.track} in {place}: error {_bound(stretch.error_m)}, {proof}"]
         lines += [
             f"  {short_time(p.t_ns):31}{p.x:.3f}, {p.y:.3f}, {p.z:.3f}" for p in stretch.points
         ]
@@ -183,6 +190,7 @@ def visits(
         ("at most", lambda v: duration(v.earliest_ns, v.latest_ns)),
         ("certain", lambda v: "yes" if v.certain else "likely" if v.likely else "near miss"),
         ("receipts", lambda v: "provisional" if v.provisional else _receipt_ids(v.receipts)),
+        *_transforms_column(found),
         empty="No visit.",
     )
     if unobserved:
@@ -192,7 +200,7 @@ def visits(
         else:
             print("\nCan't rule out, since they were not observed:")
             _emit_gaps(doubts)
-    elif names := store.unplaced(zone, track, frame):
+    elif names := _unnamed(store, zone, track, frame):
         more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
         warn(
             f"Warning: not checked, since they have no position in the area's frame: "
@@ -264,6 +272,22 @@ def search(
     )
 
 
+def _unnamed(
+    store: Admin, zone: str | None, track: list[str] | None, frame: str | None
+) -> list[str]:
+    """The tracks that couldn't be placed. A store that has a transform warns of them by itself."""
+    return [] if list(store.frames) else store.unplaced(zone, track, frame)
+
+
+def _transforms_column(found: Sequence[Answer | Visit]) -> list[Column[Any]]:
+    used = any(each.transforms for each in found)
+    return [("transforms", lambda each: ", ".join(each.transforms))] if used else []
+
+
+def _by(transforms: Sequence[str]) -> str:
+    return f", by {', '.join(transforms)}" if transforms else ""
+
+
 def _emit_fleet(answers: Sequence[Answer]) -> None:
     _emit_answers(answers)
     for answer in (answer for answer in answers if answer.damage):
@@ -283,6 +307,7 @@ def _emit_answers(answers: Sequence[Answer]) -> None:
         ("heading*", lambda a: "" if a.heading is None else f"{a.heading:.2f} rad"),
         ("zones*", lambda a: ", ".join(a.zones or ())),
         ("receipts", lambda a: _receipt_ids(a.receipts)),
+        *_transforms_column(answers),
         *([("state*", _state)] if any(answer.state for answer in answers) else []),
         empty="No track had been seen by then.",
     )
@@ -294,10 +319,11 @@ def describe(answer: Answer) -> str:
     if answer.frame is None or answer.error_m is None:
         text = f"{answer.track}: unknown. It had not been seen by {short_time(answer.at_ns)}."
         return "\n".join([text, *_details(answer)])
+    also = " and the transform" if answer.transforms else ""
     lines = [
         f"{answer.track}: {_status(answer)} at {short_time(answer.t_ns)}",
-        f"  position    {_position(answer)} in {answer.frame}",
-        f"  error       {_bound(answer.error_m)} from compression",
+        f"  position    {_position(answer)} in {answer.frame}{_by(answer.transforms)}",
+        f"  error       {_bound(answer.error_m)} from compression{also}",
     ]
     if answer.lat is not None:
         lines.insert(2, f"  degrees     {answer.lat:.7f}, {answer.lon:.7f}")

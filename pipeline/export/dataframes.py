@@ -30,6 +30,8 @@ def lines_to_frame(lines: Iterable[Line]) -> pd.DataFrame:
         "error_m": each("error_m", np.float64),
         "receipt": each("receipt", object),
     }
+    if any(line.transforms for line in found):
+        columns["transforms"] = [line.transforms for line in found for _ in range(len(line.rows))]
     return pd.DataFrame(columns)
 
 
@@ -43,4 +45,6 @@ def answers_to_frame(answers: Sequence[Answer]) -> pd.DataFrame:
         for name, kind in kinds.items()
     }
     columns["receipts"] = [tuple(receipt.id for receipt in a.receipts) for a in answers]
+    if any(answer.transforms for answer in answers):
+        columns["transforms"] = [answer.transforms for answer in answers]
     return pd.DataFrame(columns)

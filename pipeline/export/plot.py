@@ -1,12 +1,13 @@
 """A picture of tracks from above: a panel for each frame, with nothing drawn across a gap.
 
-It uses no pyplot, so it needs no display and leaves no state.
+Frames that transforms join share a panel. It uses no pyplot, so it needs no display and leaves no
+state.
 """
 
 import math
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import IO, Any, cast
 
@@ -16,13 +17,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from pipeline.events.errors import LimitError, NotFoundError
+from pipeline.events.annotations import Zone
+from pipeline.events.errors import LimitError, NotFoundError, VerificationError
 from pipeline.events.names import printable
 from pipeline.events.rows import Floats
 from pipeline.events.times import format_time
+from pipeline.export.plot_ground import draw_ground
 from pipeline.export.target import Sink, Target, format_of, open_target, path_of
 from pipeline.kernels.degrees import is_geographic
 from pipeline.queries.lines import Line, Selection
+from pipeline.queries.maps import FloorPlan, floor_plan
+from pipeline.queries.zones import known_frames, zones_in_frame
 
 POINTS = 5_000_000
 PANELS = 12
@@ -61,7 +66,10 @@ _STYLE_LOCK = threading.Lock()  # matplotlib's style is global
 
 @dataclass(frozen=True, slots=True)
 class Plotted:
-    """What a plot shows. `observations` counts the exact ones drawn underneath, if any."""
+    """What a plot shows. `observations` counts the exact ones drawn underneath, if any.
+
+    `transforms` names those that brought tracks into the frames.
+    """
 
     format: str
     path: str | None
@@ -70,6 +78,7 @@ class Plotted:
     anchors: int
     observations: int
     warnings: tuple[str, ...]
+    transforms: tuple[str, ...] = ()
 
 
 @dataclass
@@ -98,6 +107,9 @@ class Panel:
     frame: str
     anchors: dict[str, Trace] = field(default_factory=dict)
     source: dict[str, Trace] = field(default_factory=dict)
+    transforms: set[str] = field(default_factory=set)
+    zones: list[Zone] = field(default_factory=list)
+    plan: tuple[FloorPlan, bytes] | None = None
 
     @property
     def anchor_count(self) -> int:
@@ -114,20 +126,31 @@ def plot(selection: Selection, target: Target, title: str | None) -> Plotted:
     panels: dict[str, Panel] = {}
     for source in sorted({False, selection.source}):
         points = 0
-        for line in replace(selection, source=source):
+        for line in _lines(replace(selection, source=source)):
             if (points := points + len(line.rows)) > POINTS:
                 raise LimitError(
                     f"A plot takes up to {POINTS:,} points. Narrow it with --track, --from or --to."
                 )
             panel = panels.setdefault(line.frame, Panel(line.frame))
             (panel.source if source else panel.anchors).setdefault(line.track, Trace()).add(line)
+            panel.transforms.update(line.transforms)
     shown = sorted(panels.values(), key=lambda panel: (-panel.anchor_count, panel.frame))[:PANELS]
     if not shown:
         raise NotFoundError("Nothing matches, so there is no plot. `trackseal tracks` lists times.")
     shown.sort(key=lambda panel: panel.frame)
+    notes = selection.notes()
+    if len(panels) > PANELS:
+        notes.append(
+            f"Only the {PANELS} fullest of {len(panels)} frames are drawn. Choose with --frame."
+        )
+    for panel in shown:
+        try:
+            panel.zones = zones_in_frame(selection.view, panel.frame)
+            panel.plan = floor_plan(selection.view, panel.frame)
+        except VerificationError as error:
+            notes.append(str(error))
     with open_target(target) as sink:
         _save(shown, title, sink, format)
-    left_out = f"Only the {PANELS} fullest of {len(panels)} frames are drawn. Choose with --frame."
     return Plotted(
         format,
         path_of(target),
@@ -135,8 +158,23 @@ def plot(selection: Selection, target: Target, title: str | None) -> Plotted:
         tuple(panel.frame for panel in shown),
         sum(panel.anchor_count for panel in shown),
         sum(panel.source_count for panel in shown),
-        (left_out,) if len(panels) > PANELS else (),
+        tuple(notes),
+        tuple(sorted({name for panel in shown for name in panel.transforms})),
     )
+
+
+def _lines(selection: Selection) -> Iterator[Line]:
+    """With no frame asked for, those that transforms join come in one of them."""
+    if selection.frame is not None or not (site := selection.view.site.current()).transforms:
+        yield from selection
+        return
+    frames = known_frames(selection.view.reader(selection.tracks), selection.tracks)
+    declared = {frame for pair in site.transforms for frame in pair}
+    common = {site.graph.common_frame(frame, site.maps) for frame in frames}
+    for frame in sorted(common & declared):
+        yield from replace(selection, frame=frame)
+    if apart := common - declared:
+        yield from (line for line in selection if line.frame in apart)
 
 
 def _save(panels: Sequence[Panel], title: str | None, sink: Sink, format: str) -> None:
@@ -188,7 +226,9 @@ def _draw_panel(axes: Axes, panel: Panel, colours: dict[str, str]) -> None:
         _line(axes, ends, colours[track], ring, len(ends) > _CROWD)
     across, up = ("easting", "northing") if is_geographic(panel.frame) else "xy"
     axes.set(xlabel=f"{across} (m)", ylabel=f"{up} (m)")
-    axes.set_title(f"frame {_short(panel.frame, 50)}", loc="left", size=10)
+    by = f", by {_short(', '.join(sorted(panel.transforms)), 60)}" if panel.transforms else ""
+    axes.set_title(f"frame {_short(panel.frame, 50)}{by}", loc="left", size=10)
+    draw_ground(axes, [(zone, _short(zone.name, 24)) for zone in panel.zones], panel.plan)
     axes.set_aspect("equal", adjustable="datalim")
     axes.locator_params(nbins=6)
 

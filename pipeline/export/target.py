@@ -50,10 +50,13 @@ class Output:
     rows: int = 0
     stretches: int = 0
     warnings: list[str] = field(default_factory=list)
+    transforms: set[str] = field(default_factory=set)
 
     def runs(self) -> Iterator[Line]:
         from_ns, to_ns = self.selection.period
+        self.warnings += self.selection.notes()
         for run in self.selection:
+            self.transforms.update(run.transforms)
             outside = run.rows.t_ns[0] < from_ns or run.rows.t_ns[-1] > to_ns
             if outside and _OUTSIDE not in self.warnings:
                 self.warnings.append(_OUTSIDE)

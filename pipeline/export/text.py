@@ -78,9 +78,10 @@ def _rfc3339(t_ns: Ints) -> list[str]:
 
 
 def _only_trajectory(selection: Selection) -> str:
-    found = None
+    found, names = None, set[str]()
     for line in selection:
         found = found or line
+        names.update(line.transforms)
         if line.track != found.track:
             raise InputError(
                 f"A TUM file holds one track, and both {found.track!r} and {line.track!r} match. "
@@ -91,7 +92,8 @@ def _only_trajectory(selection: Selection) -> str:
                 f"A TUM file holds one frame, and {found.track!r} has {found.frame!r} and "
                 f"{line.frame!r}. Choose one with --frame."
             )
-    return f"track {found.track}, frame {found.frame}" if found else "no rows match"
+    by = f", by {', '.join(sorted(names))}" if names else ""
+    return f"track {found.track}, frame {found.frame}{by}" if found else "no rows match"
 
 
 def _cell(name: str) -> str:
@@ -162,6 +164,7 @@ def _feature(line: Line) -> dict[str, Any]:
         "error_m": line.error_m,
         "receipts": [receipt.id for receipt in line.receipts],
         "provisional": line.provisional,
+        **({"transforms": line.transforms} if line.transforms else {}),
     }
     return {
         "type": "Feature",

@@ -241,11 +241,11 @@ class FrameGraph:
 
         That is `map`, or else the first of `favoured`, or else one from which no transform leads.
         """
-        if frame not in self._into:
-            return frame
-        joined, led = self.connected(frame), {each.frame for each in self.transforms}
-        liked = {*favoured}
-        return min(joined, key=lambda f: (f != DEFAULT_FRAME, f not in liked, f in led, f))
+        joined = self._into.keys() & self.connected(frame)
+        liked, led = {*favoured}, {each.frame for each in self.transforms}
+        return min(
+            joined, key=lambda f: (f != DEFAULT_FRAME, f not in liked, f in led, f), default=frame
+        )
 
     def _routes_into(self, into: str) -> dict[str, Placement]:
         """Dijkstra's search. The route of the Earth is that of the nearest EPSG frame."""

@@ -110,15 +110,19 @@ class Line:
     t_s: list[float]
     x: list[float]
     y: list[float]
+    transforms: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Scene:
+    """`unplaced` names the tracks that no transform brings into the frame."""
+
     frame: str
     from_ns: int
     to_ns: int
     lines: list[Line]
     left_out: dict[str, str]
+    unplaced: list[str]
 
 
 @positions.get("/tracks")
@@ -197,10 +201,10 @@ def get_scene(
     for line in scene.lines:
         x, y, _ = line.rows.xyz.T.tolist()
         t_s = ((line.rows.t_ns - from_ns) / 1e9).tolist()
-        lines.append(Line(line.track, line.error_m, t_s, x, y))
+        lines.append(Line(line.track, line.error_m, t_s, x, y, line.transforms))
     head = to_json({"frame": frame, "from_ns": from_ns, "to_ns": asked_ns(end)})
     # The columns skip to_json, which would visit every number.
-    body = orjson.dumps({**head, "lines": lines, "left_out": scene.left_out})
+    body = orjson.dumps({**head, **scene._asdict(), "lines": lines})
     return Response(body, media_type="application/json")
 
 
