@@ -38,6 +38,9 @@ class Admin(Store):
     def unplaced(self, zone: str | None, track: Tracks, frame: str | None) -> list[str]:
         return find_unplaced(self._scope, zone, track, frame)
 
+    def has_transforms(self) -> bool:
+        return bool(self._scope.view.site.current().transforms)
+
     def checkpoint(self) -> int:
         """As `flush`, and return how many partitions had anything open."""
         return self._wiring.flush()

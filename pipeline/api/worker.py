@@ -86,6 +86,7 @@ def _upkeep(wiring: Wiring, log: KafkaLog, host: Host, stopping: threading.Event
             Topic.RESTORED,
             Topic.ANNOTATIONS,
             Topic.ALERTS,
+            Topic.MAPS,
         ):
             log.nudge_compaction(topic)
         return RETENTION_S

@@ -276,7 +276,7 @@ def _unnamed(
     store: Admin, zone: str | None, track: list[str] | None, frame: str | None
 ) -> list[str]:
     """The tracks that couldn't be placed. A store that has a transform warns of them by itself."""
-    return [] if list(store.frames) else store.unplaced(zone, track, frame)
+    return [] if store.has_transforms() else store.unplaced(zone, track, frame)
 
 
 def _transforms_column(found: Sequence[Answer | Visit]) -> list[Column[Any]]:

@@ -61,7 +61,7 @@ def _with_surroundings(seen: Floats, plan: FloorPlan) -> Floats:
     """The whole plan, if the tracks still fill half of the view each way."""
     corners = _to_frame(plan).transform(_corners((0, 0), (plan.map.width, plan.map.height)))
     both = np.vstack([corners, seen])
-    around = seen + np.array([[-_AROUND_M], [_AROUND_M]])
+    around: Floats = seen + np.array([[-_AROUND_M], [_AROUND_M]])
     if np.ptp(both, axis=0).max() <= 2 * np.ptp(around, axis=0).max():
         return np.array([both.min(axis=0), both.max(axis=0)])
     return around

@@ -32,6 +32,7 @@ _OTHER_TOPICS = (
     Topic.INBOX_TASK_SPECIFIC,
     Topic.DECISIONS,
     Topic.MEMORY,
+    Topic.RUNS,
 )
 
 

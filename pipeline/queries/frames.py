@@ -187,7 +187,7 @@ def _checked_fit(
         )
     if worst_m > _MISFIT * spread:
         raise InputError(
-            f"{what} are not the same shape in both frames: {names[residuals.argmax()]} is "
+            f"{what} are not the same shape in both frames: {names[int(residuals.argmax())]} is "
             f"{worst_m:.3g} m off the best fit. Check that each point is beside its own pair."
         )
     return rigid, worst_m

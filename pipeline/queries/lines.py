@@ -13,7 +13,13 @@ from pipeline.events.policy import PolicyRules
 from pipeline.events.rows import LOST, Rows
 from pipeline.kernels.interpolate import interpolate
 from pipeline.late_imports import IMPORT_LOCK
-from pipeline.queries.placed import placements_of, required_placements, turns, unplaced, unplaced_note
+from pipeline.queries.placed import (
+    placements_of,
+    required_placements,
+    turns,
+    unplaced,
+    unplaced_note,
+)
 from pipeline.queries.positions import placed_positions
 from pipeline.queries.scope import ALL_TIME, Period, Scope, Tracks
 from pipeline.tracks.runs import STRAY

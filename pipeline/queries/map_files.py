@@ -69,7 +69,7 @@ class Encoded(NamedTuple):
 def parse_yaml(text: str, name: object) -> Nav2Map:
     try:
         # It gives only text, lists and maps. ROS reads 5e-2 as a number, and YAML 1.1 doesn't.
-        fields = yaml.load(text.replace("\t", " "), yaml.BaseLoader)  # noqa: S506
+        fields = yaml.load(text.replace("\t", " "), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f", line {mark.line + 1}," if mark else ""

@@ -9,7 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pipeline.events import site
-from pipeline.events.errors import InputError, LimitError, NotFoundError, VerificationError, validated
+from pipeline.events.errors import (
+    InputError,
+    LimitError,
+    NotFoundError,
+    VerificationError,
+    validated,
+)
 from pipeline.events.site import Map, Removal, StoredMap, encode_image, encode_site_edit
 from pipeline.events.topics import Topic
 from pipeline.keys.pem import File
@@ -105,20 +111,35 @@ class Maps:
             if (path := Path(file)).suffix.lower() in (".yaml", ".yml"):
                 nav2, path = map_files.read_yaml(path)
             file, name = map_files.read_image(path), str(path)
-        return add_map(self._scope, file, name, nav2, frame, resolution_m, origin_m, rotate_degrees)
+        return _add(self._scope, file, name, nav2, frame, resolution_m, origin_m, rotate_degrees)
 
     def remove(self, frame: str) -> Map:
         """Remove the frame's floor plan, and its image from the log."""
         with self._view.log.lock(_LOCK):
             if (stored := self._view.site.current().maps.get(frame)) is None:
-                raise NotFoundError(
-                    f"The frame {frame!r} has no map. `trackseal maps` lists them."
-                )
+                raise NotFoundError(f"The frame {frame!r} has no map. `trackseal maps` lists them.")
             _edit(self._view, Removal(frame=frame))
         return stored.map
 
 
-def add_map(
+def add_upload(
+    scope: Scope,
+    image: bytes,
+    yaml: str | None,
+    frame: str | None,
+    resolution_m: float | None,
+    origin_m: Numbers | None,
+    rotate_degrees: float | None,
+) -> Map:
+    """With a map.yaml as text. The file that it names is never opened."""
+    with IMPORT_LOCK:
+        from pipeline.queries.map_files import parse_yaml
+
+    nav2 = None if yaml is None else parse_yaml(yaml, "in `yaml`")
+    return _add(scope, image, "The image", nav2, frame, resolution_m, origin_m, rotate_degrees)
+
+
+def _add(
     scope: Scope,
     data: bytes,
     name: str,

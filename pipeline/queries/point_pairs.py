@@ -29,7 +29,7 @@ _Row = tuple[int, list[str]]
 
 
 def read_pairs(path: Path, frame: str, to: str) -> tuple[Floats, list[str]]:
-    """A row for each point: x and y in `frame`, then in `to`. And what to call each in a message."""
+    """A row for each point: x and y in `frame`, then in `to`. And how a message calls each."""
     rows = _sheet_rows(path) if path.suffix.lower() == ".xlsx" else _text_rows(path)
     rows = [(n, cells) for n, cells in rows if any(cells)]
     heading: list[str] = []
@@ -134,9 +134,7 @@ def _by_place(
     number, cells = rows[0]
     columns = [column for column, cell in enumerate(cells) if _is_number(cell)]
     if len(columns) != 4:
-        raise InputError(
-            f"{path}, line {number} has {len(columns)} numbers. {_layout(frame, to)}"
-        )
+        raise InputError(f"{path}, line {number} has {len(columns)} numbers. {_layout(frame, to)}")
     if {"lat", "latitude"} & {word for cell in heading for word in _words(cell)}:
         raise InputError(f"{path} holds degrees. Give the metres of a projection, such as UTM.")
     for number, cells in rows:

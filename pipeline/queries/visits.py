@@ -32,7 +32,7 @@ _CLUSTER_NS = 48 * TILE_NS
 
 
 class Area(NamedTuple):
-    """A region in a track's frame, and the placement that leads from there to where it was given."""
+    """A region in a track's frame, and the placement from there into the region's own."""
 
     region: Region
     placement: Placement

@@ -264,7 +264,9 @@ class TrackView:
                 if partition not in self._tails or self._tails[partition].start != start:
                     self._tails[partition] = Tail(self.log, partition, start)
             tails = {partition: self._tails[partition] for partition in wanted}
-            return TrackReader(self.log, self.database, self.segments, tails, holes, self.site), ends
+            return TrackReader(
+                self.log, self.database, self.segments, tails, holes, self.site
+            ), ends
 
     def _follow(self, partition: int, end: int) -> bool:
         """False if the view must be rebuilt."""

@@ -10,7 +10,7 @@ from pipeline.events.site import Map, Transform
 from pipeline.web.parameters import Body, Operator, Reader
 from pipeline.web.routing import new_router
 
-site = new_router("site")
+router = new_router("site")
 
 NamedFrame = Annotated[str, Query(description="The coordinate frame.")]
 
@@ -39,44 +39,44 @@ class NewMap(Body):
     rotate_degrees: float | None = Field(None, description="Anticlockwise, about that corner.")
 
 
-@site.get("/frames")
+@router.get("/frames")
 def list_frames(caller: Reader) -> list[Transform]:
     """The transforms between frames. All tokens share them."""
     return caller.frames()
 
 
-@site.post("/frames")
+@router.post("/frames")
 def add_frame(caller: Operator, body: NewTransform) -> Transform:
     """Say how one frame lies in another. One that contradicts the others is refused."""
     return caller.frames().add(body.frame, **body.model_dump(exclude={"frame"}))
 
 
-@site.delete("/frames")
+@router.delete("/frames")
 def remove_frame(caller: Operator, frame: NamedFrame, to: str | None = None) -> list[Transform]:
     """Remove the frame's transform into `to`, or all that lead from it."""
     return caller.frames().remove(frame, to=to)
 
 
-@site.get("/maps")
+@router.get("/maps")
 def list_maps(caller: Reader) -> list[Map]:
     """The floor plans. All tokens share them."""
     return caller.maps()
 
 
-@site.post("/maps")
+@router.post("/maps")
 def add_map(caller: Operator, body: NewMap) -> Map:
     """Add a frame's floor plan, or replace it."""
-    placing = body.resolution_m, body.origin_m, body.rotate_degrees
-    return caller.add_map(body.image, body.yaml, body.frame, *placing)
+    placing = body.model_dump(include={"resolution_m", "origin_m", "rotate_degrees"})
+    return caller.add_map(body.image, body.yaml, body.frame, **placing)
 
 
-@site.delete("/maps")
+@router.delete("/maps")
 def remove_map(caller: Operator, frame: NamedFrame) -> Map:
     """Remove a frame's floor plan."""
     return caller.maps().remove(frame)
 
 
-@site.get(
+@router.get(
     "/maps/image",
     response_class=Response,
     responses={200: {"content": {"image/png": {}, "image/jpeg": {}}}},
@@ -87,7 +87,7 @@ def map_image(caller: Reader, frame: NamedFrame) -> Response:
     return Response(data, media_type=plan.map.media_type)
 
 
-@site.get("/ground")
+@router.get("/ground")
 def ground(caller: Reader, frame: NamedFrame) -> Ground:
     """All that lies under the tracks of a frame, placed in it, for drawing."""
     return caller.ground(frame)
