@@ -7,7 +7,6 @@ from typing import TypedDict, Unpack
 from pipeline.events import rules
 from pipeline.events.annotations import Zone
 from pipeline.events.errors import LimitError, NotFoundError, StaleError, validated
-from pipeline.events.names import has_wildcard
 from pipeline.events.rules import Rule, RuleEdit
 from pipeline.log.watching import RULES_LOCK, append_edit, read_rules
 from pipeline.queries.scope import Scope, Tracks
@@ -38,7 +37,7 @@ def new_rule(scope: Scope, name: str, definition: Definition) -> Rule:
 def stored_patterns(scope: Scope, tracks: Tracks) -> list[str]:
     """Patterns as they are, and names as the log has them, even for tracks that are yet to come."""
     given = [tracks] if isinstance(tracks, str) else tracks or ()
-    return [name if has_wildcard(name) else scope.name_to_watch(name) for name in given]
+    return list(dict.fromkeys(name for track in given for name in scope.names_to_watch(track)))
 
 
 def shapes_of(scope: Scope, rule: Rule) -> tuple[Zone, ...]:

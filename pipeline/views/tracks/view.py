@@ -32,7 +32,7 @@ from pipeline.views.tracks.tail import Tail
 
 # A view up to this size is written again after every erasure. A larger one waits for upkeep.
 _SMALL_BYTES = 4 * 2**20
-_NOT_A_ZONE = re.compile(b"caption|label|removal")
+_NOT_A_ZONE = re.compile(b"caption|image|label|removal")
 
 
 @dataclass
