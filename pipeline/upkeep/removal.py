@@ -32,7 +32,7 @@ from pipeline.views.tracks.epochs import SegmentRow
 IDS_IN_AN_ERASURE = 50_000
 REPAIR_VIEW = "repair"
 # Their readers pass over a missing record. Those of other topics need one in its place.
-_REMOVABLE = (Topic.PACKED, Topic.RULES, Topic.ALERTS)
+_REMOVABLE = (Topic.PACKED, Topic.RULES, Topic.ALERTS, Topic.SITE, Topic.MAPS)
 _REWRITE_BYTES = 8 * 2**20
 _STEP_EPOCHS = 256
 
