@@ -62,7 +62,7 @@ def list_tokens() -> None:
 
 @app.command()
 def revoke(name: Annotated[str, typer.Argument(help="The token's name.")]) -> None:
-    """End a token now, in running servers too."""
+    """End a token now, in running servers too, with the cells' tokens that it asked for."""
     with closing(_tokens()) as tokens:
         emit(tokens.revoke(name), f"Revoked {name}.")
 

@@ -1,7 +1,5 @@
 """Every failure as `{"error", "message"}`, under the status that fits it."""
 
-import logging
-import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -9,10 +7,9 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
+from pipeline.api.faults import log_fault
 from pipeline.events import errors
 from pipeline.web.routing import json_reply
-
-_log = logging.getLogger("trackseal.server")
 
 _STATUS: dict[type, int] = {
     errors.NotFoundError: 404,
@@ -58,15 +55,6 @@ def failure_reply(error: Exception) -> Response:
         return _reply(400, errors.InputError.code, _explain(error))
     log_fault("A request", error)
     return _reply(500, "internal", "The server failed on this request. Its log has the place.")
-
-
-def log_fault(what: str, error: BaseException) -> None:
-    """The error's type and place, without its message, which may quote a track or a position."""
-    if isinstance(error, errors.TracksealError):
-        _log.error("%s failed (%s). `trackseal status` tells more.", what, error.code)
-        return
-    frames = "".join(traceback.format_tb(error.__traceback__, limit=-8))
-    _log.error("%s failed with %s:\n%s", what, type(error).__name__, frames)
 
 
 def answer_failures(app: FastAPI) -> None:

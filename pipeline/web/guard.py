@@ -20,10 +20,12 @@ from pipeline.events.errors import AccessError, LimitError
 from pipeline.web.failures import failure_reply
 from pipeline.web.metrics import Metrics
 
+MCP_PATH = "/mcp"
 HELD_BYTES = 256 * 2**20
 QUERY_BYTES = 32 * 2**10
 BODY_WAIT_S = 60.0
 _BURST_S = 2.0
+_BUCKETS = 10_000
 _POLICY = (
     "default-src 'none'",
     "script-src 'self'",
@@ -93,6 +95,10 @@ class RateLimit:
         full_at = max(now, self._full_at.get(name, now)) + 1 / self._per_s
         if full_at - now > _BURST_S:
             raise _busy(f"This token is past its limit of {self._per_s:g} requests a second.")
+        if (
+            name not in self._full_at and len(self._full_at) >= _BUCKETS
+        ):  # cells' tokens come and go
+            self._full_at = {each: at for each, at in self._full_at.items() if at > now}
         self._full_at[name] = full_at
 
 
@@ -148,7 +154,7 @@ class Guard:
         body = bytearray()
         try:
             await self._read(Request(scope, receive), body)
-            return await self._app(scope, _replaying(bytes(body), receive), send)
+            return await self._app(scope, replaying(bytes(body), receive), send)
         finally:
             self._held_bytes -= len(body)
 
@@ -182,14 +188,14 @@ class Guard:
 
 
 def _needs_token(scope: Scope) -> bool:
-    return bool(scope["path"].startswith(("/v1/", "/metrics")))
+    return bool(scope["path"].startswith(("/v1/", "/metrics", MCP_PATH)))
 
 
 def _busy(cause: str) -> HTTPException:
     return HTTPException(429, f"{cause} Wait a second, then send again.", {"retry-after": "1"})
 
 
-def _replaying(body: bytes, receive: Receive) -> Receive:
+def replaying(body: bytes, receive: Receive) -> Receive:
     waiting: list[Message] = [{"type": "http.request", "body": body}]
 
     async def replay() -> Message:

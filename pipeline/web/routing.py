@@ -48,7 +48,7 @@ class _JsonRoute(APIRoute):
                 if len(set(request.query_params.getlist(name))) > 1:
                     raise InputError(f"{name} takes one value here. Send a request for each.")
             with collecting_warnings() as warned:
-                response = await handle(_StrictRequest(request.scope, request.receive))
+                response = await handle(StrictRequest(request.scope, request.receive))
             if warned:
                 text = " ".join(warned).encode("unicode_escape").decode()
                 response.headers["Trackseal-Warning"] = text[:_WARNING_CHARS].strip()
@@ -78,7 +78,7 @@ def _replying(endpoint: Callable[..., Any], status: int) -> Callable[..., Any]:
     return in_loop if inspect.iscoroutinefunction(endpoint) else in_thread
 
 
-class _StrictRequest(Request):
+class StrictRequest(Request):
     async def json(self) -> Any:
         # FastAPI replaces the message of any other exception that is raised here.
         body = (await self.body()).removeprefix(b"\xef\xbb\xbf")

@@ -19,9 +19,10 @@ from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 
 from pipeline.api.admin import Admin
+from pipeline.api.faults import log_fault
 from pipeline.api.results import Role, Tokens
 from pipeline.events.errors import InputError, NotFoundError
-from pipeline.web.failures import Failure, answer_failures, log_fault
+from pipeline.web.failures import Failure, answer_failures
 from pipeline.web.guard import Guard, Origins, RateLimit
 from pipeline.web.metrics import Metrics
 from pipeline.web.options import Options

@@ -1,9 +1,10 @@
 """Exploration memory: drafts and the decisions on them, published notes and their history."""
 
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from fastapi import Path, Query
-from pydantic import Field, StrictBool
+from fastapi import Path, Query, Request
+from pydantic import BeforeValidator, Field, StrictBool
 
 from pipeline.api.results import (
     SEARCH_CHARS,
@@ -12,15 +13,19 @@ from pipeline.api.results import (
     Forecast,
     InboxGroup,
     Note,
+    NoteStats,
     Preview,
     Review,
     Revision,
     RobotSummary,
+    Role,
     Submission,
     VerdictChoice,
 )
 from pipeline.events.decisions import DECISION_ITEMS, REASON_CHARS, Action
 from pipeline.events.drafts import CITATIONS, State
+from pipeline.events.runs import NOTES_PER_RECORD
+from pipeline.events.times import to_seconds
 from pipeline.web.parameters import Body, BodyTime, Explorer, NoteReader, Operator
 from pipeline.web.routing import new_router
 
@@ -74,6 +79,41 @@ class RunDraft(Provenance):
 class CellEnd(Body):
     solved: StrictBool
     auto_merge: StrictBool = Field(default=True, description="False always holds the drafts.")
+    read: list[Annotated[str, Field(max_length=2000)]] = Field(
+        default=[],
+        max_length=NOTES_PER_RECORD,
+        description="Notes that the run read unrecorded, as in an evaluation or from a folder.",
+    )
+
+
+class RunReport(Body):
+    solved: StrictBool
+
+
+class TokenRequest(Body):
+    roles: list[Role] = Field(
+        default=[Role.EXPLORE, Role.READ],
+        description="explore, read or both. read alone evaluates.",
+    )
+    tracks: list[str] | None = Field(
+        default=None, max_length=64, description="Default: the caller's."
+    )
+    expires: Annotated[float, BeforeValidator(to_seconds, json_schema_input_type=str | float)] = (
+        Field(default=7200, gt=0, description="Seconds, or such as 45m. At most the caller's.")
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class CellToken:
+    """`token` is the secret, which can't be had again."""
+
+    token: str
+    name: str
+    roles: tuple[Role, ...]
+    tracks: tuple[str, ...]
+    robots: tuple[str, ...]
+    cell: str | None
+    expires_ns: int
 
 
 class DraftDecision(Body):
@@ -136,7 +176,24 @@ def cell_drafts(
 @inbox.post("/robots/{robot}/cells/{cell}/end")
 def end_cell(caller: Operator, robot: str, cell: str, body: CellEnd) -> Decided:
     """Give the environment's verdict. This may publish, so a planner's token can't."""
-    return caller.memory(robot).end_cell(cell, solved=body.solved, auto_merge=body.auto_merge)
+    return caller.memory(robot).end_cell(cell, **dict(body))
+
+
+@inbox.post("/robots/{robot}/cells/{cell}/report", status_code=204)
+def report_run(caller: Explorer, robot: str, cell: str, body: RunReport) -> None:
+    """The planner's own word on how its run ended. It publishes nothing."""
+    caller.cell(robot, cell).report(solved=body.solved)
+
+
+@inbox.post("/robots/{robot}/cells/{cell}/token")
+def cell_token(
+    caller: Operator, request: Request, robot: str, cell: str, body: TokenRequest | None = None
+) -> CellToken:
+    """A token for the cell's planner. It is never wider than the caller's, and ends with it."""
+    asked, tokens = body or TokenRequest(), request.app.state.tokens
+    made, secret = caller.cell_token(tokens, robot, cell, asked.roles, asked.tracks, asked.expires)
+    shown = {"name", "roles", "tracks", "robots", "cell", "expires_ns"}
+    return CellToken(secret, **made.model_dump(include=shown))
 
 
 @inbox.get("/inbox")
@@ -237,6 +294,12 @@ def search_notes(
 def start_evaluation(caller: NoteReader, robot: str, task: Task = None) -> list[Note]:
     """The notes for a task, or 404 if the robot's profile needs more than its memory holds."""
     return caller.evaluation(robot, task)
+
+
+@memory.get("/robots/{robot}/stats")
+def note_stats(caller: Operator, robot: str, layer: Layer | None = None) -> list[NoteStats]:
+    """Each note's reads, and how runs ended with and without it. The rates show no cause."""
+    return caller.memory(robot).stats(layer)
 
 
 @memory.get("/robots/{robot}/history/{note:path}")
