@@ -151,7 +151,7 @@ class _Sender:
     def _turn(self) -> float:
         log = self._backend.log
         if not (self._active() and (self._place or rules_end(log))):
-            self._place = self._stored = None
+            self._place, self._stored, self._sent = None, None, set()
             return _SAVE_S / 4
         place = self._place = self._place or _place(log, self._name)
         waits = place.offset != log.bounds(Topic.ALERTS)[0].end or place.failure

@@ -5,11 +5,13 @@ import math
 from contextlib import closing
 
 import numpy as np
+import shapely
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline.agents.hosting.agent import Environment
 from pipeline.agents.watcher import Watcher
+from pipeline.events.annotations import Zone
 from pipeline.events.records import Barrier, Tick, encode_record
 from pipeline.events.rules import Rule, RuleEdit
 from pipeline.events.state import Change
@@ -17,6 +19,7 @@ from pipeline.events.topics import Topic
 from pipeline.log.embedded import EmbeddedLog
 from pipeline.log.interface import Entry
 from pipeline.log.watching import append_edit
+from pipeline.tracks.borders import Borders
 from tests.support.watching import PIT, Watching, box, slices
 
 SEEDS = st.integers(0, 2**32)
@@ -70,6 +73,19 @@ def test_entries_are_those_of_clipping_every_step(seed):
     assert_close(Watching(enters="pit").feed(points).periods, entries, 1e-5)
     absences = [(a[1], b and b[0]) for a, b in itertools.pairwise([*entries, None]) if a[1]]
     assert_close(Watching(leaves="pit").feed(points).periods, absences, 1e-5)
+
+
+@given(SEEDS, st.sampled_from([3, 8, 400]))
+def test_the_room_around_a_point_reaches_no_border_and_is_most_of_the_way(seed, corners):
+    random, turns = np.random.default_rng(seed), np.linspace(0, 2 * np.pi, corners, endpoint=False)
+    ring = np.stack([np.cos(turns), np.sin(turns)], 1) * random.uniform(2, 3, (corners, 1))
+    zone = Zone(name="star", frame="map", polygons=[[ring.tolist(), (ring / 3).tolist()]])
+    borders = Borders({"star": [zone], "pit": [PIT]}, "map")
+    outlines = shapely.union_all(shapely.boundary(list(borders.areas.values())))
+    for x, y in random.uniform(-7, 7, (20, 2)).tolist():
+        true_m = outlines.distance(shapely.Point(x, y))
+        least_m = min(true_m - 1e-5, 0.79) if corners < 10 and true_m < 0.79 else true_m - 2.2
+        assert least_m <= borders.room_m((x, y)) < true_m
 
 
 @given(SEEDS, st.sampled_from([0.4, 0.8, 2.0]))

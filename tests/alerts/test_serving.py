@@ -1,6 +1,7 @@
 """Alerts over HTTP: the routes, the stream and webhooks."""
 
 import json
+import threading
 
 import pytest
 
@@ -101,6 +102,32 @@ def test_a_webhook_gets_its_alerts_signed_and_in_order_beside_a_hung_one(tmp_pat
     assert (started["type"], started["data"]["ended_ns"]) == ("alert.started", None)
     assert (ended["type"], ended["data"]["ended_ns"]) == ("alert.ended", first.ended_ns)
     assert narrow.calls == good.calls[2:]
+
+
+def test_a_slow_receiver_is_called_for_several_tracks_at_once_and_each_in_order(tmp_path):
+    together, refusals = threading.Barrier(4, timeout=60), [500]
+
+    def answer(message):
+        track, started = message["data"]["track"], message["type"] == "alert.started"
+        if started and refusals:
+            together.wait()
+        return refusals.pop() if track == "b" and started and refusals else 204
+
+    with Receiver(answer=answer) as receiver:
+        settings(tmp_path, receiver.setting("pager"))
+        with Store(tmp_path) as store:
+            watch_pit(store)
+            for track in "abcd":
+                store.write(walk(track, range(10)))
+            store.flush()
+        with Site(tmp_path) as site:
+            eventually(lambda: not site.store.status().webhooks[0].waiting)
+    for track in "abcd":
+        heard = [
+            call.body["type"] for call in receiver.calls if call.body["data"]["track"] == track
+        ]
+        assert heard == ["alert.started", "alert.ended"]
+    assert receiver.tries == 9
 
 
 def test_a_webhook_hears_which_alerts_were_forgotten(tmp_path):

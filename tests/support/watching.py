@@ -77,9 +77,12 @@ class Call(NamedTuple):
 
 
 class Receiver(ThreadingHTTPServer):
-    """It keeps the calls whose signatures hold. `status` is its answer; None never answers."""
+    """It keeps the calls whose signatures hold. `status` is its answer; None never answers.
 
-    def __init__(self, status=204):
+    `answer(message)`, if given, chooses the status for each call.
+    """
+
+    def __init__(self, status=204, answer=None):
         self.calls, self.status, self.tries = [], status, 0
         self._closing = threading.Event()
         receiver = self
@@ -94,7 +97,7 @@ class Receiver(ThreadingHTTPServer):
                     receiver._closing.wait()
                     return
                 message = standardwebhooks.Webhook(SECRET).verify(body, dict(self.headers))
-                if status < 300:
+                if (status := answer(message) if answer else status) < 300:
                     receiver.calls.append(Call(self.headers["webhook-id"], message))
                 self.send_response(status)
                 self.send_header("content-length", "0")
