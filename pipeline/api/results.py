@@ -6,6 +6,7 @@ from pipeline.ingest.writer import Written
 from pipeline.keys.tokens import Role, Token, Tokens
 from pipeline.queries.alerts import Alert, Feed
 from pipeline.queries.gaps import Gap
+from pipeline.queries.ground import Ground
 from pipeline.queries.lines import Stretch
 from pipeline.queries.links import GAP_S, WITHIN_M, Link, Suggestion
 from pipeline.queries.search import Hit
@@ -45,6 +46,7 @@ __all__ = [
     "Feed",
     "Forecast",
     "Gap",
+    "Ground",
     "Hit",
     "InboxGroup",
     "Link",

@@ -14,17 +14,21 @@ from pipeline.api.store import Queries, Store
 from pipeline.api.wiring import Wiring
 from pipeline.events.annotations import Zone
 from pipeline.events.drafts import checked_tag
-from pipeline.events.errors import AccessError, InputError
+from pipeline.events.errors import AccessError, InputError, NotFoundError
 from pipeline.events.names import has_wildcard, matches
 from pipeline.events.rules import Rule
+from pipeline.events.site import Map, Transform
 from pipeline.events.times import Time
 from pipeline.ingest.live import write_body
 from pipeline.ingest.writer import Written
 from pipeline.keys.tokens import Role, Token, Tokens
 from pipeline.queries import annotations, lines, positions, verification
 from pipeline.queries.alerts import Feed
+from pipeline.queries.frames import Frames
+from pipeline.queries.ground import Ground, ground_of
 from pipeline.queries.lines import Scene
 from pipeline.queries.links import Link
+from pipeline.queries.maps import FloorPlan, Maps, add_upload, floor_plan
 from pipeline.queries.rules import Rules
 from pipeline.queries.scope import Scope, Tracks, period_of, period_to_erase
 from pipeline.queries.verification import Required
@@ -105,7 +109,7 @@ class _Access:
 
 @blames_views
 class ReadAccess(_Access, Queries):
-    """Every query, export and check on the token's tracks. All tokens share the zones."""
+    """Every query, export and check on the token's tracks. All tokens share the site and zones."""
 
     def answers(
         self, track: str, times: Iterable[Time], frame: str | None, exact: bool
@@ -118,6 +122,20 @@ class ReadAccess(_Access, Queries):
 
     def zones(self) -> list[Zone]:
         return find_zones(self._scope.view)
+
+    def frames(self) -> list[Transform]:
+        return list(Frames(self._scope))
+
+    def maps(self) -> list[Map]:
+        return list(Maps(self._scope))
+
+    def floor_plan(self, frame: str) -> tuple[FloorPlan, bytes]:
+        if found := floor_plan(self._scope.view, frame):
+            return found
+        raise NotFoundError(f"No map lies under the frame {frame!r}.")
+
+    def ground(self, frame: str) -> Ground:
+        return ground_of(self._scope, frame)
 
     def rules(self) -> list[Rule]:
         self._require_all_tracks()
@@ -265,6 +283,18 @@ class OperateAccess(_Access):
     def zones(self) -> Zones:
         self._require_all_tracks()
         return Zones(self._scope)
+
+    def frames(self) -> Frames:
+        self._require_all_tracks()
+        return Frames(self._scope)
+
+    def maps(self) -> Maps:
+        self._require_all_tracks()
+        return Maps(self._scope)
+
+    def add_map(self, image: bytes, yaml: str | None, frame: str | None, **placing: Any) -> Map:
+        self._require_all_tracks()
+        return add_upload(self._scope, image, yaml, frame, **placing)
 
     def rules(self) -> Rules:
         self._require_all_tracks()

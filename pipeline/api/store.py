@@ -22,9 +22,11 @@ from pipeline.log.watching import rules_end
 from pipeline.queries import annotations, lines, positions, search, verification
 from pipeline.queries.alerts import Alert, Feed, choose, find_alerts
 from pipeline.queries.annotations import ImageSource
+from pipeline.queries.frames import Frames
 from pipeline.queries.gaps import Gap, find_gaps, find_unobserved
 from pipeline.queries.lines import Selection, Stretch
 from pipeline.queries.links import GAP_S, WITHIN_M, Link, Suggestion, list_links, suggest
+from pipeline.queries.maps import Maps
 from pipeline.queries.rule_tests import try_rule
 from pipeline.queries.rules import Definition, Rules
 from pipeline.queries.scope import Period, Scope, Tracks, period_of, period_to_erase
@@ -422,6 +424,14 @@ class Store(Queries):
     @property
     def zones(self) -> Zones:
         return Zones(self._scope)
+
+    @property
+    def frames(self) -> Frames:
+        return Frames(self._scope)
+
+    @property
+    def maps(self) -> Maps:
+        return Maps(self._scope)
 
     @property
     def rules(self) -> Rules:

@@ -33,7 +33,13 @@ _PANELS = {
         "export": "export:export",
         "plot": "export:plot",
     },
-    "Describe": {"zones": "zones:app", "label": "queries:label", "annotate": "queries:annotate"},
+    "Describe": {
+        "zones": "zones:app",
+        "frames": "site:frames",
+        "maps": "site:maps",
+        "label": "queries:label",
+        "annotate": "queries:annotate",
+    },
     "Watch": {"rules": "alerts:app", "alerts": "alerts:alerts"},
     "Prove": {
         "verify": "proof:verify",

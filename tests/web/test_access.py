@@ -17,9 +17,11 @@ ROLES = {
     Role.READ: "GET tracks, GET where, POST where, GET last-seen, GET snapshot, GET path, "
     "GET gaps, GET scene, GET visits, GET unobserved, GET zones, GET phases, GET search, "
     "POST search, GET receipts/{id}, GET verify, GET digest, GET export, GET plot, GET status, "
+    "GET frames, GET maps, GET maps/image, GET ground, "
     "GET rejects, GET rules, POST rules/test, GET alerts, GET alerts/stream",
     Role.OPERATE: "POST zones, POST zones/import, DELETE zones, POST flush, POST prune, "
     "POST pack, POST repair, POST rules, DELETE rules, "
+    "POST frames, DELETE frames, POST maps, DELETE maps, "
     "POST forget",
 }
 
@@ -100,6 +102,8 @@ def test_a_role_opens_its_own_routes_and_no_other(twins, role):
         "visits?zone=dock",
         "visits?box=0,-1,99,1&frame=vault",
         "unobserved",
+        "ground?frame=map",
+        "ground?frame=vault",
         f"phases?track={HIDDEN}",
         "search?text=pallet",
         "search?text=pallet&limit=1",
