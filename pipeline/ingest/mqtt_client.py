@@ -8,14 +8,13 @@ can't share a process with the agents at 10,000 messages a second.
 import io
 import socket
 import ssl
-import struct
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from paho.mqtt import client as paho
 from paho.mqtt.enums import MQTTErrorCode
 from paho.mqtt.packettypes import PacketTypes
-from paho.mqtt.properties import MalformedPacket, MQTTException, Properties
+from paho.mqtt.properties import Properties
 
 _READ_BYTES = 2**16
 _SHORT_BYTES = 128  # of properties, with a length that takes one byte
@@ -71,7 +70,7 @@ class QuickClient(paho.Client):
         try:
             topic = packet[2:topic_end].decode()
             properties = _properties(packet[start:end]) if is_v5 else None
-        except (MalformedPacket, MQTTException, LookupError, ValueError, struct.error):
+        except Exception:  # paho's own way knows what to do with a malformed packet
             return super()._handle_publish()
         mid = int.from_bytes(packet[topic_end:start])
         message: Any = _Message(topic, packet[end:], qos, mid, bool(flags & 1), properties)

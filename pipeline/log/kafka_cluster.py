@@ -310,7 +310,7 @@ def _damaged(batch: Any, offset: int) -> Message:
 
 def _unpack(data: bytes, start: int, stop: int) -> tuple[list[Message], int]:
     """The fetched messages from offset `start` on, and the offset after the last whole batch."""
-    records, messages, end = MemoryRecords(data), [], start
+    records, messages, end = MemoryRecords(data), list[Message](), start
     while records.has_next() and not (messages and end >= stop):
         batch = records.next_batch()
         if batch.validate_crc():
