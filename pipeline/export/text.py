@@ -28,7 +28,7 @@ def write_csv(output: Output) -> None:
     header = ",".join((*COLUMNS, *EXTRAS)) + "\n"
     for line in output.runs():
         rows = line.rows
-        names = f"{_cell(line.track)},{_cell(line.frame)}"
+        names = f"{csv_cell(line.track)},{csv_cell(line.frame)}"
         evidence = f"{line.stretch},{float(line.error_m)!r},{line.receipt or ''}"
         extras = _numbers(np.column_stack([rows.extra(name) for name in EXTRAS]))
         columns = rows.t_ns.tolist(), _numbers(rows.xyz), _rfc3339(rows.t_ns), extras
@@ -96,7 +96,7 @@ def _only_trajectory(selection: Selection) -> str:
     return f"track {found.track}, frame {found.frame}{by}" if found else "no rows match"
 
 
-def _cell(name: str) -> str:
+def csv_cell(name: str) -> str:
     text = _FORMULA.sub("'", name)
     return '"' + text.replace('"', '""') + '"' if re.search(r'[",;]|^\s|\s$', text) else text
 
