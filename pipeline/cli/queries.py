@@ -4,7 +4,7 @@ import json
 import math
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -136,7 +136,7 @@ def path(
     """Print a track's line over a period, broken at its gaps."""
     found = open_store().path(track, start=start, end=end, frame=frame)
     for stretch in found:
-        proof = "provisional" if stretch.provisional else _receipt_ids(stretch.receipts)
+        proof = "provisional" if stretch.provisional else receipt_ids(stretch.receipts)
         place = f"{stretch.frame}{_by(stretch.transforms)}"
         lines = [f"{stretch.track} in {place}: error {_bound(stretch.error_m)}, {proof}"]
         lines += [
@@ -155,7 +155,7 @@ def gaps(
     frame: FrameOption = None,
 ) -> None:
     """List the periods in which tracks were not observed."""
-    _emit_gaps(open_store().gaps(track, start=start, end=end, frame=frame))
+    emit_gaps(open_store().gaps(track, start=start, end=end, frame=frame))
 
 
 @command
@@ -189,7 +189,7 @@ def visits(
         ("for", lambda v: duration(v.enter_ns, v.exit_ns)),
         ("at most", lambda v: duration(v.earliest_ns, v.latest_ns)),
         ("certain", lambda v: "yes" if v.certain else "likely" if v.likely else "near miss"),
-        ("receipts", lambda v: "provisional" if v.provisional else _receipt_ids(v.receipts)),
+        ("receipts", lambda v: "provisional" if v.provisional else receipt_ids(v.receipts)),
         *_transforms_column(found),
         empty="No visit.",
     )
@@ -199,7 +199,7 @@ def visits(
             emit({"cannot_rule_out": doubts}, "")
         else:
             print("\nCan't rule out, since they were not observed:")
-            _emit_gaps(doubts)
+            emit_gaps(doubts)
     elif names := _unnamed(store, zone, track, frame):
         more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
         warn(
@@ -266,7 +266,7 @@ def search(
         "track",
         ("from", lambda hit: rough_time(hit.from_ns)),
         ("for", lambda hit: duration(hit.from_ns, hit.to_ns)),
-        ("receipts", lambda hit: _receipt_ids(hit.receipts)),
+        ("receipts", lambda hit: receipt_ids(hit.receipts)),
         ("caption", lambda hit: hit.text),
         empty="Nothing matches. Zones and labels give the captions their words.",
     )
@@ -306,9 +306,13 @@ def _emit_answers(answers: Sequence[Answer]) -> None:
         ("speed*", lambda a: "" if a.speed_m_per_s is None else f"{a.speed_m_per_s:.2f} m/s"),
         ("heading*", lambda a: "" if a.heading is None else f"{a.heading:.2f} rad"),
         ("zones*", lambda a: ", ".join(a.zones or ())),
-        ("receipts", lambda a: _receipt_ids(a.receipts)),
+        ("receipts", lambda a: receipt_ids(a.receipts)),
         *_transforms_column(answers),
-        *([("state*", _state)] if any(answer.state for answer in answers) else []),
+        *(
+            [("state*", lambda a: state_text(a.state))]
+            if any(answer.state for answer in answers)
+            else []
+        ),
         empty="No track had been seen by then.",
     )
     if answers and not wants_json():
@@ -349,13 +353,15 @@ def _details(answer: Answer) -> list[str]:
     if answer.zones:
         lines.append(f"  zones*      {', '.join(answer.zones)}")
     if answer.state and answer.stated_ns is not None:
-        lines.append(f"  state*      {_state(answer)} (stated {short_time(answer.stated_ns)})")
+        lines.append(
+            f"  state*      {state_text(answer.state)} (stated {short_time(answer.stated_ns)})"
+        )
     return lines
 
 
-def _state(answer: Answer) -> str:
+def state_text(state: Mapping[str, object]) -> str:
     """Values as JSON, so that text can't pass for another field or line."""
-    return " ".join(f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in answer.state.items())
+    return " ".join(f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in state.items())
 
 
 def _status(answer: Answer) -> str:
@@ -366,7 +372,7 @@ def _position(answer: Answer) -> str:
     return f"({answer.x:.3f}, {answer.y:.3f}, {answer.z:.3f})"
 
 
-def _emit_gaps(found: Sequence[Gap]) -> None:
+def emit_gaps(found: Sequence[Gap]) -> None:
     emit_table(
         found,
         "track",
@@ -410,6 +416,6 @@ def _bound(error_m: float) -> str:
     return f"up to {math.ceil(round(error_m * 1000, 9)) / 1000:g} m" if error_m else "none"
 
 
-def _receipt_ids(receipts: Sequence[Receipt]) -> str:
+def receipt_ids(receipts: Sequence[Receipt]) -> str:
     more = f" and {len(receipts) - 2} more" if len(receipts) > 2 else ""
     return " ".join(receipt.id[:12] for receipt in receipts[:2]) + more

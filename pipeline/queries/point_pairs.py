@@ -34,7 +34,7 @@ def read_pairs(path: Path, frame: str, to: str) -> tuple[Floats, list[str]]:
     rows = [(n, cells) for n, cells in rows if any(cells)]
     heading: list[str] = []
     # A title or a comment may stand above the headings.
-    while rows and sum(map(_is_number, rows[0][1])) < 2:
+    while rows and _is_heading(rows[0][1]):
         cells = rows.pop(0)[1]
         heading = cells if sum(map(bool, cells)) >= 4 else heading
     rows = [(number, cells) for number, cells in rows if not cells[0].startswith("#")]
@@ -45,6 +45,11 @@ def read_pairs(path: Path, frame: str, to: str) -> tuple[Floats, list[str]]:
     columns = _by_heading(heading, frame, to) or _by_place(path, heading, rows, frame, to)
     pairs = [[_number(path, number, cells, c) for c in columns] for number, cells in rows]
     return np.array(pairs), [f"line {number}" for number, _ in rows]
+
+
+def _is_heading(cells: Sequence[str]) -> bool:
+    numbers, filled = sum(map(_is_number, cells)), sum(map(bool, cells))
+    return not numbers or cells[0].startswith("#") or (filled < 4 and not _is_number(cells[0]))
 
 
 def _layout(frame: str, to: str) -> str:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import groupby
 from pathlib import Path
 
@@ -31,7 +31,19 @@ from pipeline.views.tracks.view import TrackView
 
 
 def find_zones(view: TrackView, name: str | None = None, frame: str | None = None) -> list[Zone]:
-    """The zones, or those of one name, which must exist."""
+    """The zones, or those of one name, which must exist.
+
+    If `frame` has none of that name, it is the one of the nearest frame that reaches it.
+    """
+    if name is not None and frame is not None:
+        with suppress(NotFoundError):
+            shapes = {zone.frame: zone for zone in _stored(view, name, None)}
+            for placement in view.site.current().graph.placements(shapes, frame):
+                return [shapes[placement.frame]]
+    return _stored(view, name, frame)
+
+
+def _stored(view: TrackView, name: str | None, frame: str | None) -> list[Zone]:
     view.sync_annotations()
     # A name that can't be encoded can't be a zone's.
     key, place = (text and text.encode(errors="replace").decode() for text in (name, frame))
@@ -209,7 +221,7 @@ class Zones:
         """Remove the name from `frame`, or from every frame. Return what was removed."""
         view = self._scope.view
         with _editing(view, {name}) as rules:
-            zones = find_zones(view, name, frame)
+            zones = _stored(view, name, frame)
             users = [rule.name for rule in rules.rules.values() if name in rule.zones]
             if users and len(zones) == len(find_zones(view, name)):
                 raise InputError(f"The rule {min(users)!r} watches this zone. Remove it first.")

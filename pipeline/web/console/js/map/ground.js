@@ -1,8 +1,24 @@
-// What lies under the tracks: the grid, the zones and the scale.
+// What lies under the tracks: the floor plan, the grid, the zones and the scale.
 
 import { metres, number } from "../format.js";
 import { colour } from "../theme.js";
 import { roundStep } from "./projection.js";
+
+export function paintPlan(pen, map, { affine: [a, b, c, d, e, f], bitmap }) {
+  const { scale } = map;
+  pen.save();
+  pen.transform(a * scale, -b * scale, c * scale, -d * scale, map.px(e), map.py(f));
+  Object.assign(pen, {
+    globalAlpha: 0.5,
+    // Close up, a cell of an occupancy grid keeps its edges.
+    imageSmoothingEnabled: Math.hypot(a, b) * scale < 2,
+    imageSmoothingQuality: "high",
+    filter:
+      document.documentElement.dataset.theme === "dark" ? "invert(1) hue-rotate(180deg)" : "none",
+  });
+  pen.drawImage(bitmap, 0, 0);
+  pen.restore();
+}
 
 export function paintGrid(pen, map, { numbered = true } = {}) {
   const step = roundStep(130 / map.scale);

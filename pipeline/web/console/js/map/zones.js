@@ -1,12 +1,6 @@
 // Zones as the map draws them.
 
 import { get } from "../data.js";
+import { toZone } from "./site.js";
 
-export async function fetchZones() {
-  const ring = (points) => ({ x: points.map(([x]) => x), y: points.map(([, y]) => y) });
-  return (await get("zones")).map(({ name, frame, polygons }) => ({
-    name,
-    frame,
-    rings: polygons.flat().map(ring),
-  }));
-}
+export const fetchZones = async () => (await get("zones")).map(toZone);

@@ -2,10 +2,10 @@
 
 import { post, remove } from "../data.js";
 import { fill, h } from "../dom.js";
+import { zonesHere } from "../map/site.js";
 import { fetchZones } from "../map/zones.js";
 import { choice, confirmed, field, reporting, toast } from "../widgets.js";
 import { parseBox } from "./parse.js";
-import { zonesHere } from "./picture.js";
 
 /** @typedef {import("./state.js").TracksState} TracksState */
 
@@ -88,8 +88,9 @@ function zoneSaver(state) {
 
 /** @param {TracksState} state */
 function zoneRemover(state) {
-  const { zone: name, frame } = state;
+  const name = state.zone;
   async function drop() {
+    const { frame } = zonesHere(state).find((zone) => zone.name === name) ?? state;
     const detail = "Captions stop naming it. No position changes.";
     if (!(await confirmed(`Remove the zone “${name}”?`, detail, "Remove"))) return;
     await remove("zones", { name, frame });

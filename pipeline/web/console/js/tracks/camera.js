@@ -1,7 +1,6 @@
 // Where the map looks when the operator isn't moving it.
 
 import { fitted } from "../map/projection.js";
-import { zonesHere } from "./picture.js";
 
 /** A robot that has only just started would otherwise fill the map with its first centimetres. */
 const LIVE_SPAN_M = 10;
@@ -18,8 +17,10 @@ export class Camera {
    * @param {import("./state.js").TracksState} state
    * @param {import("./scenes.js").Scenes} scenes
    * @param {() => import("../map/projection.js").Projection} projection
+   * @param {import("../map/site.js").Ground} ground
    */
-  constructor(state, scenes, projection) {
+  constructor(state, scenes, projection, ground) {
+    this.ground = ground;
     this.state = state;
     this.scenes = scenes;
     this.projection = projection;
@@ -42,7 +43,7 @@ export class Camera {
       ? state.paths.stretches
       : [
           ...(scenes.at(state.time)?.stretches ?? []),
-          ...zonesHere(state).flatMap(({ rings }) => rings),
+          ...this.ground.zones.flatMap(({ rings }) => rings),
         ];
     const { width, height } = this.projection();
     const view = fitted(shapes, width, height);

@@ -5,6 +5,7 @@ import { fill, h, onShortcuts, setText } from "../dom.js";
 import { layer } from "../map/canvas.js";
 import { listenForGestures } from "../map/gestures.js";
 import { Projection, roundStep } from "../map/projection.js";
+import { Ground } from "../map/site.js";
 import { lines } from "../map/stretch.js";
 import { choice, failure, field, iconButton, loading } from "../widgets.js";
 import { Camera } from "./camera.js";
@@ -27,9 +28,14 @@ export function mapView(state, scenes, session, signal) {
       surface.clientWidth,
       surface.clientHeight,
     );
-  const camera = new Camera(state, scenes, projection);
+  const beneath = new Ground(state, signal, () => {
+    ground.repaint();
+    showNotice();
+  });
+  const [noticeElement, showNotice] = notice(state, scenes, session, beneath);
+  const camera = new Camera(state, scenes, projection, beneath);
   const fit = () => camera.fit();
-  const ground = layer((pen) => paintGround(pen, projection(), state), signal);
+  const ground = layer((pen) => paintGround(pen, projection(), state, beneath), signal);
   const moving = layer((pen) => {
     const fresh = compose(state, scenes);
     if (fresh) camera.adjust(fresh.positions);
@@ -99,7 +105,7 @@ export function mapView(state, scenes, session, signal) {
     toolbar(state, signal),
     tools,
     legend(),
-    notice(state, scenes, session),
+    noticeElement,
   );
 }
 
@@ -173,16 +179,16 @@ function legend() {
 }
 
 /** @param {import("./state.js").TracksState} state */
-function notice(state, scenes, session) {
+function notice(state, scenes, session, beneath) {
   const element = h("div.notice");
   const waiting = loading("Loading this time…");
   const nothing = h("div.state.slim");
   const damaged = h("div.state.slim", { role: "alert" });
   const start = welcome(session);
   let shown;
-  state.watch("tracks picture sceneError listError pathsError", () => {
+  function show() {
     const { tracks, picture, live } = state;
-    const error = [state.listError, state.sceneError, state.pathsError].find(
+    const error = [state.listError, state.sceneError, state.pathsError, beneath.error].find(
       (error) => error && !isOutage(error),
     );
     setText(
@@ -200,6 +206,7 @@ function notice(state, scenes, session) {
       (!tracks.length ? start : !picture ? waiting : !picture.positions.length && nothing);
     if (next !== shown) fill(element, error ? failure(error) : next);
     shown = next;
-  });
-  return element;
+  }
+  state.watch("tracks picture sceneError listError pathsError", show);
+  return /** @type {const} */ ([element, show]);
 }

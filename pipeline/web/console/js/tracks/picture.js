@@ -1,7 +1,7 @@
 // What the map shows at the cursor, how it is painted, and what lies under the pointer.
 
 import { ago } from "../format.js";
-import { boxZone, paintGrid, paintScale, paintZone } from "../map/ground.js";
+import { boxZone, paintGrid, paintPlan, paintScale, paintZone } from "../map/ground.js";
 import {
   paintBreak,
   paintLabels,
@@ -29,20 +29,19 @@ export function compose({ time, trail }, scenes) {
 }
 
 /** The part that stays the same while the cursor moves. */
-export function paintGround(pen, map, state) {
+export function paintGround(pen, map, state, { plan, zones }) {
   for (const line of state.paths ? lines(state.paths) : [])
     paintLine(pen, map, line, { detail: false });
   // Faded afterwards, as a faint line would darken wherever the track passed many times.
   Object.assign(pen, { globalCompositeOperation: "destination-out", globalAlpha: 0.7 });
   if (state.paths) pen.fillRect(0, 0, map.width, map.height);
   Object.assign(pen, { globalCompositeOperation: "destination-over", globalAlpha: 1 });
+  if (plan) paintPlan(pen, map, plan);
   paintGrid(pen, map);
   pen.globalCompositeOperation = "source-over";
-  for (const zone of zonesHere(state)) paintZone(pen, map, zone, zone.name === state.zone);
+  for (const zone of zones) paintZone(pen, map, zone, zone.name === state.zone);
   paintScale(pen, map);
 }
-
-export const zonesHere = ({ zones, frame }) => zones.filter((zone) => zone.frame === frame);
 
 export function paintPicture(pen, map, state, { time, positions, trails }, hovered) {
   const { selected, answer } = state;

@@ -101,6 +101,7 @@ export function describe({ answer, fix, next }, frame) {
     facts(
       [status === "last_seen" ? "Seen at" : "Time", exactTime(answer.t)],
       elsewhere && ["Frame", answer.frame],
+      answer.transforms.length > 0 && ["Placed by", answer.transforms.join(", ")],
       ["Position", `${[x, y, z].map((value) => value.toFixed(3)).join(", ")} m`],
       lat !== null && ["Lat, lon", `${lat.toFixed(7)}, ${lon.toFixed(7)}`],
       ["Bound", boundOf(answer)],
