@@ -91,10 +91,10 @@ SiteEdit = Transform | StoredMap | Removal
 DECODERS: dict[str, wire.Decoders[SiteEdit]] = {
     "transform": {1: Transform.model_validate},
     "map": {1: StoredMap.model_validate},
-    "removal": {1: Removal.model_validate},
+    "site_removal": {1: Removal.model_validate},
 }
-IMAGE_DECODERS: dict[str, wire.Decoders[Image]] = {"image": {1: Image.model_validate}}
-_KINDS = {Transform: "transform", StoredMap: "map", Removal: "removal"}
+IMAGE_DECODERS: dict[str, wire.Decoders[Image]] = {"map_image": {1: Image.model_validate}}
+_KINDS = {Transform: "transform", StoredMap: "map", Removal: "site_removal"}
 
 
 def encode_site_edit(edit: SiteEdit) -> bytes:
@@ -109,7 +109,7 @@ def decode_site_edit(data: bytes) -> SiteEdit:
 
 
 def encode_image(data: bytes) -> bytes:
-    return wire.pack("image", {"data": data}, IMAGE_DECODERS)
+    return wire.pack("map_image", {"data": data}, IMAGE_DECODERS)
 
 
 def decode_image(record: bytes) -> bytes:

@@ -2,14 +2,16 @@
 
 import io
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import shapely
 from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
+from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
-from matplotlib.patches import PathPatch
 from matplotlib.path import Path
-from matplotlib.transforms import Affine2D
+from matplotlib.transforms import Affine2D, offset_copy
 from PIL import Image
 
 from pipeline.events.annotations import Zone
@@ -39,14 +41,19 @@ def draw_ground(
         _draw_plan(axes, *plan, reach)
     shapes = [(_shape(zone), name) for zone, name in zones]
     near = [(shape, name) for shape, name in shapes if shape.intersects(shapely.box(*reach.flat))]
-    for shape, _ in near:
-        _draw_zone(axes, shape)
+    outlines = PathCollection([_outline(shape) for shape, _ in near], zorder=1.6, in_layout=False)
+    outlines.set(facecolor=(_ZONE, 0.12), edgecolor=_ZONE, linewidth=0.8, linestyle="--")
+    axes.add_collection(outlines, autolim=False)
     view = shapely.box(*(seen + np.array([[-0.02], [0.02]]) * half).flat)
+    look = {"size": 7.5, "color": _ZONE_INK, "ha": "center", "va": "top", "zorder": 1.8}
+    below = offset_copy(axes.transData, cast(Figure, axes.figure), y=-2, units="points")
     for shape, name in sorted(near, key=lambda pair: pair[0].distance(view))[:_NAMED_ZONES]:
-        shown = shapely.make_valid(shape).intersection(view)
-        at = (shape if shown.is_empty else shown).representative_point()
-        look = {"size": 7.5, "color": _ZONE_INK, "ha": "center", "va": "center", "zorder": 1.8}
-        axes.text(at.x, at.y, name, look, clip_on=True, in_layout=False)
+        # At the top of what can be seen of it, since tracks tend to hide the middle.
+        shown = shape.envelope.intersection(view)
+        left, _, right, top = (shape if shown.is_empty else shown).bounds
+        axes.text(
+            (left + right) / 2, top, name, look, transform=below, clip_on=True, in_layout=False
+        )
 
 
 def _to_frame(plan: FloorPlan) -> Affine2D:
@@ -89,12 +96,8 @@ def _shape(zone: Zone) -> shapely.MultiPolygon:
     return shapely.MultiPolygon([(rings[0], rings[1:]) for rings in zone.polygons])
 
 
-def _draw_zone(axes: Axes, shape: shapely.MultiPolygon) -> None:
+def _outline(shape: shapely.MultiPolygon) -> Path:
     # A hole is left empty only if it runs the other way round.
     polygons = map(shapely.geometry.polygon.orient, shape.geoms)
     rings = [ring for polygon in polygons for ring in (polygon.exterior, *polygon.interiors)]
-    path = Path.make_compound_path(*(Path(np.array(ring.coords), closed=True) for ring in rings))
-    look = {"facecolor": (_ZONE, 0.12), "edgecolor": _ZONE, "linewidth": 0.8, "linestyle": "--"}
-    patch = PathPatch(path, zorder=1.6, in_layout=False)
-    patch.update(look)
-    axes.add_artist(patch)
+    return Path.make_compound_path(*(Path(np.array(ring.coords), closed=True) for ring in rings))

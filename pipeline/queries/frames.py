@@ -20,7 +20,7 @@ from pipeline.log.watching import RULES_LOCK, append_edit, read_rules
 from pipeline.queries.point_pairs import PAIRS, read_pairs
 from pipeline.queries.scope import Scope
 from pipeline.queries.shapes import Numbers, coordinates
-from pipeline.queries.zones import find_zones, watched_shapes
+from pipeline.queries.zones import find_zones, warn_if_trackless, watched_shapes
 from pipeline.tracks.transforms import FrameGraph, Placement, Rigid, fit
 from pipeline.views.files import blames_views
 from pipeline.views.tracks.view import TrackView
@@ -44,7 +44,7 @@ class Frames:
     """The transforms between frames. Adding one again, in the same direction, replaces it."""
 
     def __init__(self, scope: Scope) -> None:
-        self._view = scope.view
+        self._scope, self._view = scope, scope.view
 
     def __iter__(self) -> Iterator[Transform]:
         return iter(sorted(frame_graph(self._view).transforms, key=lambda t: (t.frame, t.to)))
@@ -87,6 +87,7 @@ class Frames:
                 )
             _check_loop(FrameGraph(others), transform, probes)
             self._store([transform], list((known | {(name, to): transform}).values()))
+        warn_if_trackless(self._scope, FrameGraph(others), name)
         return transform
 
     def remove(self, name: str, *, to: str | None = None) -> list[Transform]:

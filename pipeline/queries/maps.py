@@ -23,7 +23,7 @@ from pipeline.late_imports import IMPORT_LOCK
 from pipeline.log.interface import Entry
 from pipeline.queries.scope import Scope
 from pipeline.queries.shapes import Numbers, coordinates
-from pipeline.queries.zones import default_frame, known_frames
+from pipeline.queries.zones import default_frame, known_frames, warn_if_trackless
 from pipeline.tracks.transforms import Rigid
 from pipeline.views.files import blames_views
 from pipeline.views.tracks.view import TrackView
@@ -181,6 +181,7 @@ def _add(
             raise LimitError(f"A store holds at most {site.MAPS:,} maps. Remove some.")
         (offset,) = view.log.append([Entry(Topic.MAPS, 0, encode_image(image.data))])
         _edit(view, StoredMap(map=plan, offset=offset))
+    warn_if_trackless(scope, view.site.current().graph, plan.frame)
     return plan
 
 

@@ -11,7 +11,15 @@ from pydantic import ValidationError
 
 from pipeline.events import annotations, limits
 from pipeline.events.annotations import Annotation, Zone, encode_annotation
-from pipeline.events.errors import InputError, LimitError, NotFoundError, StaleError, validated
+from pipeline.events.errors import (
+    InputError,
+    LimitError,
+    NotFoundError,
+    StaleError,
+    VerificationError,
+    validated,
+)
+from pipeline.events.notices import warn_caller
 from pipeline.events.rows import DEFAULT_FRAME
 from pipeline.events.rules import RuleEdit, RuleSet
 from pipeline.events.topics import Topic
@@ -155,6 +163,17 @@ def default_frame(frames: set[str]) -> str:
     if frames and DEFAULT_FRAME not in frames:
         raise InputError(f"Say which frame the coordinates are in with --frame: {_listed(frames)}.")
     return DEFAULT_FRAME
+
+
+def warn_if_trackless(scope: Scope, graph: FrameGraph, frame: str) -> None:
+    """A misspelt frame would otherwise do nothing, and say nothing."""
+    with suppress(VerificationError):
+        frames = known_frames(*scope.many(None, strict=False))
+        if frames and not graph.placements(frames, frame):
+            warn_caller(
+                f"No track reports in the frame {frame!r} yet. Theirs: {_listed(frames)}.",
+                stacklevel=3,
+            )
 
 
 def _listed(frames: set[str]) -> str:

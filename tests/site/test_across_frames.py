@@ -84,6 +84,7 @@ def test_a_track_in_two_frames_at_once_makes_one_visit(site):
     (visit,) = site.visits("dock", track="both")
     assert spans([visit], "enter_ns", "exit_ns") == [(10, 20)]
     assert (visit.certain, visit.transforms, visit.inside_s) == (True, BY, pytest.approx(10))
+    assert site.visits("dock", track="both", frame="uwb") == [visit]
     assert len(site.visits(box=(2, -1, 4, 1), track="both")) == 1
     assert site.last_seen("both", zone="dock", frame="map").x == pytest.approx(20)
 
@@ -202,6 +203,7 @@ def test_rules_watch_a_zone_in_every_joined_frame(tmp_path):
         assert cross(300) == [110, 215]
 
 
+@pytest.mark.filterwarnings("ignore:No track reports in")
 @given(cases(two_frames=False), st.floats(-180, 180), st.sampled_from([0, 0.3]))
 @settings(max_examples=15)
 def test_answers_hold_for_any_true_position_within_the_error(case, degrees, error_m):

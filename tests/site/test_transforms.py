@@ -112,6 +112,14 @@ def test_of_two_contradicting_transforms_at_once_only_one_gets_in(store, tmp_pat
         assert sum(pool.map(add, range(16))) == len(list(store.frames)) == 8
 
 
+def test_a_frame_that_no_track_reaches_gets_a_warning(store, nav2):
+    store.write(legs((0, 1, 0), (1, 1, 0)), track="r", frame="uwb")
+    with pytest.warns(UserWarning, match="frame 'UWB' yet. Theirs: 'uwb'"):
+        store.frames.add("UWB", to="map", rotate_degrees=1)
+    with pytest.warns(UserWarning, match="frame 'map' yet"):
+        store.maps.add(nav2, frame="map")
+
+
 def test_a_fit_covers_its_worst_residual(store):
     rng = np.random.default_rng(3)
     source = rng.uniform(0, 30, (12, 2))
@@ -212,6 +220,6 @@ def test_a_damaged_transform_gives_an_error_until_it_is_given_up(tmp_path):
         with pytest.raises(VerificationError, match="Offset 1 of site/0"):
             store.where("tag", T0, frame="map")
         assert (store.where("tag", T0).x, store.where("tag", T0).zones) == (0, None)
-        assert store.verify().verdict == "failed"
+        assert not store.verify().passed
         store.repair(accept_loss=True)
         assert store.where("tag", T0, frame="map").x == 1
