@@ -18,6 +18,8 @@ _FILE_BYTES = 4 * 2**20
 _SHEET_BYTES = 64 * 2**20
 _COLUMNS = 64
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+# A comment, or a sum under the table. `#3` is the name of a point.
+_NO_POINT = re.compile(r"(?i)#(?!\d+$)|(?:grand )?(?:total|sum|mean|average):?$")
 _SIDES = (
     {"from", "source", "src"},
     {"to", "target", "dst", "dest", "destination"},
@@ -37,7 +39,7 @@ def read_pairs(path: Path, frame: str, to: str) -> tuple[Floats, list[str]]:
     while rows and _is_heading(rows[0][1]):
         cells = rows.pop(0)[1]
         heading = cells if sum(map(bool, cells)) >= 4 else heading
-    rows = [(number, cells) for number, cells in rows if not cells[0].startswith("#")]
+    rows = [(number, cells) for number, cells in rows if not _NO_POINT.match(cells[0])]
     if len(rows) > PAIRS:
         raise LimitError(f"{path} has over {PAIRS:,} points. A few dozen are enough.")
     if not rows:
@@ -49,7 +51,9 @@ def read_pairs(path: Path, frame: str, to: str) -> tuple[Floats, list[str]]:
 
 def _is_heading(cells: Sequence[str]) -> bool:
     numbers, filled = sum(map(_is_number, cells)), sum(map(bool, cells))
-    return not numbers or cells[0].startswith("#") or (filled < 4 and not _is_number(cells[0]))
+    return bool(
+        not numbers or _NO_POINT.match(cells[0]) or (filled < 4 and not _is_number(cells[0]))
+    )
 
 
 def _layout(frame: str, to: str) -> str:
@@ -63,7 +67,7 @@ def _text_rows(path: Path) -> list[_Row]:
     with path.open("rb") as file:
         text = read_text(file, path, _FILE_BYTES, "A few dozen points are enough.")
     lines = [(n, line) for n, line in enumerate(text.splitlines(), 1) if line.strip()]
-    counted = [line for _, line in lines if not line.startswith("#")][-1:] or [""]
+    counted = [line for _, line in lines if not re.match(r"#(?!\d)", line)][-1:] or [""]
     # A comma comes last, since with any other it is the decimal mark.
     delimiter = next((each for each in ";\t|" if each in counted[0].strip()), ",")
     if delimiter == "," and len(words := counted[0].split()) >= 4:

@@ -162,11 +162,14 @@ def test_points_that_no_turn_and_shift_explain_are_refused(store, points, messag
         ("map_x,map_y,uwb_x,uwb_y\n" + SWAPPED).encode(),
         ("toX,toY,fromX,fromY\n" + SWAPPED).encode(),
         ("a,b,c,d\n" + CSV).encode(),
+        (
+            "".join(f"#{n},{line}\n" for n, line in enumerate(CSV.split())) + "Sum,8,-6,36,15"
+        ).encode(),
         "".join(f'"door {n}, left",{line}\n' for n, line in enumerate(CSV.split())).encode(),
         ("id,x,y,z,X,Y\n" + "".join(f"1,{a},{b},2,{c},{d}\n" for a, b, c, d in PAIRS)).encode(),
         "".join('"' + line.replace(";", '","') + '"\n' for line in GERMAN.split()).encode(),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_points_are_read_as_people_save_them(tmp_path, data):
     (path := tmp_path / "points.csv").write_bytes(data)
