@@ -13,9 +13,9 @@ from pipeline.events.policy import PolicyRules
 from pipeline.events.rows import LOST, Rows
 from pipeline.kernels.interpolate import interpolate
 from pipeline.late_imports import IMPORT_LOCK
+from pipeline.queries.links import require_frame
 from pipeline.queries.placed import (
     placements_of,
-    required_placements,
     turns,
     unplaced,
     unplaced_note,
@@ -90,6 +90,7 @@ class Selection:
 
     They come by track, frame and time, with stretches numbered from 1. Iterating reads the log.
     With `passing`, a line that has no anchor in the period gives the one on either side of it.
+    `link` is set if the tracks were asked for as that one link.
     """
 
     view: TrackView
@@ -98,6 +99,7 @@ class Selection:
     period: Period
     source: bool = False
     passing: bool = False
+    link: str | None = None
 
     def __iter__(self) -> Iterator[Line]:
         reader, numbers = self.view.reader(self.tracks), itertools.count(1)
@@ -210,17 +212,19 @@ def joined(lines: Iterable[Line], most_rows: int | None = None) -> Iterator[Line
 
 
 def path(scope: Scope, track: str, period: Period, frame: str | None) -> list[Stretch]:
-    reader, name = scope.one(track)
-    found = []
-    for placement, turn in turns(reader, name, required_placements(reader, name, frame), period):
+    named = scope.named(track)
+    require_frame(named, frame)
+    found = (each for name in named.tracks for each in _path(named.reader, name, period, frame))
+    return sorted(found, key=lambda stretch: stretch.from_ns)
+
+
+def _path(reader: TrackReader, name: str, period: Period, frame: str | None) -> Iterator[Stretch]:
+    for placement, turn in turns(reader, name, placements_of(reader, name, frame), period):
         lines = joined(run_lines(reader, name, placement.frame, turn, around=True))
         for line in placed_lines(_cut(lines, turn), placement):
             points = tuple(map(Point, line.rows.t_ns.tolist(), *line.rows.xyz.T.tolist()))
             span, proof = (points[0].t_ns, points[-1].t_ns), (line.receipts, line.provisional)
-            found.append(
-                Stretch(name, line.frame, *span, line.error_m, points, *proof, line.transforms)
-            )
-    return sorted(found, key=lambda stretch: stretch.from_ns)
+            yield Stretch(name, line.frame, *span, line.error_m, points, *proof, line.transforms)
 
 
 def _cut(lines: Iterable[Line], period: Period) -> Iterator[Line]:

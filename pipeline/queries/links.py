@@ -9,7 +9,8 @@ import numpy as np
 from pipeline.events.errors import InputError, LimitError
 from pipeline.events.rows import Ints
 from pipeline.events.times import SECOND_NS, to_seconds
-from pipeline.queries.scope import ALL_TIME, Period, Scope, Tracks
+from pipeline.queries.placed import placements_of, required_placements
+from pipeline.queries.scope import ALL_TIME, Named, Period, Scope, Tracks
 from pipeline.tracks.handovers import Handover, Sighting, handovers, presence, sightings
 from pipeline.tracks.timeline import Receipt
 from pipeline.views.tracks.reader import TrackReader
@@ -86,6 +87,12 @@ def sightings_of(reader: TrackReader, track: str, period: Period) -> list[Sighti
     lines = (reader.timeline(track, frame, *period) for frame in reader.frames(track))
     found = (each for line in lines if line for each in sightings(track, line))
     return [s for s in found if s.first.t_ns <= period[1] and s.last.t_ns >= period[0]]
+
+
+def require_frame(named: Named, frame: str | None) -> None:
+    """A question about one name needs a track of it that reaches the frame."""
+    if frame is not None and not any(placements_of(named.reader, t, frame) for t in named.tracks):
+        required_placements(named.reader, named.tracks[0], frame)
 
 
 def members_at(reader: TrackReader, names: Sequence[str], times: Ints) -> dict[str, Ints]:

@@ -14,14 +14,16 @@ from pipeline.events.rows import Ints
 from pipeline.events.times import SECOND_NS, Time, asked_ns
 from pipeline.kernels.degrees import is_geographic, to_degrees
 from pipeline.queries.details import with_details
-from pipeline.queries.placed import placements_of, required_placements, warn_of_unplaced
-from pipeline.queries.scope import Scope, Tracks, warn_of_bare_date
+from pipeline.queries.links import members_at, require_frame
+from pipeline.queries.placed import placements_of, unplaced, warn_of_unplaced
+from pipeline.queries.scope import Named, Scope, Tracks, warn_of_bare_date
 from pipeline.queries.visits import area_in, competing, last_visit
 from pipeline.queries.zones import find_zones, zone_regions
-from pipeline.tracks.answers import Answer, answers, placed_answers, preference
+from pipeline.tracks.answers import Answer, answers, freshest, placed_answers, preference
 from pipeline.tracks.transforms import Placement
 from pipeline.views.tracks.reader import TrackReader
 from pipeline.views.tracks.state import State, state_at
+from pipeline.views.tracks.summaries import frame_periods
 
 # Stands for tracks whose every record is damaged, so that not even their names are known.
 ANY_TRACK = "*"
@@ -44,14 +46,16 @@ def where(
         raise InputError("Give a list of times, not one text.")
     now_ns = time.time_ns()
     times_ns = [asked_ns(at, now_ns) for at in times]
-    reader, name = scope.one(track)
-    placements = required_placements(reader, name, frame)
-    found = placed_positions(reader, name, times_ns, placements, exact, details)
+    named = scope.named(track)
+    require_frame(named, frame)
+    found = _positions(named, times_ns, frame, exact, details)
     if details:
-        if reader.has_state(name):
-            states = [state_at(reader, name, t_ns) for t_ns in times_ns]
-        else:
-            states = [State({}) for _ in times_ns]
+        answering = {answer.track for answer in found}.intersection(named.tracks)
+        stating = set(filter(named.reader.has_state, answering))
+        states = [
+            state_at(named.reader, each.track, each.at_ns) if each.track in stating else State({})
+            for each in found
+        ]
         found = with_details(scope.view, found, states)
     return with_degrees(found)
 
@@ -59,21 +63,19 @@ def where(
 def snapshot(scope: Scope, at: Time, tracks: Tracks, frame: str | None) -> list[Answer]:
     at_ns = asked_ns(at)
     reader, names = scope.many(tracks, strict=False)
-    found, states, unplaced = [], [], []
-    for name in names:
+    found, states, left_out = [], [], []
+    for named in _each(scope, reader, tracks, names):
         try:
-            if not (placements := placements_of(reader, name, frame)) and frame is not None:
-                unplaced.append(name)
-                placements = [Placement(frame, frame)]  # damage may hide its rows there
-            (answer,) = placed_positions(reader, name, [at_ns], placements, motion=True)
+            left_out += [] if frame is None else unplaced(reader, named.tracks, [frame])
+            (answer,) = _positions(named, [at_ns], frame, motion=True)
             if answer.frame:
-                states.append(state_at(reader, name, at_ns))
+                states.append(state_at(reader, answer.track, at_ns))
                 found.append(answer)
         except VerificationError as error:
-            found.append(Answer(name, "unknown", at_ns, at_ns, damage=str(error)))
+            found.append(replace(_unknown(named, at_ns), damage=str(error)))
             states.append(State({}))
     found = with_details(scope.view, found, states)
-    warn_of_unplaced(reader, unplaced, frame or "")
+    warn_of_unplaced(reader, left_out, frame or "")
     if tracks is None:
         unknown = (hole for hole in reader.holes if hole.suspect.track is None)
         found += [
@@ -89,9 +91,9 @@ def last_seen(
     at_ns = None if before is None else asked_ns(before)
     warn_of_bare_date(before)
     zones = None if zone is None else find_zones(scope.view, zone)
-    reader, name = scope.one(track)
-    placements = required_placements(reader, name, frame)
-    return _last_seen(scope, reader, name, placements, at_ns, zones, exact)
+    named = scope.named(track)
+    require_frame(named, frame)
+    return _last_seen(scope, named, frame, at_ns, zones, exact)
 
 
 def last_seen_each(
@@ -106,15 +108,14 @@ def last_seen_each(
     now_ns = time.time_ns()
     at_ns = None if before is None else asked_ns(before, now_ns)
     warn_of_bare_date(before)
-    unknown_ns = now_ns if at_ns is None else at_ns
     zones = None if zone is None else find_zones(scope.view, zone)
     reader, names = scope.many(tracks)
     found = []
-    for name in names:
-        answer = Answer(name, "unknown", unknown_ns, unknown_ns)
+    for named in _each(scope, reader, tracks, names):
+        answer = _unknown(named, now_ns if at_ns is None else at_ns)
         try:
-            if (placements := placements_of(reader, name, frame)) or frame is None:
-                seen = _last_seen(scope, reader, name, placements, at_ns, zones, exact)
+            if frame is None or any(placements_of(reader, name, frame) for name in named.tracks):
+                seen = _last_seen(scope, named, frame, at_ns, zones, exact)
                 answer = seen if seen.frame else answer
         except VerificationError as error:
             answer = replace(answer, damage=str(error))
@@ -122,29 +123,89 @@ def last_seen_each(
     return found
 
 
+def _each(scope: Scope, reader: TrackReader, tracks: Tracks, names: list[str]) -> Iterator[Named]:
+    recorded = scope.links() if reader.holes else {}  # damage may hide a whole member
+    for name, members in scope.grouped(tracks, names).items():
+        link = None if members == [name] else name
+        yield Named(reader, sorted({*members, *recorded.get(name, ())}), link)
+
+
+def _unknown(named: Named, at_ns: int) -> Answer:
+    return Answer(named.link or named.tracks[0], "unknown", at_ns, at_ns, link=named.link)
+
+
+def _positions(
+    named: Named, times: Sequence[int], frame: str | None, exact: bool = False, motion: bool = False
+) -> list[Answer]:
+    """A link's answer is that of its freshest member, so no line joins two of them."""
+    reader, names, link = named
+
+    def own(name: str, asked: Sequence[int]) -> list[Answer]:
+        placements = placements_of(reader, name, frame)
+        if frame is not None and not placements:
+            placements = [Placement(frame, frame)]  # damage may hide its rows there
+        return placed_positions(reader, name, asked, placements, exact, motion)
+
+    if link is None:
+        return own(names[0], times)
+    by_time: dict[int, list[Answer]] = {t_ns: [] for t_ns in times}
+    for name, asked in members_at(reader, names, np.array(sorted(by_time), np.int64)).items():
+        for answer in own(name, asked.tolist()):
+            by_time[answer.at_ns] += [answer] if answer.frame else []
+    found = {
+        t_ns: replace(freshest(some), link=link) if some else _unknown(named, t_ns)
+        for t_ns, some in by_time.items()
+    }
+    if reader.holes and found:  # damage may hide a fresher member
+        since_ns = min(each.t_ns if each.frame else -limits.TIME_NS for each in found.values())
+        for name in names:
+            reader.require_whole(name, since_ns, max(found))
+    return [found[t_ns] for t_ns in times]
+
+
 def _last_seen(
     scope: Scope,
-    reader: TrackReader,
-    name: str,
-    placements: list[Placement],
+    named: Named,
+    frame: str | None,
     at_ns: int | None,
     zones: list[Zone] | None,
     exact: bool,
 ) -> Answer:
-    until_ns = limits.TIME_NS if at_ns is None else at_ns
+    reader, until_ns = named.reader, limits.TIME_NS if at_ns is None else at_ns
     if zones is None:
-        (answer,) = placed_positions(reader, name, [until_ns], placements, exact, motion=True)
-        state = state_at(reader, name, until_ns)
+        (answer,) = _positions(named, [until_ns], frame, exact, motion=True)
+        stated = answer.frame or not named.link
+        state = state_at(reader, answer.track, until_ns) if stated else State({})
     else:
-        answer = _last_in_zone(reader, name, placements, until_ns, zones, exact)
+        answer = _last_of_members(named, frame, until_ns, zones, exact)
         if answer.status == "observed" and answer.t_ns < until_ns:
             answer = replace(answer, status="last_seen")
-        state = state_at(reader, name, answer.t_ns) if answer.frame else State({})
+        state = state_at(reader, answer.track, answer.t_ns) if answer.frame else State({})
     (answer,) = with_details(scope.view, [answer], [state])
     if at_ns is None and answer.frame is None:
         at_ns = time.time_ns()
         answer = replace(answer, t_ns=at_ns)
     return with_degrees([replace(answer, at_ns=answer.t_ns if at_ns is None else at_ns)])[0]
+
+
+def _last_of_members(
+    named: Named, frame: str | None, until_ns: int, zones: list[Zone], exact: bool
+) -> Answer:
+    """The end of any member's last likely visit, or else of the last near miss."""
+    reader, names, link = named
+    ends = dict.fromkeys(names, limits.TIME_NS)
+    if link and not reader.holes:
+        by_end = sorted(frame_periods(reader, names), key=lambda period: period[3])
+        ends = {track: last_ns for track, _, _, last_ns in by_end}
+    best, likely = _unknown(named, until_ns), False
+    for name in sorted(ends, key=ends.__getitem__, reverse=True):
+        if likely and ends[name] < best.t_ns:
+            break
+        if (placements := placements_of(reader, name, frame)) or frame is None:
+            answer, own = _last_in_zone(reader, name, placements, until_ns, zones, exact)
+            if answer.frame and (not own, preference(answer)) < (not likely, preference(best)):
+                best, likely = replace(answer, link=link), own
+    return best
 
 
 def _last_in_zone(
@@ -154,15 +215,16 @@ def _last_in_zone(
     until_ns: int,
     zones: list[Zone],
     exact: bool,
-) -> Answer:
-    regions, found = zone_regions(zones), [Answer(name, "unknown", until_ns, until_ns)]
+) -> tuple[Answer, bool]:
+    """Where the track's last visit ended, and whether it was more than a near miss."""
+    regions, found = zone_regions(zones), [(Answer(name, "unknown", until_ns, until_ns), False)]
     if not any(reader.graph.placements(regions, each.frame) for each in placements):
         frames = ", ".join(repr(each.frame) for each in placements[:10]) or "none"
         warn_caller(
             f"The zone {zones[0].name!r} is in the frame {zones[0].frame!r}, and the track "
             f"{name!r} in {frames}. Add the zone there with --frame, or join the two with "
             "`trackseal frames add`.",
-            stacklevel=5,
+            stacklevel=6,
         )
     by_frame = {each.frame: each for each in placements}
     for group in competing(reader, (area_in(reader, regions, frame) for frame in by_frame)):
@@ -171,8 +233,8 @@ def _last_in_zone(
             # A visit that ends as a frame takes over is that of the frame that counts then.
             each = [placed_positions(reader, name, [visit.exit_ns], [p], exact, True) for p in own]
             rank = min(range(len(own)), key=lambda rank: preference(each[rank][0])[:2])
-            found.append(_with_error_of(each[rank][0], group[rank].placement))
-    return min(found, key=preference)
+            found.append((_with_error_of(each[rank][0], group[rank].placement), visit.likely))
+    return min(found, key=lambda each: preference(each[0]))
 
 
 def _with_error_of(answer: Answer, placement: Placement) -> Answer:

@@ -192,9 +192,6 @@ class Scope:
             return self.stored_names(names[0])
         return self.stored_names(track)
 
-    def name_to_watch(self, track: str) -> str:
-        return self.names_to_watch(track)[-1]
-
     def check_units(self, tracks: Tracks, times: Iterable[Time | None]) -> None:
         """Refuse an int that is plainly not nanoseconds.
 
@@ -323,12 +320,3 @@ def period_to_erase(start: Time | None, end: Time | None) -> Period:
             "Add a time, such as T23:59:59.999999999Z."
         )
     return period
-
-
-def frames_of(reader: TrackReader, track: str, frame: str | None) -> list[str]:
-    """The track's frames, or the one asked for."""
-    frames = reader.frames(track)
-    if frame is not None and frame not in frames:
-        known = ", ".join(map(repr, frames[:10])) or "none"
-        raise NotFoundError(f"The track {track!r} has no frame {frame!r}. Its frames: {known}.")
-    return frames if frame is None else [frame]

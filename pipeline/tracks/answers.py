@@ -5,7 +5,7 @@ whose error covers the lines of all runs at that time covers every observation a
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -73,6 +73,20 @@ class Answer:
 def preference(answer: Answer) -> tuple[object, ...]:
     """Ranks the answers of a track's frames: the freshest first, then `map`, then by name."""
     return answer.status == "unknown", -answer.t_ns, answer.frame != DEFAULT_FRAME, answer.frame
+
+
+def freshest(found: Sequence[Answer]) -> Answer:
+    """The best of several tracks' answers for one time.
+
+    As with runs that overlap, its error widens to cover any other that is as fresh in its frame.
+    """
+    best = min(found, key=preference)
+    error_m = best.error_m or 0.0
+    for other in found:
+        if other is not best and (other.frame, other.t_ns) == (best.frame, best.t_ns):
+            ends = ([answer.x or 0.0, answer.y or 0.0, answer.z or 0.0] for answer in (best, other))
+            error_m = max(error_m, (math.dist(*ends) + (other.error_m or 0.0)) * _WIDEN)
+    return replace(best, error_m=error_m)
 
 
 def answers(track: str, line: Timeline, times: Ints, motion: bool = False) -> list[Answer]:

@@ -9,7 +9,10 @@ export const LIVE_RANGE_MS = 5 * MINUTE;
  * @typedef {object} Track
  * @property {string} name
  * @property {string | null} label
- * @property {string[]} frames
+ * @property {string | null} link
+ * @property {string[]} frames Its own, and those that are joined to them.
+ * @property {string[]} common The best of each group of joined frames.
+ * @property {string} placing Changes when a transform moves the track.
  * @property {number} first
  * @property {number} last
  * @property {number} observations
@@ -30,7 +33,7 @@ export const inFrame = (tracks, frame) => tracks.filter(({ frames }) => frames.i
 /** The frames, the one with the most tracks first. */
 export function framesOf(tracks) {
   const uses = Map.groupBy(
-    tracks.flatMap(({ frames }) => frames),
+    tracks.flatMap(({ frames, common = [] }) => [...frames, ...common]),
     (frame) => frame,
   );
   return [...uses.keys()].sort(
@@ -106,6 +109,7 @@ export function changeBetween(before, after) {
   for (const track of after) {
     const was = old.get(track.name);
     old.delete(track.name);
+    erased ||= was !== undefined && was.placing !== track.placing;
     if (was?.observations === track.observations && was.anchors === track.anchors) continue;
     erased ||= track.observations < was?.observations || track.anchors < was?.anchors;
     // New rows may hide an erasure from the counts, but it changes the anchors.

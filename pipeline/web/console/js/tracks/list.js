@@ -1,10 +1,11 @@
 // The list of tracks, filtered as the operator types, with how long ago each was seen.
 
-import { now } from "../data.js";
+import { client, now } from "../data.js";
 import { fillChanged, h, setText } from "../dom.js";
 import { ago, count, dateTime, number, SECOND, zonedTime } from "../format.js";
 import { hue } from "../map/marks.js";
 import { throttled } from "../timing.js";
+import { linkList, openLinks } from "./links.js";
 import { choose } from "./moves.js";
 
 const SHOWN = 200;
@@ -17,8 +18,8 @@ export function trackList(state, signal) {
 
   function draw() {
     const words = state.words.trim().toLowerCase();
-    const matching = state.tracks.filter(({ name, label }) =>
-      [name, label].some((text) => text?.toLowerCase().includes(words)),
+    const matching = state.tracks.filter(({ name, label, link }) =>
+      [name, label, link].some((text) => text?.toLowerCase().includes(words)),
     );
     const here = ({ frames }) => frames.includes(state.frame);
     const shown = [...matching.filter(here), ...matching.filter((track) => !here(track))].slice(
@@ -46,9 +47,13 @@ export function trackList(state, signal) {
   }
   state.watch("tracks words selected frame", draw);
   state.watch("picture", throttled(250, signal, draw));
+  const linking =
+    client.session.can("operate") &&
+    h("button.quiet", { onclick: () => openLinks(state, signal) }, "Links");
   return h(
     "section",
-    h("header.row.caption", heading, h("span.grow"), h("span", "Last seen")),
+    linkList(state),
+    h("header.row.caption", heading, linking, h("span.grow"), h("span", "Last seen")),
     list,
     note,
   );
@@ -82,7 +87,7 @@ function row(state, name) {
       `in ${track.frames.join(", ")}`;
     setText(
       detail,
-      [track.label, elsewhere || count(track.observations, "observation")]
+      [track.link, track.label, elsewhere || count(track.observations, "observation")]
         .filter(Boolean)
         .join(" · "),
     );

@@ -1,5 +1,6 @@
 // The changes of state that several parts of the page make.
 
+import { areJoined } from "../map/site.js";
 import { extent, opening } from "./fleet.js";
 
 /** What changes with the frame. A view, a box and a zone mean nothing in another one. */
@@ -18,7 +19,8 @@ export function seek(state, time, also = {}) {
 /** Shows a track at a time, such as a search hit or a visit. */
 export function jump(state, name, time, also = {}) {
   const { frames = [state.frame] } = state.tracks.find((track) => track.name === name) ?? {};
-  const frame = also.frame ?? (frames.includes(state.frame) ? state.frame : frames[0]);
+  const own = also.frame ?? (frames.includes(state.frame) ? state.frame : frames[0]);
+  const frame = areJoined(own, state.frame) ? state.frame : own;
   const outside = time < state.range[0] || time > state.range[1];
   seek(state, time, {
     ...(outside &&

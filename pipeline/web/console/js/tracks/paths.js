@@ -5,6 +5,7 @@ import { MINUTE, SECOND } from "../format.js";
 import { readScene, toScene } from "../map/stretch.js";
 import { throttled } from "../timing.js";
 import { inFrame } from "./fleet.js";
+import { shortened } from "./members.js";
 import { onDataChange } from "./state.js";
 
 const SOURCE_MS = 5 * MINUTE;
@@ -14,9 +15,9 @@ export function keepPaths(state, signal) {
   keep(state, signal, "paths", "frame selected range live", MINUTE, () => {
     const { frame, selected, range, live } = state;
     if (live || !selected.length) return null;
-    const track = inFrame(state.tracks, frame)
-      .map(({ name }) => name)
-      .filter((name) => selected.includes(name));
+    const here = inFrame(state.tracks, frame);
+    const names = here.map(({ name }) => name).filter((name) => selected.includes(name));
+    const track = shortened(here, names);
     const [from, to] = [Math.floor(range[0]), Math.ceil(range[1])];
     return track.length ? { frame, from, to, filter: { track } } : null;
   });

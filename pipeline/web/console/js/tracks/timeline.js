@@ -8,6 +8,7 @@ import { wheelFactor } from "../map/gestures.js";
 import { hue } from "../map/marks.js";
 import { colour } from "../theme.js";
 import { throttled } from "../timing.js";
+import { linksOf, shortened } from "./members.js";
 import { seek, zoomRange } from "./moves.js";
 
 const AXIS_PX = 18;
@@ -71,15 +72,17 @@ function paintPresence(pen, px, width, height, scenes) {
     if (count > 0) pen.fillRect(x, height, 1, -Math.max(2, (count / most) * height * 0.45));
 }
 
-function paintLanes(pen, px, { paths, selected, visits }) {
+function paintLanes(pen, px, { paths, selected, tracks, visits }) {
   const bar = (from, to, top, size) =>
     pen.fillRect(px(from), top, Math.max(px(to) - px(from), 1.5), size);
-  const lanes = selected.slice(0, LANES);
+  const [lanes, links] = [shortened(tracks, selected).slice(0, LANES), linksOf(tracks)];
   const pitch = Math.min(9, 20 / lanes.length);
-  lanes.forEach((track, lane) => {
-    pen.fillStyle = colour(hue(track));
-    for (const { t } of paths?.tracks.get(track) ?? [])
-      bar(t[0], t.at(-1), 7 + lane * pitch, pitch - 2);
+  lanes.forEach((name, lane) => {
+    for (const track of links.get(name)?.map((member) => member.name) ?? [name]) {
+      pen.fillStyle = colour(hue(track));
+      for (const { t } of paths?.tracks.get(track) ?? [])
+        bar(t[0], t.at(-1), 7 + lane * pitch, pitch - 2);
+    }
   });
   pen.fillStyle = colour("accent");
   for (const { enter, exit } of visits) bar(Date.parse(enter), Date.parse(exit), 0, 4);
