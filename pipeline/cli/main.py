@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from pipeline.cli.help_page import HelpCommand, HelpGroup
 from pipeline.cli.shell import print_json, warn
 from pipeline.events.errors import TracksealError
 from pipeline.events.times import is_relative
@@ -65,6 +66,11 @@ _PANELS = {
 }
 
 
+class _Commands(HelpGroup):
+    def list_commands(self, ctx: object) -> list[str]:
+        return [name for names in _PANELS.values() for name in names if name in self.commands]
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal can't show is no error
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -98,9 +104,10 @@ def run(arguments: Sequence[str]) -> int:
 
 def _app(first: list[str]) -> typer.Typer:
     app = typer.Typer(
+        cls=_Commands,
         add_completion=False,
         pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["--help", "-h"]},
+        context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110},
     )
     app.callback()(_root)
     commands = {name: (panel, at) for panel, names in _PANELS.items() for name, at in names.items()}
@@ -110,7 +117,7 @@ def _app(first: list[str]) -> typer.Typer:
         if isinstance(found, typer.Typer):
             app.add_typer(found, name=name, rich_help_panel=panel)
         elif callable(found):
-            app.command(name, rich_help_panel=panel)(found)
+            app.command(name, cls=HelpCommand, rich_help_panel=panel)(found)
     return app
 
 

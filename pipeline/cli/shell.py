@@ -20,6 +20,7 @@ from rich.cells import cell_len
 
 from pipeline.api.admin import Admin, open_admin
 from pipeline.api.settings import Settings, load_settings
+from pipeline.cli.help_page import HelpCommand, HelpGroup
 from pipeline.events.errors import InputError
 from pipeline.events.json_output import to_json
 from pipeline.events.names import printable
@@ -73,7 +74,10 @@ def _parser(convert: Callable[[str], float]) -> Callable[[str], float]:
 
 
 def _common(name: str, kind: Any, default: object, flag: str, text: str) -> inspect.Parameter:
-    option = typer.Option(flag, help=text, rich_help_panel="Store and output", show_default=False)
+    flag, _, value = flag.partition(" ")
+    option = typer.Option(
+        flag, metavar=value or None, help=text, rich_help_panel="Store and output"
+    )
     annotation = Annotated[kind, option]
     return inspect.Parameter(
         f"common_{name}", inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
@@ -81,10 +85,12 @@ def _common(name: str, kind: Any, default: object, flag: str, text: str) -> insp
 
 
 _COMMON = (
-    _common("store", Path | None, None, "--store", "The store's folder (TRACKSEAL_STORE)."),
-    _common("broker", str | None, None, "--broker", "Kafka's host:port (TRACKSEAL_BROKER)."),
-    _common("namespace", str | None, None, "--namespace", "Topic prefix (TRACKSEAL_NAMESPACE)."),
-    _common("key", Path | None, None, "--key", "The signing key's PEM file (TRACKSEAL_KEY)."),
+    _common("store", Path | None, None, "--store DIR", "The store's folder (TRACKSEAL_STORE)."),
+    _common("broker", str | None, None, "--broker HOST:PORT", "Kafka (TRACKSEAL_BROKER)."),
+    _common(
+        "namespace", str | None, None, "--namespace NAME", "Topic prefix (TRACKSEAL_NAMESPACE)."
+    ),
+    _common("key", Path | None, None, "--key FILE", "The signing key's PEM file (TRACKSEAL_KEY)."),
     _common("json", bool, False, "--json", "Print one JSON object a line."),
 )
 _CONTEXT = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
@@ -150,9 +156,12 @@ def _refuse_repeats(context: typer.Context) -> None:
 class Group(typer.Typer):
     """Subcommands, each of which is wrapped by `command`."""
 
+    def __init__(self, **options: Any) -> None:
+        super().__init__(cls=HelpGroup, **options)
+
     def command(self, *args: Any, **options: Any) -> Callable[[T], T]:
         def register(function: Any) -> Any:
-            typer.Typer.command(self, *args, **options)(command(function))
+            typer.Typer.command(self, *args, cls=HelpCommand, **options)(command(function))
             return function
 
         return register
