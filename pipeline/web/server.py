@@ -26,7 +26,7 @@ from pipeline.web.failures import Failure, answer_failures
 from pipeline.web.guard import Guard, Origins, RateLimit
 from pipeline.web.metrics import Metrics
 from pipeline.web.options import Options
-from pipeline.web.routes import alerts, memory, proof, tracks, upkeep
+from pipeline.web.routes import alerts, memory, proof, site, tracks, upkeep
 
 LINK_LIFETIME_S = 24 * 3600
 _DRAIN_S = 20
@@ -39,6 +39,7 @@ _ROUTERS = (
     tracks.observations,
     tracks.positions,
     tracks.places,
+    site.router,
     tracks.meaning,
     alerts.router,
     proof.router,
