@@ -42,7 +42,9 @@ def test_the_threat_model_names_tests_that_exist():
         assert f"def {name}(" in (ROOT / "tests" / file).read_text()
 
 
-@pytest.mark.parametrize("name", ["python.md", "replay.md", "ingest.md", "memory.md", "alerts.md"])
+@pytest.mark.parametrize(
+    "name", ["python.md", "replay.md", "ingest.md", "memory.md", "alerts.md", "site.md"]
+)
 def test_the_python_examples_run(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     page = ROOT / "docs" / name
