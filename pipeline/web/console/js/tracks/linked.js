@@ -3,7 +3,7 @@
 import { iso, MINUTE } from "../format.js";
 
 export const LINKED =
-  "frame time live range view fitting trail selected pick pickTime source box zone words";
+  "frame time live range view fitting trail selected pick pickTime source box zone meeting words";
 export const TRAILS = [MINUTE / 6, MINUTE, 5 * MINUTE, 15 * MINUTE];
 
 function numbers(text, length) {
@@ -18,6 +18,7 @@ export function fromLink(query) {
     return Number.isNaN(ms) ? null : ms;
   };
   const [x, y, span] = numbers(query.get("view"), 3) ?? [];
+  const [[track, other], [within]] = [query.getAll("meet"), numbers(query.get("within"), 1) ?? []];
   return {
     frame: query.get("frame"),
     time: time("t"),
@@ -31,6 +32,7 @@ export function fromLink(query) {
     source: query.has("source"),
     box: numbers(query.get("box"), 4),
     zone: query.get("zone"),
+    meeting: track && other && within >= 0 ? { track, other, within } : null,
     words: query.get("q") ?? "",
   };
 }
@@ -56,6 +58,8 @@ export function toLink(state) {
     source: state.source && 1,
     box: state.box?.join(),
     zone: state.zone,
+    meet: state.meeting && [state.meeting.track, state.meeting.other],
+    within: state.meeting?.within,
     q: state.words,
   };
 }

@@ -1,13 +1,15 @@
 // The Tracks page: follows the fleet, and puts the list, map, timeline and panels around one state.
 
 import { alertsPanel } from "../alerts/panel.js";
-import { get, subscribe } from "../data.js";
+import { subscribe } from "../data.js";
 import { fill, h, onShortcuts } from "../dom.js";
 import { SECOND } from "../format.js";
 import { writeLink } from "../link.js";
+import { fetchTracks, zonesHere } from "../map/site.js";
 import { fetchZones } from "../map/zones.js";
 import { throttled } from "../timing.js";
 import { failure, loading, searchInput, toast } from "../widgets.js";
+import { encountersPanel } from "./encounters.js";
 import { changeBetween, framesOf, inFrame, opening, toTrack } from "./fleet.js";
 import { inspector } from "./inspector.js";
 import { fromLink, LINKED, toLink } from "./linked.js";
@@ -33,7 +35,7 @@ export function tracksPage(element, { session, query, signal }) {
   let state;
   let update;
   const refresh = subscribe(signal, {
-    load: () => Promise.all([get("tracks"), fetchZones()]),
+    load: () => Promise.all([fetchTracks(), fetchZones()]),
     show([listed, zones]) {
       const tracks = listed.map(toTrack);
       if (state) return update(tracks, zones);
@@ -72,6 +74,7 @@ function layout(state, session, signal) {
       "aside.panels",
       { "aria-label": "Details" },
       visitsPanel(state, session, signal),
+      encountersPanel(state, signal),
       inspector(state, signal),
     ),
     h(
@@ -112,7 +115,7 @@ function updater(state, following) {
     const change = changeBetween(state.tracks, tracks);
     const fresh = opening(inFrame(tracks, frame));
     const untouched = opened && opened.time === state.time && opened.range === state.range;
-    const busy = state.pick || state.box || state.zone;
+    const busy = state.pick || state.box || state.zone || state.meeting;
     const grown = untouched && change.since < Infinity && !fresh.live && (wasEmpty || !busy);
     const moved = frame !== state.frame;
     if (moved || grown) opened = fresh;
@@ -144,8 +147,7 @@ function dropMissing(state) {
     state.set({ selected, ...(gone && { pick: null, pickTime: null }) });
     toast("A chosen track is not in the store, or your token doesn't cover it.");
   }
-  const here = ({ name, frame }) => name === state.zone && frame === state.frame;
-  if (state.zone && !state.zones.some(here)) {
+  if (state.zone && !zonesHere(state).some(({ name }) => name === state.zone)) {
     state.set({ zone: null, boxing: true });
     toast("The chosen zone is not in this frame, or was removed.");
   }
@@ -157,5 +159,6 @@ function back(state) {
   else if (state.pick) state.set({ pick: null, pickTime: null });
   else if (state.box || state.zone || state.boxing)
     state.set({ box: null, zone: null, boxing: false });
+  else if (state.meeting) state.set({ meeting: null });
   else state.set({ selected: [] });
 }

@@ -25,6 +25,7 @@ import { throttled } from "../timing.js";
  * @property {boolean} source Whether the exact source is wanted.
  * @property {number[] | null} box
  * @property {string | null} zone
+ * @property {{track: string, other: string, within: number} | null} meeting Whose encounters show.
  * @property {boolean} boxing A drag would draw a box.
  * @property {boolean} drawing One is being drawn.
  * @property {string} words
