@@ -13,7 +13,7 @@ from pipeline.queries.search import Hit
 from pipeline.queries.verification import Digest, ReceiptVerdict, Required
 from pipeline.review.forecasts import Forecast
 from pipeline.review.operators import Choice, RobotSummary, VerdictChoice
-from pipeline.review.planners import SEARCH_CHARS, Preview, Submission
+from pipeline.review.planners import SEARCH_CHARS, CellInbox, Preview, Submission
 from pipeline.review.reviews import InboxGroup, Review, Revision
 from pipeline.review.runs import NoteStats
 from pipeline.tracks.answers import Answer
@@ -39,6 +39,7 @@ __all__ = [
     "WITHIN_M",
     "Alert",
     "Answer",
+    "CellInbox",
     "Choice",
     "Decided",
     "Digest",
