@@ -49,7 +49,7 @@ def show(
 def list_keys() -> None:
     """List the keys that this store knows."""
     keys = current_settings().keyring().listing()
-    emit_table(keys, ("id", lambda key: key.key_id), "state", empty="No key yet.")
+    emit_table(keys, ("id", lambda key: key.key_id), "state", "fingerprint", empty="No key yet.")
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """Commands that check receipts."""
 
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +9,7 @@ import typer
 
 from pipeline import Report
 from pipeline.cli.shell import command, current_settings, emit, open_store, short_time
-from pipeline.events.errors import InputError
+from pipeline.events.errors import InputError, TracksealError
 from pipeline.keys.pem import keys_in
 from pipeline.queries.verification import Required, check_bundle_file
 
@@ -17,7 +18,9 @@ _FAILURES_SHOWN = 20
 
 @command
 def verify(
-    bundle: Annotated[Path | None, typer.Argument(help="A bundle. Default: the store.")] = None,
+    bundle: Annotated[
+        Path | None, typer.Argument(help="A bundle or an incident file. Default: the store.")
+    ] = None,
     trust: Annotated[
         list[Path] | None,
         typer.Option(metavar="PUBLIC.pem", help="Trust only these keys, not the store's."),
@@ -35,6 +38,9 @@ def verify(
         report = open_store().verify(trust=trust, require=require, expect_heads=heads, each=each)
     elif keys := keys_in(trust) if trust else current_settings().keyring().public():
         report = check_bundle_file(bundle, keys, require, heads)
+        if not (report.passed or trust) and any(key.retired for key in keys):
+            with suppress(TracksealError):  # the keys may have no log beside them
+                report = open_store().verify(bundle, require=require, expect_heads=heads)
     else:
         raise InputError("No key is trusted here. Give the signer's with --trust PUBLIC.pem.")
     failed = [verdict for verdict in report.verdicts if verdict.verdict == "failed"]

@@ -29,6 +29,7 @@ class Domain(Enum):
     ERASURE = b"TERA"
     REPAIR = b"TREP"
     MANIFEST = b"TMAN"
+    INCIDENT = b"TINC"
     INBOX = b"TINB"
     DECISION = b"TDEC"
     MEMORY = b"TMEM"
@@ -54,6 +55,7 @@ VERSIONS = {
     Domain.ERASURE: 2,
     Domain.REPAIR: 1,
     Domain.MANIFEST: 1,
+    Domain.INCIDENT: 1,
     Domain.INBOX: 1,
     Domain.DECISION: 1,
     Domain.MEMORY: 1,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from importlib import import_module
 
 from pipeline.events.errors import InputError
-from pipeline.export.bundle import write_bundle
+from pipeline.export.bundle import Reach, choose_segments, write_bundle
 from pipeline.export.target import Output, Target, format_of, open_target, path_of
 from pipeline.late_imports import IMPORT_LOCK
 from pipeline.queries.lines import Selection
@@ -35,7 +35,10 @@ _SUFFIXES = {kind.suffix: name for name, kind in FORMATS.items()} | {".txt": "tu
 
 @dataclass(frozen=True, slots=True)
 class Exported:
-    """What an export wrote. A bundle counts `segments`; the others count `rows` and `stretches`."""
+    """What an export wrote. A bundle counts `segments`; the others count `rows` and `stretches`.
+
+    A bundle's segments are whole, and `reach` says how far they go beyond the period.
+    """
 
     format: str
     path: str | None
@@ -45,6 +48,7 @@ class Exported:
     stretches: int | None = None
     segments: int | None = None
     warnings: tuple[str, ...] = ()
+    reach: Reach | None = None
 
 
 def format_for(target: Target, format: str | None) -> str:
@@ -63,9 +67,11 @@ def export(backend: Backend, selection: Selection, target: Target, format: str |
             raise InputError(
                 "A bundle holds whole signed segments, with every frame. Drop --frame."
             )
+        chosen = choose_segments(backend, selection.tracks, selection.period)
         with open_target(target) as sink:
-            count = write_bundle(backend, selection, sink)
-        return Exported(name, path_of(target), sink.tell(), len(selection.tracks), segments=count)
+            write_bundle(chosen, backend.keys.signer, selection.source, sink)
+        size = sink.tell(), len(selection.tracks)
+        return Exported(name, path_of(target), *size, segments=len(chosen.ids), reach=chosen.reach)
     module, _, function = FORMATS[name].writer.partition(":")
     with IMPORT_LOCK:
         write: Callable[[Output], None] = getattr(

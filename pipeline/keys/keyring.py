@@ -24,12 +24,19 @@ from pipeline.keys.pem import (
     write_key_file,
 )
 
+KeyState = Literal["signing", "trusted", "retired", "revoked"]
+
 
 @dataclass(frozen=True, slots=True)
 class KeyInfo:
     key_id: str
-    state: Literal["signing", "trusted", "retired", "revoked"]
+    state: KeyState
     public_pem: str
+    fingerprint: str
+
+    @classmethod
+    def of(cls, key: PublicKey, state: KeyState) -> "KeyInfo":
+        return cls(key.id, state, key.pem(), key.fingerprint)
 
 
 def new_key(path: Path, *, replace: bool = False) -> bool:
@@ -91,12 +98,12 @@ class Keyring:
         found = []
         for key in self.public():
             if self._namespace in key.retired:
-                found.append(KeyInfo(key.id, "retired", key.pem()))
+                found.append(KeyInfo.of(key, "retired"))
             else:
                 signing = key.id == self.signing_id()
-                found.append(KeyInfo(key.id, "signing" if signing else "trusted", key.pem()))
+                found.append(KeyInfo.of(key, "signing" if signing else "trusted"))
         revoked = (read_public_keys(path)[0] for path in sorted(self._folder.glob("*.revoked")))
-        return found + [KeyInfo(key.id, "revoked", key.pem()) for key in revoked]
+        return found + [KeyInfo.of(key, "revoked") for key in revoked]
 
     def add(self, key: PublicKey) -> None:
         if (self._folder / f"{key.id}.revoked").exists():

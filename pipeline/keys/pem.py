@@ -1,5 +1,6 @@
 """Keys as PEM files. A retired key's PEM block follows a line that says how far it counts."""
 
+import hashlib
 import os
 import re
 import tempfile
@@ -41,6 +42,11 @@ class PublicKey:
     @property
     def id(self) -> str:
         return key_id(self.key).hex()
+
+    @property
+    def fingerprint(self) -> str:
+        """What people compare. The id is its first 16 digits."""
+        return hashlib.sha256(self.key.public_bytes_raw()).hexdigest()
 
     def pem(self) -> str:
         block = self.key.public_bytes(

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import BinaryIO, Literal
 
 import numpy as np
 
 from pipeline.events.envelope import Trust
-from pipeline.events.errors import InputError, NotFoundError, VerificationError
+from pipeline.events.errors import InputError, LimitError, NotFoundError, VerificationError
 from pipeline.events.policy import Policy
 from pipeline.keys.pem import File, PublicKey, keys_in, trust_in
 from pipeline.queries.checks import check_steps, recorded_steps
@@ -20,13 +20,15 @@ from pipeline.queries.scope import ALL_TIME, Scope
 from pipeline.tracks.binary import pack_text
 from pipeline.tracks.bundle import MAGIC, check_bundle, resembles_bundle
 from pipeline.tracks.damage import Fault
+from pipeline.tracks.incident import FILE_BYTES, check_incident, resembles_incident
 from pipeline.tracks.source import check_runs
 from pipeline.tracks.timeline import Receipt
 from pipeline.tracks.verify import Findings, Report, Verdict
 from pipeline.views.tracks.damage import known_faults
-from pipeline.views.tracks.epochs import is_gone
+from pipeline.views.tracks.epochs import checkpoint_with, is_gone
 from pipeline.views.tracks.reader import TrackReader
 from pipeline.views.tracks.summaries import tracks_by_id
+from pipeline.views.tracks.view import TrackView
 
 Required = Literal["signed", "verified"]
 
@@ -65,24 +67,52 @@ def verify_bundle(
     require: Required = "signed",
     expect_heads: Sequence[str] = (),
 ) -> Report:
-    """Check a bundle against the public keys in the PEM files `trust`. It needs no store."""
+    """Check a bundle or an incident file against the keys in the PEM files `trust`.
+
+    It needs no store.
+    """
     return check_bundle_file(Path(bundle), keys_in(trust), require, expect_heads)
 
 
 def check_bundle_file(
-    path: Path, keys: Sequence[PublicKey], require: str, expect_heads: Sequence[str]
+    path: Path,
+    keys: Sequence[PublicKey],
+    require: str,
+    expect_heads: Sequence[str],
+    view: TrackView | None = None,
 ) -> Report:
-    require_verified = _requires_source(require)
+    """`view` is that of the store whose keys these are, which knows its own incident files."""
+    require_verified, trust_for = _requires_source(require), partial(trust_in, keys)
     try:
         with path.open("rb") as file:
-            if not resembles_bundle(file.peek(len(MAGIC))[: len(MAGIC)]):
-                raise InputError(
-                    f"{path} is not a bundle. `trackseal export --format bundle` makes one."
-                )
-            findings = check_bundle(file.read, partial(trust_in, keys), expect_heads)
+            if resembles_bundle(file.peek(len(MAGIC))[: len(MAGIC)]):
+                findings = check_bundle(file.read, trust_for, expect_heads)
+            else:
+                findings = check_incident(_incident_in(file, path), trust_for, expect_heads)
+                if view is not None:
+                    findings.tie_to(partial(_in_history, view))
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}.") from None
     return findings.report(require_verified=require_verified)
+
+
+def _incident_in(file: BinaryIO, path: Path) -> bytes:
+    if path.stat().st_size > FILE_BYTES or len(data := file.read(FILE_BYTES + 1)) > FILE_BYTES:
+        raise LimitError(
+            f"{path} is not a bundle, and an incident file is at most {FILE_BYTES >> 20} MiB."
+        )
+    if not resembles_incident(data):
+        raise InputError(
+            f"{path} is not a bundle or an incident file. `trackseal export --format bundle` and "
+            "`trackseal incident` make them."
+        )
+    return data
+
+
+def _in_history(view: TrackView, partition: int, id_: bytes) -> bool:
+    reader = view.reader(strict=False)
+    row = checkpoint_with(reader.database, partition, id_)
+    return row is not None and reader.segments.checkpoint(partition, row).id == id_
 
 
 def check_log(

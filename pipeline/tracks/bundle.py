@@ -136,6 +136,8 @@ class _Reader:
         if isinstance(taken, Epoch):
             self.findings.refuse(self._partition, taken.refused)
             self._segments = self.findings.link(taken, may_start=first)
+        elif taken is not None:
+            raise FormatError("It holds an erasure or a repair, which belongs in no bundle.")
         elif (envelope := Envelope.decode(data)).is_in(Domain.SEGMENT):
             self._unlisted.add(envelope.id)
 

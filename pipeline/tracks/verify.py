@@ -199,6 +199,18 @@ class Findings:
         for reason in dict.fromkeys(record.reason for record in refused):
             self.problem(partition, f"Partition {partition} holds a record that fails. {reason}")
 
+    @property
+    def is_sound(self) -> bool:
+        """Whether nothing has failed so far."""
+        failed = any(found.verdict == "failed" for found in self.verdicts.values())
+        return not (failed or self.faults or self.problems)
+
+    def tie_to(self, in_history: Callable[[int, bytes], bool]) -> None:
+        """A chain needn't reach where its key retired, if it ends in the history that does."""
+        for partition in list(self._awaited):
+            if in_history(partition, self._heads[partition]):
+                del self._awaited[partition]
+
     def report(self, *, require_verified: bool = False) -> Report:
         verdicts = tuple(filter(self._shows, self.verdicts.values()))
         counts = self._counted + Counter(verdict.verdict for verdict in verdicts)
@@ -207,7 +219,8 @@ class Findings:
         for partition in self._awaited:
             problems.append(
                 f"A retired key signed checkpoints of partition {partition} that don't lead to "
-                "the one it retired at. If this is an older bundle, export it again."
+                "the one it retired at. If this file is older than that, write it again, or check "
+                "it with the public key of its day."
             )
         for head in self._unseen.values():
             problems.append(f"Checkpoint {head} is not here: the history is cut or different.")

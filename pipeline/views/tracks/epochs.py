@@ -66,6 +66,11 @@ def checkpoint_at(database: Database, partition: int, offset: int) -> Checkpoint
     return found if found and offset < found.end else None
 
 
+def checkpoint_with(database: Database, partition: int, id_: bytes) -> CheckpointRow | None:
+    sql = f"SELECT {_CHECKPOINT} WHERE partition = ? AND id = ?"
+    return next(map(CheckpointRow._make, database.query(sql, (partition, id_))), None)
+
+
 def last_checkpoint(
     database: Database, partition: int, before: int = 2**63 - 1
 ) -> CheckpointRow | None:

@@ -1,0 +1,275 @@
+// What happened in one place: the closest approach in words, the replay, and a list of events.
+
+import { fill, h, setText } from "../../../web/console/js/dom.js";
+import { charts } from "./charts.js";
+import { placeMap } from "./map.js";
+import { exactApproach, positionsAt, stateAt } from "./scene.js";
+import {
+  bound,
+  clock,
+  count,
+  duration,
+  listed,
+  metres,
+  speed,
+  stateText,
+  table,
+  tableRows,
+  trackName,
+} from "./words.js";
+
+const [PAIRS_LISTED, EVENTS_LISTED, QUIET_S] = [10, 500, 15 * 60];
+const HEADINGS = ["Who", "Position (x, y)", "Speed", "Its own report of its state"];
+
+export function replay(scene, place) {
+  const [map, summary, plots] = [placeMap(place), h("div.summary"), h("div")];
+  const now = table(HEADINGS, []);
+  const player = controls(scene, show);
+  let [pair, chart] = [[], null];
+
+  function show(t) {
+    map.show(t, pair);
+    chart.show(t);
+    fill(
+      now.tBodies[0],
+      tableRows(
+        HEADINGS,
+        place.lines.map((line) => standing(scene, line, t)),
+      ),
+    );
+  }
+
+  function choose(approach) {
+    pair = approach?.lines ?? [];
+    chart = charts(scene, approach ? pair : place.lines, player.seek);
+    fill(plots, chart.element);
+    fill(summary, approach ? approachText(scene, place, approach) : noApproachText(place));
+    player.seek(approach?.t ?? 0);
+  }
+
+  const jump = (t, act = () => player.seek(t)) => {
+    const onclick = () => {
+      act();
+      summary.scrollIntoView();
+    };
+    return h("button.time", { onclick }, clock(scene, t));
+  };
+  choose(place.approaches[0]);
+  return h(
+    "section.replay",
+    h("h2", "What happened", scene.places.length > 1 && [" in ", h("bdi", place.frame)]),
+    summary,
+    h("div.stage", h("div.together", map.element, player.element, legend(place)), plots),
+    now,
+    place.approaches.length > 1 &&
+      approachList(place.approaches, (each) => jump(each.t, () => choose(each))),
+    eventList(scene, place, jump),
+  );
+}
+
+function approachText(scene, place, approach) {
+  const { t, lines, speeds } = approach;
+  const [one, other] = lines.map(
+    ({ track }) =>
+      () =>
+        trackName(track),
+  );
+  const exact = exactApproach(scene, place, approach);
+  const unseen = lines.filter(({ gaps }) => gaps.length);
+  const lengthOf = ({ gaps }) => duration(gaps.reduce((sum, [from, to]) => sum + to - from, 0));
+  return [
+    h(
+      "p.lead.closest",
+      [one(), " and ", other(), " came within ", h("strong", metres(approach.metres))],
+      ` (${bound(approach.error)}) of each other at ${clock(scene, t)} UTC.`,
+    ),
+    h(
+      "p",
+      [
+        "The speed of ",
+        one(),
+        ` was then ${speed(speeds[0])}, and that of `,
+        other(),
+        ` ${speed(speeds[1])}. `,
+      ],
+      exact &&
+        `The original measurements give a least distance of ${metres(exact.metres)}${exact.placing ? ` (${bound(exact.placing)} for aligning the two positioning systems)` : ""}. `,
+      "Distances are between the tracked points, seen from above, not between bodies or bumpers.",
+    ),
+    unseen.length > 0 &&
+      h(
+        "p.caution",
+        listed(
+          unseen.map((line) => [trackName(line.track), ` was not observed for ${lengthOf(line)}`]),
+          ", and ",
+        ),
+        " of this period. They could have been closer then.",
+      ),
+  ];
+}
+
+const noApproachText = ({ lines }) =>
+  h(
+    "p.lead",
+    lines.length === 1
+      ? ["This shows only ", trackName(lines[0].track), ", so it gives no distance to anyone else."]
+      : "No two of these were observed at the same time, so nothing is known of how close they came.",
+  );
+
+function standing(scene, line, t) {
+  const { track } = line;
+  const positions = positionsAt(line, t);
+  const { fields, stated } = stateAt(track, t);
+  const quiet = fields.length > 0 && t - stated > QUIET_S;
+  return [
+    [trackName(track), track.label && [" (", h("bdi", track.label), ")"]],
+    positions.length
+      ? listed(
+          positions.map(({ p, error }) => `${p[0].toFixed(2)}, ${p[1].toFixed(2)} ${bound(error)}`),
+          " and ",
+        )
+      : h("em", "not observed"),
+    positions.length > 0 && speed(positions[0].speed),
+    fields.length
+      ? [
+          listed(fields.map(([field, value]) => stateText(field, value))),
+          quiet && ` (last reported ${clock(scene, stated)})`,
+        ]
+      : h("em", "none"),
+  ];
+}
+
+function controls(scene, show) {
+  const [from, to] = scene.period;
+  const slider = h("input", {
+    type: "range",
+    min: 0,
+    max: to - from,
+    step: "any",
+    "aria-label": "Time",
+  });
+  const time = h("output");
+  const play = h("button.play", "Play");
+  const rates = [0.25, 1, 4, 30].map((rate) =>
+    h("option", { value: rate, selected: rate === 1 }, `${rate}×`),
+  );
+  const rate = h("select", { "aria-label": "Speed of the replay" }, rates);
+  let [now, frame] = [from, 0];
+
+  function move(t) {
+    now = Math.min(Math.max(t, from), to);
+    slider.value = String(now - from);
+    setText(time, `${clock(scene, now)} UTC`);
+    show(now);
+  }
+
+  function seek(t) {
+    cancelAnimationFrame(frame);
+    frame = 0;
+    setText(play, "Play");
+    move(t);
+  }
+
+  function advance(lastMs) {
+    frame = requestAnimationFrame((ms) => {
+      const t = now + (Math.max(ms - lastMs, 0) / 1000) * Number(rate.value);
+      if (t >= to) return seek(to);
+      move(t);
+      advance(ms);
+    });
+  }
+
+  play.addEventListener("click", () => {
+    if (frame) return seek(now);
+    if (now >= to) move(from);
+    setText(play, "Pause");
+    advance(performance.now());
+  });
+  slider.addEventListener("input", () => seek(from + slider.valueAsNumber));
+  slider.addEventListener("keydown", (event) => {
+    // The slider's own step is a hundredth of the period, which may be minutes.
+    const step = { ArrowLeft: -0.1, ArrowRight: 0.1 }[event.key];
+    if (!step) return;
+    event.preventDefault();
+    seek(now + step);
+  });
+  const restart = h("button", { onclick: () => seek(from) }, "Start");
+  return {
+    element: h("div.row.player", h("span.row.screen", restart, play, rate, slider), time),
+    seek,
+  };
+}
+
+const legend = ({ plan }) =>
+  h(
+    "p.note",
+    "A dot is a position at the time shown, and a line is the whole path. The pale band is the margin of error. ",
+    "Small rings on a path, and grey in the charts, mark a time with no observation.",
+    plan && " The floor plan is not signed.",
+  );
+
+function approachList(approaches, jump) {
+  const rows = approaches.slice(0, PAIRS_LISTED).map((each) => [
+    jump(each),
+    listed(
+      each.lines.map(({ track }) => trackName(track)),
+      " and ",
+    ),
+    `${metres(each.metres)} ${bound(each.error)}`,
+    each.speeds.map(speed).join(" and "),
+  ]);
+  const more = approaches.length - rows.length;
+  return [
+    h("h3", "The closest approach of each pair"),
+    table(["Time (UTC)", "Pair", "Distance", "Speeds"], rows),
+    more > 0 && h("p.note", `Not listed: ${count(more, "pair")} that stayed further apart.`),
+  ];
+}
+
+function eventList(scene, place, jump) {
+  const events = place.lines.flatMap((line) => eventsOf(scene, line));
+  const nearest = events.sort((a, b) => Math.abs(a.t) - Math.abs(b.t)).slice(0, EVENTS_LISTED);
+  const rows = nearest
+    .sort((a, b) => a.t - b.t)
+    .map(({ t, track, what, basis }) => [jump(t), trackName(track), what, basis]);
+  const more = events.length - rows.length;
+  return (
+    rows.length > 0 && [
+      h("h3", "Events"),
+      table(["Time (UTC)", "Who", "What", "Basis"], rows),
+      more > 0 && h("p.note", `Not listed: ${count(more, "event")} further from the incident.`),
+    ]
+  );
+}
+
+function eventsOf(scene, { track, gaps }) {
+  const [from, to] = scene.period;
+  const events = gaps.map(([start, end]) => ({
+    t: start,
+    what: `Not observed for ${duration(end - start)}`,
+    basis: "No data",
+  }));
+  const values = new Map(stateAt(track, from).fields);
+  for (const { t, field, value } of track.states.filter(({ t }) => t > from && t <= to)) {
+    // A field is stored again from time to time, which is no news.
+    if (field && (values.get(field) ?? null) === value) continue;
+    if (field) values.set(field, value);
+    else values.clear();
+    events.push({
+      t,
+      what: field ? stateText(field, value) : "Its state is unknown from here",
+      basis: "Signed",
+    });
+  }
+  const unsigned = (items, kind, textOf) => {
+    for (const item of items.filter((each) => each.track === track.name)) {
+      const until =
+        item.to_ns === null ? "not ended" : `until ${clock(scene, scene.seconds(item.to_ns))}`;
+      const what = [`${kind} “`, h("bdi", textOf(item)), `”, ${until}`];
+      events.push({ t: scene.seconds(item.from_ns), what, basis: h("em", "Not signed") });
+    }
+  };
+  unsigned(scene.details.alerts, "Alert", ({ rule }) => rule);
+  unsigned(scene.details.captions, "Caption", ({ text }) => text);
+  return events.map((event) => ({ ...event, track }));
+}
