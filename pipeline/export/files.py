@@ -48,6 +48,7 @@ class Exported:
     stretches: int | None = None
     segments: int | None = None
     warnings: tuple[str, ...] = ()
+    transforms: tuple[str, ...] = ()
     reach: Reach | None = None
 
 
@@ -83,4 +84,5 @@ def export(backend: Backend, selection: Selection, target: Target, format: str |
     if not output.rows:
         notes.append("Nothing matches, so the export has no rows. `trackseal tracks` lists times.")
     counts = len(output.tracks), output.rows, output.stretches
-    return Exported(name, path_of(target), sink.tell(), *counts, warnings=tuple(notes))
+    used = tuple(sorted(output.transforms))
+    return Exported(name, path_of(target), sink.tell(), *counts, None, tuple(notes), used)

@@ -72,7 +72,7 @@ def write_incident(
         backend.agents.catch_up("watcher")
         found = find_alerts(scope, backend.alerts, None, None, period, None)
         alerts = [alert for alert in found if alert.track in names]
-    details = details_of(scope.view, chosen.reader.sealed(), names, at_ns, period, keys, alerts)
+    details = details_of(scope, chosen.reader.sealed(), names, at_ns, period, keys, alerts)
     page = sealed(page_with(bundle.data, details), signer)
     if len(page) > FILE_BYTES:
         raise LimitError(f"The incident file would be over {FILE_BYTES >> 20} MiB. {_NARROW}")

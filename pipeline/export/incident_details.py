@@ -8,7 +8,6 @@ import base64
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,8 +18,8 @@ from pipeline.keys.pem import PublicKey
 from pipeline.queries.alerts import Alert
 from pipeline.queries.frames import frame_graph
 from pipeline.queries.maps import floor_plan
-from pipeline.queries.scope import Period
-from pipeline.queries.zones import find_zones
+from pipeline.queries.scope import Period, Scope
+from pipeline.queries.zones import zones_in_frame
 from pipeline.tracks.frames import is_odometry
 from pipeline.tracks.timeline import Timeline
 from pipeline.tracks.transforms import FrameGraph, Placement
@@ -33,7 +32,7 @@ _ZONES_WITHIN_M = 25.0
 
 
 def details_of(
-    view: TrackView,
+    scope: Scope,
     reader: TrackReader,
     tracks: Sequence[str],
     at_ns: int,
@@ -41,16 +40,21 @@ def details_of(
     keys: Sequence[PublicKey],
     alerts: Sequence[Alert],
 ) -> Json:
+    view = scope.view
     view.sync_annotations()
     labels = labels_of(view.database, tracks)
+    # The members of a link are one thing, which doesn't approach itself.
+    links = ([name for name in members if name in tracks] for members in scope.links().values())
     points: dict[str, dict[str, Floats]] = defaultdict(dict)
     gaps: list[Json] = []
     for track in tracks:
         for frame in reader.frames(track):
-            if line := reader.timeline(track, frame, *period):
+            if not (line := reader.timeline(track, frame, *period)):
+                continue
+            if len(found := _corners(line, period)):
+                points[frame][track] = found
+            if len(found) or reader.spans(track, frame, *period):
                 gaps += ({"track": track, "frame": frame, **gap} for gap in _gaps(line, period))
-                if len(found := _corners(line, period)):
-                    points[frame][track] = found
     return {
         "v": 1,
         "at_ns": str(at_ns),
@@ -58,6 +62,7 @@ def details_of(
         "written_ns": str(time.time_ns()),
         "keys": "".join(key.pem() for key in keys),
         "tracks": [{"name": name, "label": labels.get(name)} for name in tracks],
+        "links": [members for members in links if len(members) > 1],
         "places": list(_places(view, points)),
         "gaps": gaps,
         "alerts": [
@@ -76,9 +81,11 @@ def _times(from_ns: int, to_ns: int | None) -> Json:
 
 def _gaps(line: Timeline, period: Period) -> Iterator[Json]:
     """A signed run may span a stay in another frame, which only the store's rules make a gap."""
-    for (_, last), (first, _) in pairwise(np.column_stack(line.stretches).tolist()):
+    low, high = period[0] - SECOND_NS, period[1] + SECOND_NS
+    firsts, lasts = (times.tolist() for times in line.stretches)
+    for last, first in zip([low, *lasts], [*firsts, high], strict=True):
         if last < period[1] and first > period[0]:
-            yield _times(max(last, period[0] - SECOND_NS), min(first, period[1] + SECOND_NS))
+            yield _times(max(last, low), min(first, high))
 
 
 def _corners(line: Timeline, period: Period) -> Floats:
@@ -93,11 +100,12 @@ def _places(view: TrackView, points: dict[str, dict[str, Floats]]) -> Iterator[J
     """One for each set of frames that transforms join, those with the most tracks first."""
     graph, shown = frame_graph(view), set[str]()
     left = sorted(points, key=lambda frame: (is_odometry(frame), -len(points[frame]), frame))
+    corners = {frame: np.concatenate([*own.values()]) for frame, own in points.items()}
     while left:
-        into = _frame_to_show(view, graph, left[0], points)
+        into = _frame_to_show(view, graph, left[0], corners[left[0]])
         placements, placed = [], []
         for placement in graph.placements(left, into):
-            own = np.concatenate([*points[placement.frame].values()])
+            own = corners[placement.frame]
             if np.isfinite(found := placement.apply(own)).all():
                 placements.append(_placement(placement, own))
                 placed.append(found)
@@ -107,20 +115,15 @@ def _places(view: TrackView, points: dict[str, dict[str, Floats]]) -> Iterator[J
         # Each robot's odometry has an origin of its own, so it would only mislead.
         if not (all(map(is_odometry, frames)) and tracks <= shown):
             shown |= tracks
-            zones = list(_zones(view, graph, into, np.concatenate(placed)))
+            zones = list(_zones(view, into, np.concatenate(placed)))
             plan = _plan(view, into)
             yield {"frame": into, "placements": placements, "plan": plan, "zones": zones}
 
 
-def _frame_to_show(
-    view: TrackView, graph: FrameGraph, frame: str, points: dict[str, dict[str, Floats]]
-) -> str:
-    """That of the floor plan, so that it lies upright."""
-    for placement in graph.placements(view.site.current().maps, frame):
-        back = graph.placement(frame, placement.frame)
-        if back and all(np.isfinite(back.apply(xy)).all() for xy in points[frame].values()):
-            return placement.frame
-    return frame
+def _frame_to_show(view: TrackView, graph: FrameGraph, frame: str, points: Floats) -> str:
+    """The common one, unless the points lie beyond the reach of its projection."""
+    placement = graph.placement(frame, graph.common_frame(frame, view.site.current().maps))
+    return placement.into if placement and np.isfinite(placement.apply(points)).all() else frame
 
 
 def _placement(placement: Placement, points: Floats) -> Json:
@@ -150,11 +153,9 @@ def _plan(view: TrackView, frame: str) -> Json | None:
     return {**size, "affine": plan.affine, "image": base64.b64encode(image).decode()}
 
 
-def _zones(view: TrackView, graph: FrameGraph, frame: str, points: Floats) -> Iterator[Json]:
+def _zones(view: TrackView, frame: str, points: Floats) -> Iterator[Json]:
     low, high = points.min(axis=0) - _ZONES_WITHIN_M, points.max(axis=0) + _ZONES_WITHIN_M
-    for zone in find_zones(view):
-        if placement := graph.placement(zone.frame, frame):
-            rings = [placement.apply(np.array(ring, np.float64)) for ring in zone.rings]
-            corners = np.concatenate(rings)
-            if (corners.min(axis=0) <= high).all() and (corners.max(axis=0) >= low).all():
-                yield {"name": zone.name, "rings": [ring.tolist() for ring in rings]}
+    for zone in zones_in_frame(view, frame):
+        corners = np.concatenate(zone.rings)
+        if (corners.min(axis=0) <= high).all() and (corners.max(axis=0) >= low).all():
+            yield {"name": zone.name, "rings": zone.rings}

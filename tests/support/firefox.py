@@ -36,6 +36,10 @@ class Firefox:
             assert time.monotonic() < deadline, self._on_next_frame("document.body.innerText")
         return {"sharedId": found["sharedId"]}
 
+    def value(self, script):
+        """What a script gives, if that is text or a number."""
+        return self._on_next_frame(script)["value"]
+
     def click(self, selector, text=""):
         """In its centre."""
         origin = {"type": "element", "element": self.find(selector, text)}

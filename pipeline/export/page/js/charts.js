@@ -5,7 +5,7 @@ import { fitWidth, pathOf, roundNumber, svg } from "./drawing.js";
 import { distance, nearestTime, pointOn, together } from "./scene.js";
 import { clock, colourOf } from "./words.js";
 
-const [HEIGHT, LEFT, TOP, BOTTOM] = [124, 34, 8, 104];
+const [HEIGHT, LEFT, TOP, BOTTOM] = [180, 34, 8, 160];
 
 export function charts(scene, lines, seek) {
   const speeds = lines.map(({ track, edges }) => ({

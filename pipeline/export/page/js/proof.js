@@ -111,7 +111,7 @@ export function claims({ verdict }, scene, ownPage) {
           "Not signed",
           "The floor plan and the zones.",
           "The transforms that align one positioning system with another. A distance between two systems depends on them.",
-          "Labels, alerts and captions, and where a path is cut for a stay on another floor.",
+          "Labels, alerts and captions, which tracks are one and the same, and where a path is cut for a stay on another floor.",
           `These are as the sender's system had them on ${fullTime(scene.details.written_ns)}, when the file was written. A seal shows any edit after that, but none before.`,
         ),
     ),

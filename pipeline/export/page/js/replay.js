@@ -3,7 +3,7 @@
 import { fill, h, setText } from "../../../web/console/js/dom.js";
 import { charts } from "./charts.js";
 import { placeMap } from "./map.js";
-import { exactApproach, positionsAt, stateAt } from "./scene.js";
+import { exactApproach, positionsAt, stateAt, topSpeed } from "./scene.js";
 import {
   bound,
   clock,
@@ -18,7 +18,7 @@ import {
   trackName,
 } from "./words.js";
 
-const [PAIRS_LISTED, EVENTS_LISTED, QUIET_S] = [10, 500, 15 * 60];
+const [PAIRS_LISTED, EVENTS_LISTED, BEFORE_S, QUIET_S] = [10, 500, 5, 15 * 60];
 const HEADINGS = ["Who", "Position (x, y)", "Speed", "Its own report of its state"];
 
 export function replay(scene, place) {
@@ -75,6 +75,7 @@ function approachText(scene, place, approach) {
         trackName(track),
   );
   const exact = exactApproach(scene, place, approach);
+  const tops = lines.map((line) => topSpeed(line, t - BEFORE_S, t));
   const unseen = lines.filter(({ gaps }) => gaps.length);
   const lengthOf = ({ gaps }) => duration(gaps.reduce((sum, [from, to]) => sum + to - from, 0));
   return [
@@ -92,6 +93,8 @@ function approachText(scene, place, approach) {
         other(),
         ` ${speed(speeds[1])}. `,
       ],
+      tops.every((top) => top !== null) &&
+        `In the ${BEFORE_S} s before, they were at most ${tops.map(speed).join(" and ")}. `,
       exact &&
         `The original measurements give a least distance of ${metres(exact.metres)}${exact.placing ? ` (${bound(exact.placing)} for aligning the two positioning systems)` : ""}. `,
       "Distances are between the tracked points, seen from above, not between bodies or bumpers.",
@@ -113,7 +116,7 @@ const noApproachText = ({ lines }) =>
     "p.lead",
     lines.length === 1
       ? ["This shows only ", trackName(lines[0].track), ", so it gives no distance to anyone else."]
-      : "No two of these were observed at the same time, so nothing is known of how close they came.",
+      : "These were never observed at the same time, or are one and the same, so no distance is given.",
   );
 
 function standing(scene, line, t) {

@@ -43,7 +43,7 @@ export function buildScene(segments, given) {
     const lines = tracks
       .map((track) => lineOf(scene, track, place))
       .filter((line) => line.edges.length);
-    return { ...place, lines, approaches: approachesAmong(lines) };
+    return { ...place, lines, approaches: approachesAmong(lines, details.links) };
   });
   return { ...scene, places: places.filter(({ lines }) => lines.length) };
 }
@@ -243,7 +243,7 @@ export function nearestTime(a, b, from, to) {
   });
   const [dx, dy] = [end[0] - start[0], end[1] - start[1]];
   const u = -(start[0] * dx + start[1] * dy) / (dx * dx + dy * dy);
-  return u >= 1 ? to : u > 0 ? from + (to - from) * u : from;
+  return u >= 1 ? to : u > 0 ? Math.min(from + (to - from) * u, to) : from;
 }
 
 /** The least distance between the observations is within `error` of `metres`. */
@@ -256,17 +256,30 @@ function approachOf(line, other) {
     const placing = a.placement === b.placement ? 0 : a.placement.error_m + b.placement.error_m;
     const error = a.error + b.error + placing;
     least = Math.min(least, metres - error);
-    if (!best || metres < best.metres)
-      best = { t, metres, error, placing, speeds: [a.speed, b.speed] };
+    if (!best || metres < best.metres) best = { t, metres, error, placing };
   });
-  return (
-    best && { ...best, error: Math.max(best.error, best.metres - least), lines: [line, other] }
-  );
+  if (!best) return null;
+  const speeds = [line, other].map((each) => positionsAt(each, best.t)[0].speed);
+  return {
+    ...best,
+    error: Math.max(best.error, best.metres - least),
+    speeds,
+    lines: [line, other],
+  };
 }
 
-function approachesAmong(lines) {
+/** The highest speed in a period, or null if none is known. */
+export function topSpeed({ edges }, from, to) {
+  const known = edges.filter(({ t0, t1, speed }) => speed !== null && t1 > from && t0 < to);
+  return known.length ? known.reduce((top, { speed }) => Math.max(top, speed), 0) : null;
+}
+
+/** Two tracks of one link are the same thing, and so no pair. */
+function approachesAmong(lines, links = []) {
+  const linked = (...pair) =>
+    links.some((names) => pair.every(({ track }) => names.includes(track.name)));
   const pairs = lines.flatMap((line, i) =>
-    lines.slice(i + 1).map((other) => approachOf(line, other)),
+    lines.slice(i + 1).map((other) => !linked(line, other) && approachOf(line, other)),
   );
   return pairs.filter(Boolean).sort((a, b) => a.metres - b.metres);
 }
