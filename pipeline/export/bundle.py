@@ -14,6 +14,7 @@ from pipeline.log.source import Source
 from pipeline.queries.scope import ALL_TIME, Period
 from pipeline.tracks.bundle import Part, encode_bundle, partition_part
 from pipeline.tracks.segment import leaves
+from pipeline.tracks.timeline import Receipt
 from pipeline.upkeep.backend import Backend
 from pipeline.views.tracks.epochs import checkpoints_after, has_source, segment_row
 from pipeline.views.tracks.reader import TrackReader
@@ -114,7 +115,7 @@ def _provisional_in(reader: TrackReader, track: str, from_ns: int, to_ns: int) -
 
 def _neighbours(reader: TrackReader, track: str, period: Period, state_from_ns: int) -> list[bytes]:
     """Segments just outside the period, from which a line is drawn or state carries into it."""
-    receipts = []
+    receipts: list[Receipt] = []
     for t_ns in set(period) - set(ALL_TIME):
         for frame in reader.frames(track):
             line = reader.timeline(track, frame, t_ns, t_ns)

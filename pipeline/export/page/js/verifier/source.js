@@ -112,8 +112,8 @@ function checkRun(segment, run, rows, own, strays) {
       }
       if (axes.some((p) => p[row] !== p[firstOfStamp])) found.flags = TWO_POSITIONS;
     }
-    if (since > found.errorNs && until > found.errorNs)
-      [found.errorNs] = [since, until].sort(compare);
+    const nearest = BigInt(compare(since, until) < 0 ? since : until);
+    if (nearest > found.errorNs) found.errorNs = nearest;
     found.errorM = Math.max(found.errorM, distance);
     kept.push(row);
   }
