@@ -7,6 +7,8 @@ import { leading } from "./verifier/bytes.js";
 import { colourOf, metres } from "./words.js";
 
 const LEAST_SPAN_M = 8;
+/** With more others than this, they fade so that the chosen pair stands out. */
+const CROWD = 4;
 
 export function placeMap(place) {
   const [ground, marks] = [svg("g"), svg("g")];
@@ -34,12 +36,19 @@ export function placeMap(place) {
   function show(t, pair) {
     Object.assign(shown, { t, pair });
     const ends = pair.map((line) => positionsAt(line, t)[0]?.p).filter(Boolean);
-    const markers = place.lines.map((line) => {
+    const others = place.lines.filter((line) => !pair.includes(line));
+    const markers = pair.map((line) => {
       // The names of a close pair go on opposite sides.
       const other = ends.length === 2 && ends[1 - pair.indexOf(line)];
       return marker(line, t, shown.view, other);
     });
-    fill(marks, ends.length === 2 && ruler(ends, shown.view), markers);
+    const faded = pair.length && others.length > CROWD ? "crowd" : "";
+    const rest = svg(
+      "g",
+      { class: faded },
+      others.map((line) => marker(line, t, shown.view)),
+    );
+    fill(marks, rest, ends.length === 2 && ruler(ends, shown.view), markers);
   }
 
   const zoom = (text, focus) => {

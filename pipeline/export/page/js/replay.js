@@ -24,6 +24,7 @@ const HEADINGS = ["Who", "Position (x, y)", "Speed", "Its own report of its stat
 export function replay(scene, place) {
   const [map, summary, plots] = [placeMap(place), h("div.summary"), h("div")];
   const now = table(HEADINGS, []);
+  now.className = "now";
   const player = controls(scene, show);
   let [pair, chart] = [[], null];
 
@@ -60,9 +61,9 @@ export function replay(scene, place) {
     h("h2", "What happened", scene.places.length > 1 && [" in ", h("bdi", place.frame)]),
     summary,
     h("div.stage", h("div.together", map.element, player.element, legend(place)), plots),
+    place.approaches.length > 1 && approachList(place, (each) => jump(each.t, () => choose(each))),
+    place.approaches.length > 1 && h("h3", "At the time shown"),
     now,
-    place.approaches.length > 1 &&
-      approachList(place.approaches, (each) => jump(each.t, () => choose(each))),
     eventList(scene, place, jump),
   );
 }
@@ -94,7 +95,7 @@ function approachText(scene, place, approach) {
         ` ${speed(speeds[1])}. `,
       ],
       tops.every((top) => top !== null) &&
-        `In the ${BEFORE_S} s before, they were at most ${tops.map(speed).join(" and ")}. `,
+        `In their fastest second of the ${BEFORE_S} before, they made ${tops.map(speed).join(" and ")}. `,
       exact &&
         `The original measurements give a least distance of ${metres(exact.metres)}${exact.placing ? ` (${bound(exact.placing)} for aligning the two positioning systems)` : ""}. `,
       "Distances are between the tracked points, seen from above, not between bodies or bumpers.",
@@ -211,21 +212,35 @@ const legend = ({ plan }) =>
     plan && " The floor plan is not signed.",
   );
 
-function approachList(approaches, jump) {
-  const rows = approaches.slice(0, PAIRS_LISTED).map((each) => [
-    jump(each),
-    listed(
-      each.lines.map(({ track }) => trackName(track)),
-      " and ",
-    ),
-    `${metres(each.metres)} ${bound(each.error)}`,
-    each.speeds.map(speed).join(" and "),
-  ]);
-  const more = approaches.length - rows.length;
+function approachList({ approaches, lines }, jump) {
+  const list = h("div");
+  const names = lines.map(({ track }) => h("option", track.name));
+  const choice = h("select", { onchange: () => draw() }, h("option", "anyone"), names);
+  function draw() {
+    const line = lines[choice.selectedIndex - 1];
+    const pairs = approaches.filter((each) => !line || each.lines.includes(line));
+    const rows = pairs.slice(0, PAIRS_LISTED).map((each) => [
+      jump(each),
+      listed(
+        each.lines.map(({ track }) => trackName(track)),
+        " and ",
+      ),
+      `${metres(each.metres)} ${bound(each.error)}`,
+      each.speeds.map(speed).join(" and "),
+    ]);
+    const more = pairs.length - rows.length;
+    fill(
+      list,
+      table(["Time (UTC)", "Pair", "Distance", "Speeds"], rows),
+      more > 0 && h("p.note", `Not listed: ${count(more, "pair")} that stayed further apart.`),
+    );
+  }
+  draw();
   return [
     h("h3", "The closest approach of each pair"),
-    table(["Time (UTC)", "Pair", "Distance", "Speeds"], rows),
-    more > 0 && h("p.note", `Not listed: ${count(more, "pair")} that stayed further apart.`),
+    approaches.length > PAIRS_LISTED && h("label", "Pairs with ", choice),
+    h("p.note.screen", "Click a time to show that pair above."),
+    list,
   ];
 }
 

@@ -268,10 +268,14 @@ function approachOf(line, other) {
   };
 }
 
-/** The highest speed in a period, or null if none is known. */
-export function topSpeed({ edges }, from, to) {
-  const known = edges.filter(({ t0, t1, speed }) => speed !== null && t1 > from && t0 < to);
-  return known.length ? known.reduce((top, { speed }) => Math.max(top, speed), 0) : null;
+/** The furthest that it got in one second of a period, which an outlier hardly inflates. */
+export function topSpeed(line, from, to) {
+  const speeds = [];
+  for (let end = to; end - 1 >= from; end -= 0.25) {
+    if (line.spans.some(([first, last]) => first <= end - 1 && end <= last))
+      speeds.push(distance(positionsAt(line, end - 1)[0].p, positionsAt(line, end)[0].p));
+  }
+  return speeds.length ? Math.max(...speeds) : null;
 }
 
 /** Two tracks of one link are the same thing, and so no pair. */
