@@ -30,6 +30,7 @@ def near_miss(store):
     person = person[(person.t_ns <= T0 + 5 * S) | (person.t_ns >= T0 + 12 * S)]
     store.write(person, track=PERSON, frame="uwb", policy=Policy(max_error_m=0.05))
     store.write([Observation(track=SECRET, t_ns=AT, x=77.125, y=1, state={"e_stop": True})])
+    store.write([Observation(track=SECRET, t_ns=AT, x=76.125, y=0, frame=f"{SECRET}/odom")])
     store.flush()
     store.frames.add("uwb", to="map", rotate_degrees=90, shift_m=(10, 2), error_m=0.05)
     store.frames.add(f"{SECRET}/odom", to="map", rotate_degrees=0, shift_m=(1, 1))
