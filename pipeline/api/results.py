@@ -1,6 +1,7 @@
 """The types that a session takes and returns, for shells that may import only `api`."""
 
 from pipeline.export.files import FORMATS
+from pipeline.export.report import REPORT_TYPES
 from pipeline.ingest.live import BODY_BYTES, MEDIA_TYPES, REQUEST_REJECTS
 from pipeline.ingest.writer import Written
 from pipeline.keys.tokens import Role, Token, Tokens
@@ -9,6 +10,7 @@ from pipeline.queries.gaps import Gap
 from pipeline.queries.ground import Ground
 from pipeline.queries.lines import Stretch
 from pipeline.queries.links import GAP_S, WITHIN_M, Link, Suggestion
+from pipeline.queries.report import TrackReport
 from pipeline.queries.search import Hit
 from pipeline.queries.verification import Digest, ReceiptVerdict, Required
 from pipeline.review.forecasts import Forecast
@@ -17,6 +19,7 @@ from pipeline.review.planners import SEARCH_CHARS, CellInbox, Preview, Submissio
 from pipeline.review.reviews import InboxGroup, Review, Revision
 from pipeline.review.runs import NoteStats
 from pipeline.tracks.answers import Answer
+from pipeline.tracks.encounters import Encounter
 from pipeline.tracks.phases import Phase
 from pipeline.tracks.verify import Report
 from pipeline.tracks.visits import Visit
@@ -34,6 +37,7 @@ __all__ = [
     "FORMATS",
     "GAP_S",
     "MEDIA_TYPES",
+    "REPORT_TYPES",
     "REQUEST_REJECTS",
     "SEARCH_CHARS",
     "WITHIN_M",
@@ -43,6 +47,7 @@ __all__ = [
     "Choice",
     "Decided",
     "Digest",
+    "Encounter",
     "Erased",
     "Feed",
     "Forecast",
@@ -72,6 +77,7 @@ __all__ = [
     "Suggestion",
     "Token",
     "Tokens",
+    "TrackReport",
     "TrackSummary",
     "VerdictChoice",
     "Visit",

@@ -12,6 +12,7 @@ from pipeline.events.observation import Observation
 from pipeline.events.policy import Policy
 from pipeline.events.times import Time, to_days
 from pipeline.export.files import Exported, export
+from pipeline.export.report import report_format, write_report
 from pipeline.ingest.dataframes import as_batch
 from pipeline.ingest.intake import latest_ns
 from pipeline.ingest.live import AsyncWriter, Writer
@@ -22,11 +23,13 @@ from pipeline.log.watching import rules_end
 from pipeline.queries import annotations, lines, positions, search, verification
 from pipeline.queries.alerts import Alert, Feed, choose, find_alerts
 from pipeline.queries.annotations import ImageSource
+from pipeline.queries.encounters import find_encounters, find_unobserved_between
 from pipeline.queries.frames import Frames
 from pipeline.queries.gaps import Gap, find_gaps, find_unobserved
 from pipeline.queries.lines import Selection, Stretch
 from pipeline.queries.links import GAP_S, WITHIN_M, Link, Suggestion, list_links, suggest
 from pipeline.queries.maps import Maps
+from pipeline.queries.report import HeatMap, TrackReport, find_heat, find_report, report_period
 from pipeline.queries.rule_tests import try_rule
 from pipeline.queries.rules import Definition, Rules
 from pipeline.queries.scope import Period, Scope, Tracks, period_of, period_to_erase
@@ -36,6 +39,7 @@ from pipeline.queries.verification import Digest, ReceiptVerdict, Required
 from pipeline.queries.visits import find_visits
 from pipeline.queries.zones import Zones, areas
 from pipeline.tracks.answers import Answer
+from pipeline.tracks.encounters import Encounter
 from pipeline.tracks.phases import Phase
 from pipeline.tracks.verify import Report
 from pipeline.tracks.visits import Visit
@@ -218,6 +222,70 @@ class Queries:
         that were only ever in other frames.
         """
         return find_unobserved(self._scope, zone, track, self._period(track, start, end), frame)
+
+    def encounters(
+        self,
+        track: Tracks,
+        other: Tracks,
+        *,
+        within_m: float,
+        start: Time | None = None,
+        end: Time | None = None,
+        frame: str | None = None,
+        exact: bool = False,
+        limit: int | None = None,
+    ) -> list[Encounter]:
+        """When any of `track` came within `within_m` of any of `other`, ignoring height.
+
+        None that the dense data shows is missed. `exact` settles the doubtful ones from the source.
+        """
+        period = self._period(track, start, end)
+        return find_encounters(self._scope, track, other, within_m, period, frame, exact, limit)
+
+    def unobserved_between(
+        self,
+        track: Tracks,
+        other: Tracks,
+        *,
+        start: Time | None = None,
+        end: Time | None = None,
+        frame: str | None = None,
+    ) -> list[Gap]:
+        """What `encounters` can't rule out: when each track was unseen in the frames they share."""
+        period = self._period(track, start, end)
+        return find_unobserved_between(self._scope, track, other, period, frame)
+
+    def report(
+        self,
+        track: Tracks = None,
+        *,
+        start: Time | None = None,
+        end: Time | None = None,
+        by: str | None = None,
+        timezone: str = "UTC",
+        source: bool = True,
+        output: File | BinaryIO | None = None,
+        format: str | None = None,
+    ) -> list[TrackReport]:
+        """Each track's distance, time moving, idle and unobserved, time in zones, and alerts.
+
+        `by="day"` gives a row for each day of `timezone`. `output` also gets it, as html or csv.
+        Without `source`, distance comes from the anchors, which is quicker and rougher.
+        """
+        self._scope.check_units(track, (start, end))
+        period = report_period(start, end, timezone)
+        format = None if output is None else report_format(output, format)
+        alerts = self.alerts(track=track, start=period[0], end=period[1])
+        rows = find_report(self._scope, track, period, by, timezone, alerts, source)
+        if output is not None and format:
+            write_report(self._scope, track, period, rows, output, format)
+        return rows
+
+    def heat_maps(
+        self, track: Tracks = None, *, start: Time | None = None, end: Time | None = None
+    ) -> list[HeatMap]:
+        """The seconds that the tracks spent in each square, for each group of joined frames."""
+        return find_heat(self._scope, track, self._period(track, start, end))
 
     def phases(
         self, track: str | Sequence[str], *, start: Time | None = None, end: Time | None = None

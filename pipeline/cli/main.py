@@ -29,6 +29,8 @@ _PANELS = {
         "path": "queries:path",
         "gaps": "queries:gaps",
         "visits": "queries:visits",
+        "encounters": "investigate:encounters",
+        "report": "investigate:report",
         "phases": "queries:phases",
         "search": "queries:search",
         "export": "export:export",

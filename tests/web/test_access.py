@@ -18,6 +18,8 @@ ROLES = {
     "GET gaps, GET scene, GET visits, GET unobserved, GET zones, GET phases, GET search, "
     "POST search, GET receipts/{id}, GET verify, GET digest, GET export, GET plot, GET status, "
     "GET frames, GET maps, GET maps/image, GET ground, "
+    "GET encounters, GET encounters/unobserved, GET report, GET report/zones, GET report/alerts, "
+    "GET report/heat, "
     "GET rejects, GET rules, POST rules/test, GET alerts, GET alerts/stream",
     Role.OPERATE: "POST zones, POST zones/import, DELETE zones, POST flush, POST prune, "
     "POST pack, POST repair, POST rules, DELETE rules, "
@@ -100,6 +102,12 @@ def test_a_role_opens_its_own_routes_and_no_other(twins, role):
         f"scene?{PERIOD}&frame=vault",
         f"scene?{PERIOD}&track={HIDDEN}",
         "visits?zone=dock",
+        "encounters?track=*&other=*&within_m=5",
+        f"encounters?track=ours/1&other={HIDDEN}&within_m=5",
+        "encounters?track=*&other=*&within_m=5&frame=vault",
+        "encounters/unobserved?track=*&other=*",
+        "report?format=html",
+        "report/heat",
         "visits?box=0,-1,99,1&frame=vault",
         "unobserved",
         "ground?frame=map",
