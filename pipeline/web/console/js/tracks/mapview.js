@@ -9,6 +9,7 @@ import { Ground } from "../map/site.js";
 import { lines } from "../map/stretch.js";
 import { choice, failure, field, iconButton, loading } from "../widgets.js";
 import { Camera } from "./camera.js";
+import { encountersButton } from "./encounters.js";
 import { framesOf, inFrame, opening } from "./fleet.js";
 import { changeFrame } from "./moves.js";
 import { compose, paintGround, paintPicture, under } from "./picture.js";
@@ -160,7 +161,7 @@ function toolbar(state, signal) {
   );
   state.watch("boxing", () => (box.ariaPressed = String(state.boxing)));
   onShortcuts({ b: toggle }, signal);
-  return h("div.row.tools", frames, box);
+  return h("div.row.tools", frames, box, encountersButton(state));
 }
 
 function legend() {
