@@ -1,6 +1,7 @@
 """The types that a session takes and returns, for shells that may import only `api`."""
 
 from pipeline.export.files import FORMATS
+from pipeline.export.incident import AROUND_S
 from pipeline.export.report import REPORT_TYPES
 from pipeline.ingest.live import BODY_BYTES, MEDIA_TYPES, REQUEST_REJECTS
 from pipeline.ingest.writer import Written
@@ -33,6 +34,7 @@ from pipeline.views.rejects import LoggedReject
 from pipeline.views.tracks.summaries import TrackSummary
 
 __all__ = [
+    "AROUND_S",
     "BODY_BYTES",
     "FORMATS",
     "GAP_S",

@@ -12,6 +12,7 @@ from pipeline.events.observation import Observation
 from pipeline.events.policy import Policy
 from pipeline.events.times import Time, to_days
 from pipeline.export.files import Exported, export
+from pipeline.export.incident import AROUND_S, Incident, write_incident
 from pipeline.export.report import report_format, write_report
 from pipeline.ingest.dataframes import as_batch
 from pipeline.ingest.intake import latest_ns
@@ -400,6 +401,16 @@ class Queries:
         selection = self._selection(track, start, end, frame, source)
         return plot(replace(selection, passing=True), target, title)
 
+    def incident(
+        self, target: File | BinaryIO, *, at: Time, around_s: float = AROUND_S, track: Tracks = None
+    ) -> Incident:
+        """Write one web page that replays the time round `at`, and checks its own proof.
+
+        With no `track`, it holds every track that was observed then.
+        """
+        self._scope.check_units(track, [at])
+        return write_incident(self._wiring, self._scope, target, at, around_s, track)
+
     def receipt(self, id: str) -> ReceiptVerdict:
         """One segment, checked against its source. Eight digits of the id will do."""
         return verification.receipt_verdict(self._scope, id)
@@ -564,13 +575,15 @@ class Store(Queries):
         expect_heads: Sequence[str] = (),
         each: bool = True,
     ) -> Report:
-        """Check the store, or a bundle. `trust` names PEM files that replace the store's keys.
+        """Check the store, a bundle or an incident file.
 
+        `trust` names PEM files that replace the store's keys.
         Without `each`, a store's `verdicts` hold only the failures, which spares memory.
         """
         keys = self._wiring.keys.public() if trust is None else keys_in(trust)
         if bundle is not None:
-            return verification.check_bundle_file(Path(bundle), keys, require, expect_heads)
+            own = self._scope.view if trust is None else None
+            return verification.check_bundle_file(Path(bundle), keys, require, expect_heads, own)
         trusted = self._wiring.keys.trust() if trust is None else keys
         return verification.check_log(self._scope, trusted, require, expect_heads, each)
 
