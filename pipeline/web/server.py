@@ -26,7 +26,7 @@ from pipeline.web.failures import Failure, answer_failures
 from pipeline.web.guard import Guard, Origins, RateLimit
 from pipeline.web.metrics import Metrics
 from pipeline.web.options import Options
-from pipeline.web.routes import alerts, investigate, memory, proof, site, tracks, upkeep
+from pipeline.web.routes import alerts, investigate, links, memory, proof, site, tracks, upkeep
 
 LINK_LIFETIME_S = 24 * 3600
 _DRAIN_S = 20
@@ -41,6 +41,8 @@ _ROUTERS = (
     tracks.places,
     site.router,
     tracks.meaning,
+    links.images,
+    links.links,
     investigate.router,
     alerts.router,
     proof.router,
