@@ -31,6 +31,9 @@ _DEGREES = {
     "lon": rf"{_GPS}(lon|lng|long|longitude?|länge|längengrad)(_\w+|e\d)?",
 }
 _HEIGHTS = rf"{_GPS}(alt|altitude|ele|elevation)", r"height|h_?msl"
+_ABOVE_SEA = r"(alt|altitude|elevation|height)_?(a?msl|above_?sea_?level)"
+_MAYBE_HEIGHTS = r"(\w+_)?(alt|altitude|elev|elevation|height)(_\w+|hae|agl)?"
+_NOT_HEIGHTS = r".*(acc|err|std|sigma|var|dop|rate|speed|unit|ref).*"
 _BOTH_DEGREES = (
     rf"{_GPS}(gps|gnss|lat\w*(lon|lng)\w*|(lon|lng)\w*lat\w*|location|point|coord\w*|geo\w*|wkt)"
 )
@@ -274,6 +277,24 @@ def _degrees(table: Sampled) -> None:
         table.take(x=None, y=None, lat=lat, lon=lon, z=height)
 
 
+def _height(table: Sampled) -> None:
+    """Beside degrees, a height under another heading. Only that above the sea is certain."""
+    if "lat" not in table.layout or "z" in table.layout or "z" in table.options.columns:
+        return
+    found = [
+        column
+        for column in table.named(_ABOVE_SEA, _MAYBE_HEIGHTS)
+        if not table.is_named(column, _NOT_HEIGHTS) and table.mostly(column, r".*\d.*")
+    ]
+    if found and table.is_named(found[0], _ABOVE_SEA):
+        table.take(z=found[0])
+    elif found:
+        table.source.warn(
+            f"the height is 0, and column {table.names[found[0]]!r} was not used. To use it, give "
+            f"{table.flag(z=found[0])}."
+        )
+
+
 def names_degrees(names: Iterable[str]) -> bool:
     keys = [parse_heading(name).key for name in names]
     return all(any(re.fullmatch(words, key) for key in keys) for words in _DEGREES.values())
@@ -406,6 +427,7 @@ _RULES = (
     _second_time,
     _time_zone,
     _degrees,
+    _height,
     _hemispheres,
     _device,
     _fix,
