@@ -30,6 +30,7 @@ from pipeline.queries.gaps import Gap, find_gaps, find_unobserved
 from pipeline.queries.lines import Selection, Stretch
 from pipeline.queries.links import GAP_S, WITHIN_M, Link, Suggestion, list_links, suggest
 from pipeline.queries.maps import Maps
+from pipeline.queries.phases import phases
 from pipeline.queries.report import HeatMap, TrackReport, find_heat, find_report, report_period
 from pipeline.queries.rule_tests import try_rule
 from pipeline.queries.rules import Definition, Rules
@@ -293,7 +294,7 @@ class Queries:
     ) -> list[Phase]:
         """When a track was stationary, moving, turning or unobserved; for a pattern, each one."""
         self._wiring.settings.require_semantic()
-        return search.phases(self._scope, track, self._period(track, start, end))
+        return phases(self._scope, track, self._period(track, start, end))
 
     def search(
         self,
@@ -435,7 +436,10 @@ class Queries:
         source: bool = False,
     ) -> Selection:
         period = self._period(track, start, end)
-        return Selection(self._scope.view, self._scope.many(track)[1], frame, period, source)
+        names = self._scope.many(track)[1]
+        groups = [*self._scope.grouped(track, names)]
+        link = groups[0] if len(groups) == 1 and groups != names else None
+        return Selection(self._scope.view, names, frame, period, source, link=link)
 
     def _period(self, track: Tracks, start: Time | None, end: Time | None) -> Period:
         self._scope.check_units(track, (start, end))

@@ -41,7 +41,9 @@ _PANELS = {
         "frames": "site:frames",
         "maps": "site:maps",
         "label": "queries:label",
-        "annotate": "queries:annotate",
+        "annotate": "annotations:annotate",
+        "image": "annotations:image",
+        "link": "links:link",
     },
     "Watch": {"rules": "alerts:app", "alerts": "alerts:alerts"},
     "Prove": {

@@ -20,10 +20,12 @@ ROLES = {
     "GET frames, GET maps, GET maps/image, GET ground, "
     "GET encounters, GET encounters/unobserved, GET report, GET report/zones, GET report/alerts, "
     "GET report/heat, "
+    "GET links, GET links/suggestions, GET images/{id}, "
     "GET rejects, GET rules, POST rules/test, GET alerts, GET alerts/stream",
     Role.OPERATE: "POST zones, POST zones/import, DELETE zones, POST flush, POST prune, "
     "POST pack, POST repair, POST rules, DELETE rules, "
     "POST frames, DELETE frames, POST maps, DELETE maps, "
+    "POST links, DELETE links, "
     "POST forget",
 }
 
