@@ -15,7 +15,7 @@ from pipeline.events.policy import Policy
 from pipeline.events.records import Barrier, Slices
 from pipeline.events.rejects import Reject
 from pipeline.events.rows import Rows
-from pipeline.tracks import bundle, checkpoints, segment
+from pipeline.tracks import bundle, checkpoints, incident, segment
 from pipeline.tracks.checkpoints import Checkpoint, Erasure
 from pipeline.tracks.runs import simplified_runs
 from tests.support.tracks import SIGNER
@@ -53,6 +53,7 @@ DOMAINS = {
     Domain.ERASURE: checkpoints.ERASURE_DECODERS,
     Domain.REPAIR: checkpoints.REPAIR_DECODERS,
     Domain.MANIFEST: bundle.MANIFEST_DECODERS,
+    Domain.INCIDENT: incident.SEAL_DECODERS,
     Domain.INBOX: INBOX_DECODERS,
     Domain.DECISION: DECISION_DECODERS,
     Domain.MEMORY: MEMORY_DECODERS,
@@ -70,6 +71,7 @@ def signed_examples():
         Domain.ERASURE: checkpoints.encode_erasure(Erasure("n", 0, None, "forget", ())),
         Domain.REPAIR: checkpoints.encode_repair(checkpoints.Repair("n", 0, None, ())),
         Domain.MANIFEST: bytes(32),
+        Domain.INCIDENT: bytes(96),
         Domain.INBOX: MESSAGES["routed"].encode(),
         Domain.DECISION: MESSAGES["decision"].encode(),
         Domain.MEMORY: MESSAGES["merge"].encode(),
