@@ -159,7 +159,7 @@ def forget(
         bool, typer.Option("--whole-segments", help="Also erase the rest of segments that it cuts.")
     ] = False,
 ) -> None:
-    """Erase a track, or a period of it, for good."""
+    """Erase a track or all the members of a link, or a period of them, for good."""
     done = open_store().forget(track, start=start, end=end, whole_segments=whole_segments)
     emit(
         done,

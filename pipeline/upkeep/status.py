@@ -161,12 +161,15 @@ def rejects(
     """The newest first. `track` is a name or a pattern. Memory's may quote any robot's drafts."""
     if limit < 1:
         raise InputError("The limit must be 1 or more.")
+    patterns = [track or ""]
+    linked = scope.links() if track else {}
+    members = {name for link in linked if matches(link, patterns) for name in linked[link]}
 
     def wanted(reject: LoggedReject) -> bool:
         if not of_memory and reject.source in _MEMORY_TOPICS:
             return False
         name = reject.track or ""
-        named = track in (None, name) or (bool(name) and matches(name, [track or ""]))
+        named = track in (None, name) or name in members or (bool(name) and matches(name, patterns))
         return named and reason in (None, reject.reason) and _shows(scope, reject.track)
 
     return list(islice(filter(wanted, newest_rejects(scope.view.log)), min(limit, 2**31)))
