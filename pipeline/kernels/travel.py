@@ -28,10 +28,11 @@ _FEW_KEPT = 0.25
 # Over a longer step, a real change of speed or course looks like noise.
 _LONGEST_STEP_S = 1.5
 # Noise that wanders shows only between positions up to this far apart.
-_LONGEST_LAG_S = 8.0
+_LONGEST_LAG_S = 30.0
 # As multiples of how far a position lies off its neighbours: less is no noise, and more is motion.
 _SMOOTH_RATIO = 0.2
 _WANDER_RATIO = 4.0
+_DRIFT_RATIO = 16.0
 
 
 def noise_m(t_s: Floats, xyz: Floats, error_m: float = 0.0, kept: float = 1.0) -> Floats:
@@ -66,20 +67,14 @@ def travelled(t_s: Floats, xyz: Floats, sigma_m: Floats, error_m: float) -> tupl
 
 
 def _measured_noise(t_s: Floats, xyz: Floats) -> Floats:
-    """Noise shows at a lag and at its multiples alike. Going to and fro vanishes at one of them."""
     step_s = float(np.median(np.diff(t_s)))
     if step_s > _LONGEST_STEP_S:
         steps = (np.diff(xyz[_windows(len(xyz), 3, lag)], axis=0) for lag in (1, 2, 3))
         return np.full(len(t_s), min(_root(-before * after) for before, after in steps))
     bends = _off_line(np.stack([t_s[:-2], t_s[1:-1], t_s[2:]]), xyz[:-2], xyz[1:-1], xyz[2:])
     rough_m, reversals = _trimmed_root(bends * bends), -bends[:-1] * bends[1:]
-    usual_m, lag = 0.0, 1
-    if _trimmed_root(reversals) > _SMOOTH_RATIO * rough_m:
-        while _LEAST_SAMPLES * lag <= len(t_s) and lag * step_s <= _LONGEST_LAG_S:
-            sigma_m = min(_noise_at(t_s, xyz, lag * times) for times in (1, 2, 3))
-            if sigma_m > _WANDER_RATIO * rough_m:
-                break
-            usual_m, lag = max(usual_m, sigma_m), 2 * lag
+    is_rough = _trimmed_root(reversals) > _SMOOTH_RATIO * rough_m
+    usual_m = _usual_noise(t_s, xyz, step_s, rough_m) if is_rough else 0.0
     # A radio's noise comes in bursts, and is worse in some places.
     dots = np.pad(reversals.sum(axis=1), (1, 2))
     if not usual_m:
@@ -87,6 +82,19 @@ def _measured_noise(t_s: Floats, xyz: Floats) -> Floats:
     burst_m2 = np.convolve(dots, np.ones(_BURST_SAMPLES) / _BURST_SAMPLES, "same")
     result: Floats = np.sqrt(np.maximum(burst_m2, usual_m**2))
     return result
+
+
+def _usual_noise(t_s: Floats, xyz: Floats, step_s: float, rough_m: float) -> float:
+    """Noise shows at a lag and at its multiples alike. Going to and fro vanishes at one of them."""
+    found_m, lag, most_m = 0.0, 1, _WANDER_RATIO * rough_m
+    while _LEAST_SAMPLES * lag <= len(t_s) and lag * step_s <= _LONGEST_LAG_S:
+        sigma_m = min(_noise_at(t_s, xyz, lag * times) for times in (1, 2, 3))
+        if lag == 1 and sigma_m < rough_m / 2:  # rough with little jitter: it drifts, as GPS does
+            most_m = _DRIFT_RATIO * rough_m
+        if sigma_m > most_m:
+            break
+        found_m, lag = max(found_m, sigma_m), 2 * lag
+    return found_m
 
 
 def _noisy_blocks(xyz: Floats, bends: Floats, dots: Floats) -> Floats:

@@ -17,7 +17,7 @@ MARGIN_NS = 120 * SECOND_NS
 
 # A noisy track that keeps up such a speed is moving, though its phase may say otherwise.
 _SLOW_M_PER_S = 0.05, 0.5
-_SLOW_STEPS = 4
+_SLOW_STEPS = 3
 
 _FINEST_CELL_M = 2**-5
 _CELLS_ACROSS = 160
@@ -59,11 +59,19 @@ def travel(
 
 
 def _creeping(times_s: Floats, metres: Floats) -> Floats:
-    """Several slow steps in a row. A stop between two quick legs makes only two."""
-    speeds = np.diff(metres) / np.diff(times_s)
-    slow = (speeds >= _SLOW_M_PER_S[0]) & (speeds <= _SLOW_M_PER_S[1])
-    first = np.flatnonzero(np.convolve(slow, np.ones(_SLOW_STEPS), "valid") == _SLOW_STEPS)
-    return np.column_stack([times_s[first], times_s[first + _SLOW_STEPS]])
+    """Several slow steps in a row at a like speed, which a stop between two legs doesn't make."""
+    steps_m, steps_s = np.diff(metres), np.diff(times_s)
+    speeds = np.lib.stride_tricks.sliding_window_view(steps_m / steps_s, _SLOW_STEPS)
+    least, most = speeds.min(axis=1), speeds.max(axis=1)
+    first = np.flatnonzero(
+        (least >= _SLOW_M_PER_S[0]) & (most <= _SLOW_M_PER_S[1]) & (most < 2 * least)
+    )
+    # A step from or to a stop holds half of the stop's time, but was made at the same speed.
+    beside = np.column_stack([first, first + _SLOW_STEPS + 1])
+    extra_s = np.minimum(np.pad(steps_s, 1)[beside], np.pad(steps_m, 1)[beside] / most[first, None])
+    return np.column_stack(
+        [times_s[first] - extra_s[:, 0], times_s[first + _SLOW_STEPS] + extra_s[:, 1]]
+    )
 
 
 class ZoneShapes:

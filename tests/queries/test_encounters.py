@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pyproj import Transformer
 
 from pipeline import InputError, NotFoundError, Observation, Policy, Store, VerificationError
 from pipeline.events import limits
@@ -192,8 +193,6 @@ def test_floors_and_the_odometry_of_two_robots_are_not_confused(store):
 
 
 def test_neighbouring_utm_zones_are_compared_and_far_ones_keep_their_own(store):
-    from pyproj import Transformer
-
     places = {"a": (12.0, 32632), "b": (12.00001, 32633), "c": (-75.0, 32618), "d": (-75.0, 32618)}
     for name, (lon, code) in places.items():
         x, y = Transformer.from_crs(4326, code, always_xy=True).transform(lon, 48)

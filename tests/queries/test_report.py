@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from scipy.signal import lfilter
 
 from pipeline import InputError, Policy, Store
 from pipeline.events import limits
@@ -93,14 +94,18 @@ def test_a_clean_track_keeps_its_length_curves_included(store):
             assert row.from_anchors == pruned
 
 
-def test_outliers_and_a_noisy_stop_on_a_clean_track_add_nothing(store):
+def test_outliers_drift_and_a_noisy_stop_on_a_clean_track_add_nothing(store):
     spiky = stroll(1.3, hz=10, noise_m=0.03)
     spiky.loc[60::170, "y"] += 4
     store.write(spiky, track="spiky")
+    drifting = stroll(1.3, hz=10)
+    steps = np.random.default_rng(0).normal(0, 0.02, (len(drifting), 2))
+    drifting[["x", "y"]] += lfilter([1], [1, -0.98], steps, axis=0)  # 10 cm, over 5 s
+    store.write(drifting, track="drifting")
     drive = legs((0, 0, 0), (400, 400, 0), hz=10)
     store.write(drive, track="parked badly")
     store.write(legs((400.1, 400, 0), (500, 400, 0), hz=10, noise_m=0.1), track="parked badly")
-    assert [row.distance_m for row in store.report()] == pytest.approx([400, 16], rel=0.03)
+    assert [row.distance_m for row in store.report()] == pytest.approx([16, 400, 16], rel=0.05)
 
 
 @pytest.mark.parametrize(

@@ -24,9 +24,9 @@ def test_a_hit_jumps_to_the_closest_approach_and_the_link_restores_the_panel(
     hits = panel.get_by_role("list", name="Encounters found").get_by_role("button")
     expect(hits).to_have_count(1)
     expect(hits).to_contain_text(f"{NAME} and cart")
-    expect(hits).to_contain_text("0.5 m ± 10 cm apart, at 0 and 1 m/s")
-    expect(panel).to_contain_text("Not checked, as not in this frame: upstairs.")
-    panel.get_by_text("Can't rule out 1 time").click()
+    expect(hits).to_contain_text("50 cm ± 10 cm · 0 and 1 m/s")
+    expect(panel).to_contain_text("Not compared in this frame: upstairs.")
+    panel.get_by_text("Can't rule out 1 unobserved period").click()
     expect(panel).to_contain_text("cart: 2023-11-14 22:14:20 to 2023-11-14 22:14:40")
 
     hits.click()

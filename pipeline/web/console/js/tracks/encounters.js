@@ -2,7 +2,17 @@
 
 import { get, subscribe } from "../data.js";
 import { fill, fillChanged, h, setText } from "../dom.js";
-import { atOrAfter, bound, count, dateTime, exactTime, iso, MINUTE, number } from "../format.js";
+import {
+  atOrAfter,
+  bound,
+  count,
+  dateTime,
+  exactTime,
+  iso,
+  MINUTE,
+  metres,
+  number,
+} from "../format.js";
 import { throttled } from "../timing.js";
 import { badge, failure, field, iconButton, loading } from "../widgets.js";
 import { jump } from "./moves.js";
@@ -122,10 +132,10 @@ function encounterList(state) {
     setText(period, range.map(dateTime).join(" to "));
     setText(cut, more ? "Zoom the timeline, or choose fewer tracks, for the others." : "");
     const absent = gaps.filter(({ from, to }) => !from && !to).map(({ track }) => track);
-    setText(unplaced, absent.length ? `Not checked, as not in this frame: ${listed(absent)}.` : "");
+    setText(unplaced, absent.length ? `Not compared in this frame: ${listed(absent)}.` : "");
     const unseen = gaps.filter(({ from, to }) => from || to);
     unobserved.hidden = !unseen.length;
-    setText(summary, `Can't rule out ${count(unseen.length, "time")} when one was unobserved`);
+    setText(summary, `Can't rule out ${count(unseen.length, "unobserved period")}`);
     fill(
       silences,
       unseen.slice(0, GAPS_LISTED).map(silence),
@@ -175,7 +185,7 @@ function encounterRow(state, list) {
       .map((speed) => (speed === null ? "unknown" : number(speed, 1)))
       .join(" and ");
     const error = error_m ? ` ± ${bound(error_m)}` : "";
-    setText(speeds, `${number(distance_m, 2)} m${error} apart, at ${moving} m/s`);
+    setText(speeds, `${metres(distance_m)}${error} · ${moving} m/s`);
     const word = certain ? "certain" : distance_m <= within ? "likely" : "possible";
     if (sureness.textContent !== word) fill(sureness, badge(word, certain ? "good" : "warn"));
   }

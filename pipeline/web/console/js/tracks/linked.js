@@ -1,6 +1,7 @@
 // The part of the Tracks page's state that the link restores.
 
 import { iso, MINUTE } from "../format.js";
+import { shortened } from "./members.js";
 
 export const LINKED =
   "frame time live range view fitting trail selected pick pickTime source box zone meeting words";
@@ -52,7 +53,7 @@ export function toLink(state) {
       view &&
       [view.x, view.y, view.span].map((value) => +value.toFixed(3)).join(),
     trail: state.trail !== MINUTE && state.trail / 1000,
-    track: state.selected,
+    track: shortened(state.tracks, state.selected),
     pick: state.pick,
     at: state.pickTime,
     source: state.source && 1,

@@ -15,6 +15,7 @@ import { inspector } from "./inspector.js";
 import { fromLink, LINKED, toLink } from "./linked.js";
 import { trackList } from "./list.js";
 import { mapView } from "./mapview.js";
+import { withMembers } from "./members.js";
 import { keepPaths } from "./paths.js";
 import { player } from "./player.js";
 import { Scenes } from "./scenes.js";
@@ -39,7 +40,7 @@ export function tracksPage(element, { session, query, signal }) {
     show([listed, zones]) {
       const tracks = listed.map(toTrack);
       if (state) return update(tracks, zones);
-      const linked = fromLink(query);
+      const linked = withMembers(fromLink(query), tracks);
       const change = changeBetween(tracks, tracks);
       state = newState({ ...settled(linked, tracks), tracks, zones, change });
       update = updater(state, linked.time === null && !linked.range);
