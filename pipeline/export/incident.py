@@ -1,22 +1,24 @@
 """Writing an incident file: one web page with a bundle, its unsigned details and a seal."""
 
+import io
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from pipeline.events.envelope import Domain, Envelope, Signer
-from pipeline.events.errors import InputError, LimitError, NotFoundError
+from pipeline.events.errors import InputError, LimitError, NotFoundError, VerificationError
 from pipeline.events.times import SECOND_NS, Time, asked_ns, format_time, to_seconds
 from pipeline.export.bundle import Chosen, Parts, Reach, bundle_parts, choose_segments
 from pipeline.export.incident_details import details_of
 from pipeline.export.incident_page import page_with
 from pipeline.export.target import Target, open_target, path_of
-from pipeline.keys.pem import PublicKey
+from pipeline.keys.pem import PublicKey, trust_in
 from pipeline.log.watching import rules_end
 from pipeline.queries.alerts import find_alerts
 from pipeline.queries.scope import ALL_TIME, Period, Scope, Tracks
-from pipeline.tracks.bundle import Part, encode_bundle
+from pipeline.tracks.bundle import Part, check_bundle, encode_bundle
 from pipeline.tracks.incident import FILE_BYTES, sealed
 from pipeline.upkeep.backend import Backend
 from pipeline.views.tracks.reader import TrackReader
@@ -60,11 +62,11 @@ def write_incident(
     _check_suffix(target)
     at_ns = asked_ns(at)
     period = _period_around(at_ns, around_s)
-    observed, unobserved = _tracks_in(scope, tracks, period)
-    names = sorted(observed + unobserved)
+    names, unobserved = _tracks_in(scope, tracks, period)
     chosen = choose_segments(backend, names, period, period[0] - _STATE_AGE_NS)
     signer, with_source = backend.keys.signer, chosen.with_source()
     bundle = _Bundle(chosen, with_source, signer)
+    _require_passing(bundle.data, backend.keys.public())
     # Without their retirements, which tell of every partition.
     keys = [PublicKey(key.key) for key in backend.keys.public() if key.id in bundle.key_ids]
     alerts = []
@@ -126,9 +128,12 @@ def _period_around(at_ns: int, around_s: float) -> Period:
 
 
 def _tracks_in(scope: Scope, tracks: Tracks, period: Period) -> tuple[list[str], list[str]]:
-    """Those that were observed in the period, and those that weren't but were asked for by name."""
-    asked = [tracks] if isinstance(tracks, str) else list(tracks or ())
-    reader, names = scope.many(asked or None)
+    """The tracks to hold, and what was asked for but not observed in the period.
+
+    A track that was asked for by its name is held even so.
+    """
+    asked = [tracks] if isinstance(tracks, str) else tracks
+    reader, names = scope.many(asked)
     wanted, observed = set(names), []
     for found in track_summaries(reader, wanted.__contains__):
         near = found.first_ns <= period[1] and found.last_ns >= period[0]
@@ -138,15 +143,28 @@ def _tracks_in(scope: Scope, tracks: Tracks, period: Period) -> tuple[list[str],
             break
     if not observed:
         raise NotFoundError(
-            f"{'None of those tracks was' if asked else 'No track was'} observed from "
+            f"{'No track was' if asked is None else 'None of those tracks was'} observed from "
             f"{format_time(period[0])} to {format_time(period[1])}. `trackseal tracks` lists their "
             "times, in UTC."
         )
-    named = (scope.many(each)[1] for each in asked if not scope.is_pattern(each))
-    unobserved = sorted({found[0] for found in named if len(found) == 1}.difference(observed))
-    if len(observed) + len(unobserved) > MAX_TRACKS:
+    held, unobserved = set(observed), []
+    for each in asked or ():
+        if set(matching := scope.many(each)[1]).isdisjoint(observed):
+            unobserved.append(each)
+            held.update(matching if len(matching) == 1 and not scope.is_pattern(each) else ())
+    if len(held) > MAX_TRACKS:
         raise LimitError(f"An incident file holds at most {MAX_TRACKS} tracks. {_NARROW}")
-    return observed, unobserved
+    return sorted(held), unobserved
+
+
+def _require_passing(bundle: bytes, keys: list[PublicKey]) -> None:
+    """The sender should learn of a failure, and not the reader."""
+    report = check_bundle(io.BytesIO(bundle).read, partial(trust_in, keys)).report()
+    if not report.passed:
+        reasons = (*report.problems, *(found.reason for found in report.verdicts if found.reason))
+        raise VerificationError(
+            f"The incident file would fail its own check. {reasons[0]} Run `trackseal verify`."
+        )
 
 
 def _was_observed(reader: TrackReader, track: str, period: Period) -> bool:
@@ -160,12 +178,13 @@ class _Bundle:
 
     def __init__(self, chosen: Chosen, with_source: set[bytes], signer: Signer) -> None:
         self.key_ids, self.heads = {signer.key_id.hex()}, list[str]()
-        self.data = bytearray()
+        sink = io.BytesIO()
         parts = self._noting(chosen.reader, bundle_parts(chosen, with_source, to_head=False))
         for data in encode_bundle(parts, signer):
-            self.data += data
-            if len(self.data) > BUNDLE_BYTES:
+            sink.write(data)
+            if sink.tell() > BUNDLE_BYTES:
                 raise LimitError(f"Its bundle would be over {BUNDLE_BYTES >> 20} MiB. {_NARROW}")
+        self.data = sink.getvalue()
 
     def _noting(self, reader: TrackReader, parts: Parts) -> Iterator[tuple[Part, bytes]]:
         anchors = 0

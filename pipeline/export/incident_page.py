@@ -14,7 +14,7 @@ _IMPORT = re.compile(r'^import (\{[^}]*\}) from "([^"]+)";\n', re.M)
 _EXPORT = re.compile(r"^export (?=(?:async )?(?:function|class|const) (\w+))", re.M)
 
 
-def page_with(bundle: bytes | bytearray, details: object) -> bytes:
+def page_with(bundle: bytes, details: object) -> bytes:
     """With its seal left empty."""
     style, script = _read(_FOLDER / "page.css"), joined_modules(_FOLDER / "js" / "main.js")
     text = json.dumps(details, allow_nan=False, separators=(",", ":")) if details else ""

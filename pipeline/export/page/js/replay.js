@@ -95,7 +95,7 @@ function approachText(scene, place, approach) {
         ` ${speed(speeds[1])}. `,
       ],
       tops.every((top) => top !== null) &&
-        `In their fastest second of the ${BEFORE_S} before, they made ${tops.map(speed).join(" and ")}. `,
+        `Their top speeds in the ${BEFORE_S} seconds before were ${tops.map(speed).join(" and ")}. `,
       exact &&
         `The original measurements give a least distance of ${metres(exact.metres)}${exact.placing ? ` (${bound(exact.placing)} for aligning the two positioning systems)` : ""}. `,
       "Distances are between the tracked points, seen from above, not between bodies or bumpers.",
