@@ -75,5 +75,6 @@ def test_the_shell_examples_run(tmp_path, monkeypatch):
     follow("docs/queries.md")
     follow("docs/investigate.md")
     follow("docs/alerts.md")
+    follow("docs/incidents.md")
     follow("docs/storage.md")
     follow("docs/proof.md")

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from pipeline.cli.shell import (
+    TIME_HELP,
     FrameOption,
     FromOption,
     ToOption,
@@ -14,10 +15,14 @@ from pipeline.cli.shell import (
     command,
     emit,
     open_store,
+    seconds_option,
+    short_time,
     warn,
 )
 from pipeline.events.errors import InputError
+from pipeline.export.bundle import Reach
 from pipeline.export.files import FORMATS, Exported, format_for
+from pipeline.export.incident import AROUND_S, write_empty_page
 
 
 @command
@@ -48,10 +53,55 @@ def export(
     )
     for warning in done.warnings:
         warn(f"Warning: {warning}")
+    reach = f"\n{_reach(done.reach)}" if done.reach and (start or end) else ""
     if target is output:
-        emit(done, f"Wrote {_contents(done, source)} to {done.path} ({done.bytes:,} bytes).")
+        by = f", placed by {', '.join(done.transforms)}," if done.transforms else ""
+        wrote = f"Wrote {_contents(done, source)}{by} to {done.path} ({done.bytes:,} bytes)."
+        emit(done, wrote + reach)
     else:
         sys.stdout.buffer.flush()
+        if reach:
+            warn(reach.strip())
+
+
+@command
+def incident(
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help=f"When it happened. {TIME_HELP}")
+    ] = None,
+    around: Annotated[float, seconds_option("How long before and after.")] = AROUND_S,
+    track: Annotated[
+        list[str] | None,
+        typer.Option(help="A track or a pattern. May be repeated. Default: all observed."),
+    ] = None,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE.html")] = Path(
+        "incident.html"
+    ),
+    empty: Annotated[
+        bool,
+        typer.Option("--empty", help="Write the page with no data, to check other files with."),
+    ] = False,
+) -> None:
+    """Write one web page that replays a moment and checks its own proof, offline."""
+    if empty:
+        if at is not None or track:
+            raise InputError("--empty writes a page with no data. Drop it, or --at and --track.")
+        size = write_empty_page(output)
+        text = f"Wrote {output}. Open it, and drop on it a file to check and a public key."
+        emit({"path": output, "bytes": size}, text)
+        return
+    if at is None:
+        raise InputError("Say when it happened, as in --at 2026-01-01T08:30:00Z or --at -5m.")
+    done = open_store().incident(output, at=at, around_s=around, track=track or None)
+    for warning in done.warnings:
+        warn(f"Warning: {warning}")
+    lines = [
+        f"Wrote {done.path} ({done.bytes:,} bytes), {done.verdict}: {', '.join(done.tracks)}.",
+        _reach(done.reach),
+        "Give the reader the key's fingerprint by another route than the file:",
+        *(f"  {fingerprint}" for fingerprint in done.fingerprints),
+    ]
+    emit(done, "\n".join(lines))
 
 
 @command
@@ -83,6 +133,14 @@ def _contents(done: Exported, source: bool) -> str:
     if done.rows is None:
         return f"{_count(done.segments or 0, 'segment')}{' with their source' * source}"
     return f"{_count(done.rows, 'observation' if source else 'anchor')} of {tracks}"
+
+
+def _reach(reach: Reach) -> str:
+    return (
+        f"Segments are whole, so it holds {short_time(reach.first_ns)} to "
+        f"{short_time(reach.last_ns)}: {reach.before_s:,.1f} s before the period, and "
+        f"{reach.after_s:,.1f} s after it."
+    )
 
 
 def _count(number: int, noun: str) -> str:

@@ -47,6 +47,7 @@ _PANELS = {
     },
     "Watch": {"rules": "alerts:app", "alerts": "alerts:alerts"},
     "Prove": {
+        "incident": "export:incident",
         "verify": "proof:verify",
         "receipt": "proof:receipt",
         "digest": "proof:digest",

@@ -26,7 +26,7 @@ from pipeline.views.tracks.summaries import track_summaries
 
 AROUND_S = 30.0
 MAX_AROUND_S = 12 * 3600
-MAX_TRACKS = 200
+MAX_TRACKS = 500
 # The page's verifier refuses more than these.
 BUNDLE_BYTES = 64 * 2**20
 MAX_ANCHORS = 2_000_000

@@ -19,11 +19,12 @@ _MARKER = ".trackseal-demo"
 @command
 def demo(
     output: Annotated[
-        Path, typer.Option("--output", "-o", help="The folder for its store and picture.")
+        Path, typer.Option("--output", "-o", help="The folder for its store and files.")
     ] = Path("trackseal-demo"),
 ) -> None:
     """See it all on a made-up fleet. It needs no broker or network, and touches no other store."""
-    from replay.demo.steps import show_alert, show_memory, show_tracks  # slow to import
+    from replay.demo.near_miss import show_incident  # slow to import
+    from replay.demo.steps import show_alert, show_memory, show_tracks
 
     def say(text: str) -> None:
         if wants_json():
@@ -40,11 +41,15 @@ def demo(
         alert = show_alert(store, say)
         say("\n6. Planners' notes are published only by a signed decision")
         memory = show_memory(store, wiring.log, lambda text: say(f"   {text}"), *stop)
+        say("\n7. A near miss becomes one file that anyone can open and check")
+        incident = show_incident(store, output, say)
     console = f"trackseal serve --store {shlex.quote(str(output / 'store'))}"
+    shown = {"alert": alert, "memory": memory, "incident": incident}
     emit(
-        {**tracks, "alert": alert, "memory": memory, "store": settings.store, "console": console},
+        {**tracks, **shown, "store": settings.store, "console": console},
         f"\nThe picture is {tracks['picture']}. To open the console on this data, run:\n\n"
-        f"   {console}",
+        f"   {console}\n\n"
+        f"Open the incident file in a browser: {(output / 'incident.html').absolute().as_uri()}",
     )
 
 

@@ -16,7 +16,8 @@ ROLES = {
     Role.INGEST: "POST observations, POST annotations, POST labels",
     Role.READ: "GET tracks, GET where, POST where, GET last-seen, GET snapshot, GET path, "
     "GET gaps, GET scene, GET visits, GET unobserved, GET zones, GET phases, GET search, "
-    "POST search, GET receipts/{id}, GET verify, GET digest, GET export, GET plot, GET status, "
+    "POST search, GET receipts/{id}, GET verify, GET digest, GET export, GET plot, "
+    "GET incident, GET status, "
     "GET frames, GET maps, GET maps/image, GET ground, "
     "GET encounters, GET encounters/unobserved, GET report, GET report/zones, GET report/alerts, "
     "GET report/heat, "
@@ -127,6 +128,7 @@ def test_a_role_opens_its_own_routes_and_no_other(twins, role):
         "export",
         f"export?format=bundle&track={HIDDEN}",
         f"plot?track={HIDDEN}",
+        f"incident?at={START_S}&track={HIDDEN}",
         ("search", {"embedding": [1]}),
         ("annotations", {"track": HIDDEN, "from": 1, "to": 2, "text": "x"}),
         ("labels", {"track": HIDDEN, "label": "x"}),

@@ -11,9 +11,9 @@ from fastapi import Query
 from fastapi.responses import StreamingResponse
 from starlette.exceptions import HTTPException
 
-from pipeline.api.results import FORMATS, Digest, ReceiptVerdict, Report, Required
+from pipeline.api.results import AROUND_S, FORMATS, Digest, ReceiptVerdict, Report, Required
 from pipeline.events.errors import InputError
-from pipeline.web.parameters import End, Frame, Reader, Source, Start, Tracks
+from pipeline.web.parameters import At, End, Frame, Reader, Source, Start, Tracks
 from pipeline.web.routing import new_router
 
 router = new_router("proof")
@@ -85,6 +85,21 @@ def export(
     )
 
 
+@router.get("/incident", response_class=StreamingResponse, responses={200: _FILE})
+def incident(
+    caller: Reader,
+    at: At,
+    around_s: Annotated[float, Query(description="Seconds before and after.")] = AROUND_S,
+    track: Tracks = None,
+) -> StreamingResponse:
+    """One web page that replays the moment and checks its own proof, offline."""
+    return _file(
+        lambda path: caller.incident(path, at=at, around_s=around_s, track=track),
+        ".html",
+        "text/html; charset=utf-8",
+    )
+
+
 @router.get("/plot", response_class=StreamingResponse, responses={200: _FILE})
 def plot(
     caller: Reader,
@@ -109,9 +124,12 @@ def _file(write: Callable[[Path], object], suffix: str, media_type: str) -> Stre
     """Written whole before the reply begins, so a failure is an error and never a cut file."""
     with _long_read(), tempfile.TemporaryDirectory(prefix="trackseal-") as folder:
         path = Path(folder, f"trackseal{suffix}")
-        write(path)
+        reach = getattr(write(path), "reach", None)
         headers = {"content-disposition": f'attachment; filename="{path.name}"'}
         headers["content-length"] = str(path.stat().st_size)
+        if reach:
+            beyond = f"before_s={reach.before_s:.3f}, after_s={reach.after_s:.3f}"
+            headers["trackseal-reach"] = beyond
         return StreamingResponse(_blocks(path.open("rb")), headers=headers, media_type=media_type)
 
 

@@ -1,4 +1,5 @@
 from tests.support.cli import run
+from tests.support.incidents import details_in
 
 
 def test_the_demo_shows_both_halves_and_touches_no_other_store(tmp_path, monkeypatch):
@@ -12,6 +13,12 @@ def test_the_demo_shows_both_halves_and_touches_no_other_store(tmp_path, monkeyp
     assert shown["answer"]["receipts"] and shown["tampering_caught"]
     assert shown["memory"]["pending"] and not shown["memory"]["forged_published"]
     assert (tmp_path / shown["picture"]).read_bytes().startswith(b"\x89PNG")
+    incident = shown["incident"]
+    assert (incident["tracks"], incident["verdict"]) == (["tag-17", "tug-1"], "verified")
+    details = details_in((tmp_path / incident["path"]).read_bytes())
+    (place,) = details["places"]
+    assert [each["frame"] for each in place["placements"]] == ["map", "uwb"] and place["plan"]
+    assert [alert["rule"] for alert in details["alerts"]] == ["protective-stop"]
     assert shown["console"] == "trackseal serve --store trackseal-demo/store"
     assert [path.name for path in tmp_path.iterdir()] == ["trackseal-demo"]
 

@@ -2,7 +2,7 @@
 
 import { fill, h } from "../../../web/console/js/dom.js";
 import { claims, contents, failedBanner, passedBanner, signersSection } from "./proof.js";
-import { replay } from "./replay.js";
+import { replay, unobserved } from "./replay.js";
 import { buildScene } from "./scene.js";
 import { resemblesBundle } from "./verifier/bundle.js";
 import { Refusal, refuseUnless } from "./verifier/bytes.js";
@@ -80,6 +80,7 @@ function report(outcome) {
         "Nothing here aligns the following places with each other, so no distance between them is known.",
       ),
     scene.places.map((place) => replay(scene, place)),
+    absent.length > 0 && unobserved(scene, absent),
     claims(outcome, scene, ownPage),
     signersSection(outcome, ownPage && chooser()),
     contents(outcome, scene),

@@ -64,7 +64,7 @@ export function replay(scene, place) {
     place.approaches.length > 1 && approachList(place, (each) => jump(each.t, () => choose(each))),
     place.approaches.length > 1 && h("h3", "At the time shown"),
     now,
-    eventList(scene, place, jump),
+    eventList(scene, place.lines, jump),
   );
 }
 
@@ -244,8 +244,22 @@ function approachList({ approaches, lines }, jump) {
   ];
 }
 
-function eventList(scene, place, jump) {
-  const events = place.lines.flatMap((line) => eventsOf(scene, line));
+/** Tracks with no position in the period, which may still have state, alerts and captions. */
+export function unobserved(scene, tracks) {
+  const lines = tracks.map((track) => ({ track, gaps: [], lanes: [] }));
+  return h(
+    "section",
+    h("h2", "Not observed"),
+    table(
+      HEADINGS,
+      lines.map((line) => standing(scene, line, 0)),
+    ),
+    eventList(scene, lines, (t) => clock(scene, t)),
+  );
+}
+
+function eventList(scene, lines, jump) {
+  const events = lines.flatMap((line) => eventsOf(scene, line));
   const nearest = events.sort((a, b) => Math.abs(a.t) - Math.abs(b.t)).slice(0, EVENTS_LISTED);
   const rows = nearest
     .sort((a, b) => a.t - b.t)

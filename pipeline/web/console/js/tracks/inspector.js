@@ -84,8 +84,18 @@ function actions(state) {
     },
     "Download proof",
   );
+  const incident = h(
+    "button",
+    {
+      onclick: reporting(() => saveIncident(state)),
+      title:
+        "A page that replays the minute round this time, for someone outside. It holds this track " +
+        "and the selected ones or, with no other selected, all that were observed then.",
+    },
+    "Incident file",
+  );
   const problem = h("p.problem");
-  const element = h("div.stack", h("div.row.wraps", follow, source, bundle), problem);
+  const element = h("div.stack", h("div.row.wraps", follow, source, bundle, incident), problem);
   state.watch("answer source exactError", () => {
     const { answer, exactError } = state;
     element.hidden = !answer?.frame;
@@ -121,8 +131,18 @@ async function saveProof({ track, t, receipts }) {
   const checked = await Promise.all(receipts.map(({ id }) => get(`receipts/${id}`)));
   const source = checked.every(({ verdict }) => verdict === "verified");
   const query = { format: "bundle", track, from: t, to: t, source };
-  const file = await get("export", query, { file: true, timeoutMs: LONG_LIMIT_MS });
-  const download = `${receipts[0].id.slice(0, 12)}.bundle`;
+  await save("export", query, `${receipts[0].id.slice(0, 12)}.bundle`);
+}
+
+/** @param {import("./state.js").TracksState} state */
+async function saveIncident({ pick, pickTime, selected, time }) {
+  const [at, tracks] = [pickTime ?? iso(time), [...new Set([pick, ...selected])]];
+  const query = { at, track: tracks.length > 1 ? tracks : null };
+  await save("incident", query, `incident-${at.slice(0, 19).replaceAll(":", "")}.html`);
+}
+
+async function save(route, query, download) {
+  const file = await get(route, query, { file: true, timeoutMs: LONG_LIMIT_MS });
   const link = h("a", { href: URL.createObjectURL(file), download });
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), MINUTE);
