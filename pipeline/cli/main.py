@@ -53,7 +53,7 @@ _PANELS = {
         "digest": "proof:digest",
         "key": "keys:app",
     },
-    "Learn": {"memory": "memory:app", "inbox": "inbox:app"},
+    "Learn": {"memory": "memory:app", "inbox": "inbox:app", "mcp": "mcp:mcp"},
     "Operate": {
         "serve": "services:serve",
         "worker": "services:worker",
