@@ -26,7 +26,7 @@ from pipeline.web.failures import Failure, answer_failures
 from pipeline.web.guard import Guard, Origins, RateLimit
 from pipeline.web.metrics import Metrics
 from pipeline.web.options import Options
-from pipeline.web.routes import alerts, investigate, links, memory, proof, site, tracks, upkeep
+from pipeline.web.routes import alerts, investigate, links, mcp, memory, proof, site, tracks, upkeep
 
 LINK_LIFETIME_S = 24 * 3600
 _DRAIN_S = 20
@@ -49,6 +49,7 @@ _ROUTERS = (
     upkeep.retention,
     memory.inbox,
     memory.memory,
+    mcp.router,
     upkeep.health,
     upkeep.probes,
 )
