@@ -217,10 +217,9 @@ class Bridge:
 
     def _poll(self) -> int:
         """Decode the next messages, and return about how many bytes they took."""
-        messages, size = self._source.poll(_POLL_S), 0
-        for message in messages:
-            self._decoder.feed(message)
-            size += len(message.payload) + 64
+        messages = self._source.poll(_POLL_S)
+        self._decoder.feed_all(messages)
+        size = sum(len(message.payload) for message in messages) + 64 * len(messages)
         self._messages += len(messages)
         for loss in self._source.take_losses():
             _logger.warning("%s", loss.message)

@@ -1,9 +1,11 @@
 """Messages in, a batch and its rejects out. Bridges, the HTTP route and replay share these."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import repeat
+from operator import contains
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -61,6 +63,10 @@ class Decoder(ABC):
         except InputError as error:
             reason = "limit" if isinstance(error, LimitError) else "syntax"
             self._reject(message, reason, str(error))
+
+    def feed_all(self, messages: Sequence[Message]) -> None:
+        for message in messages:
+            self.feed(message)
 
     def take(self) -> Decoded:
         objects, messages = self._objects, self._messages
@@ -135,6 +141,15 @@ class MappedDecoder(Decoder):
         self._json = payloads.JsonParser(*self._mapping.time_keys)
         self._inner = self._mapping.path("observations").split(".")
 
+    def feed_all(self, messages: Sequence[Message]) -> None:
+        """Messages of one JSON observation each, as most are, are parsed together."""
+        values = self._json.parse_small([message.payload for message in messages])
+        if values and {*map(type, values)} == {dict} and not _any_has(values, self._inner[0]):
+            self._objects += values
+            self._messages += messages
+        else:
+            super().feed_all(messages)
+
     def _read(self, message: Message) -> None:
         if not (payload := message.payload):
             return  # A tombstone on Kafka, or the clearing of a retained message on MQTT.
@@ -176,6 +191,10 @@ class MappedDecoder(Decoder):
             self._add(message, item)
         else:
             self._reject(message, "syntax", "An observation must be an object.")
+
+
+def _any_has(objects: list[Any], key: str) -> bool:
+    return any(map(contains, objects, repeat(key)))
 
 
 class _BodyDecoder(MappedDecoder):

@@ -2,9 +2,11 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import Decimal
-from itertools import count, islice
+from functools import partial
+from itertools import count, islice, repeat
+from operator import add
 from typing import Any
 
 import msgpack
@@ -19,6 +21,7 @@ NESTING = 32
 # An empty list costs a byte or two to send and 56 to hold, so size alone doesn't bound memory.
 CONTAINERS = 4 * MESSAGE_ROWS
 
+_SMALL_BYTES = 4096
 _SCHEMA_ID_END = 5
 _JSON_START = re.compile(rb"\s*[{\[]")
 _MSGPACK_STARTS = frozenset(bytes([code]) for code in (*range(0x80, 0xA0), *range(0xDC, 0xE0)))
@@ -30,7 +33,7 @@ class JsonParser:
     def __init__(self, *time_keys: str) -> None:
         self._in_array = any(key.lstrip("-").isdecimal() for key in time_keys)
         keys = b"|".join(re.escape(key.encode(errors="replace")) for key in time_keys)
-        long_decimal = rb"(-?(?=[\d.]{17})\d{1,30}\.\d{1,30}(?:[eE][+-]?\d{1,2})?)(?![\deE])"
+        long_decimal = rb"(-?(?=[\d.]{17})\d{1,30}+\.\d{1,30}(?:[eE][+-]?\d{1,2})?)(?![\deE])"
         self._long_time = re.compile(rb'("(?:%b)"\s*:\s*)%b' % (keys, long_decimal))
 
     def parse(self, payload: bytes) -> Any:
@@ -53,6 +56,20 @@ class JsonParser:
             ) from None
         except (ValueError, ArithmeticError):
             raise InputError("Not valid JSON: it must be UTF-8, with numbers in range.") from None
+
+    def parse_small(self, payloads: Sequence[bytes]) -> list[Any] | None:
+        """What `parse` gives for each, with no step of Python for any. None if one needs more."""
+        if self._in_array or max(map(len, payloads), default=0) > _SMALL_BYTES:
+            return None
+        objects, arrays = (map(bytes.count, payloads, repeat(start)) for start in b"{[")
+        if max(map(add, objects, arrays), default=0) > NESTING:
+            return None
+        if self._long_time.search(b"".join(payloads)):
+            payloads = list(map(partial(self._long_time.sub, _quoted), payloads))
+        try:
+            return list(map(orjson.loads, payloads))
+        except orjson.JSONDecodeError:
+            return None
 
 
 def without_schema_id(payload: bytes) -> bytes:

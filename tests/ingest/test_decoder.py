@@ -226,3 +226,32 @@ def test_no_message_makes_a_decoder_raise(junk, noise):
     for form in "json", "jsonl", "msgpack":
         with suppress(InputError):
             decode_body(noise, form)
+
+
+ODD_MESSAGES = [
+    b'{"track": "r", "t": 1700000000.123456789, "x": 1, "y": 2}',
+    b'{"track": "r", "t": 1, "x": NaN, "y": 2}',
+    b'{"track": "r", "t": 1, "x": 1, "y": 2, "more": %b}' % (b"[" * 40 + b"]" * 40),
+    b'{"track": "r", "t": 1, "observations": [{"x": 1, "y": 2}, {"x": 3, "y": 4}]}',
+    b'{"track": "r", "t": 1,',
+    b'"x": 1, "y": 2}',
+    b"",
+    as_json([ROW, ROW]),
+    as_json(ROW | {"x": "far"}),
+    msgpack.packb(ROW),
+]
+
+
+@pytest.mark.parametrize("odd", ODD_MESSAGES)
+def test_messages_fed_together_give_what_they_give_one_by_one(odd):
+    sent = [as_json(ROW), odd, as_json(ROW | {"track": "r2"})]
+    messages = [Message(payload, "fleet", line) for line, payload in enumerate(sent)]
+    together = MappedDecoder("test")
+    together.feed_all(messages)
+    (found, rejects), (wanted, wanted_rejects) = together.take(), decode(*messages)
+    assert rejects == wanted_rejects
+    assert found.tracks == wanted.tracks
+    for column in "track", "line":
+        np.testing.assert_array_equal(getattr(found, column), getattr(wanted, column))
+    np.testing.assert_array_equal(found.rows.t_ns, wanted.rows.t_ns)
+    np.testing.assert_array_equal(found.rows.xyz, wanted.rows.xyz)
