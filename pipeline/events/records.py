@@ -232,10 +232,11 @@ def _checked_partition(name: str, partitions: int) -> int:
 def _rows(columns: Any, frames: tuple[str, ...], count: int) -> Rows:
     if type(columns) is not dict or not columns.keys() <= {"t_ns", "xyz", "frame", *EXTRAS}:
         raise FormatError("The record holds a column that this release doesn't know.")
-    frame = np.zeros(count, np.int32)
+    frame, lowest, highest = np.zeros(count, np.int32), 0, 0
     if "frame" in columns:
         frame = np.frombuffer(columns["frame"], "<i4").reshape(count)
-    if count and not LOST <= frame.min() <= frame.max() < len(frames):
+        lowest, highest = frame.min(initial=0), frame.max(initial=LOST)
+    if count and not (lowest >= LOST and highest < len(frames)):
         raise FormatError("A row of the record names a frame that the record doesn't list.")
     return Rows(
         np.frombuffer(columns["t_ns"], "<i8").reshape(count),

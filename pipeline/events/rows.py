@@ -155,6 +155,9 @@ class Batch:
 
 def merge_codes(parts: Sequence[tuple[Codes, Sequence[str]]]) -> tuple[Codes, tuple[str, ...]]:
     """Join coded columns whose names differ. LOST stays LOST."""
+    shared = parts[0][1] if len(parts) > 1 else ()
+    if shared and all(names == shared for _, names in parts) and len({*shared}) == len(shared):
+        return np.concatenate([codes for codes, _ in parts], dtype=np.int32), tuple(shared)
     table: dict[str, int] = {}
     joined = [recode(codes, names, table) for codes, names in parts]
     return np.concatenate([np.empty(0, np.int32), *joined]), tuple(table)

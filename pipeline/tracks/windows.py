@@ -1,11 +1,12 @@
 """Per-track windows over one partition's records.
 
 Rows wait as bytes, row after row, so taking a slice costs one append however many columns it has.
-They become arrays only when the window is read.
+They become arrays only when the window is read. A long record of one track waits as it came.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,17 @@ from pipeline.events.state import WINDOW_CHANGES, Change
 
 _FIXED_COLUMNS = 5  # t_ns, x, y, z, frame
 _STREAK_RECORDS = 32
+_LONG_ROWS = 256
+
+
+class _Table(NamedTuple):
+    """Rows of `_FIXED_COLUMNS` and then `extras`, eight bytes a value."""
+
+    extras: tuple[str, ...]
+    data: bytearray
+
+    def values(self) -> Ints:
+        return np.frombuffer(self.data, np.int64).reshape(-1, _FIXED_COLUMNS + len(self.extras))
 
 
 @dataclass(slots=True)
@@ -30,18 +42,17 @@ class Window:
     last_offset: int
     frames: list[str]
     count: int = 0
-    chunks: list[tuple[tuple[str, ...], bytearray]] = field(default_factory=list)
+    chunks: list[Rows | _Table] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
 
     def rows(self) -> Rows:
-        return Rows.concat([self._unpacked(*chunk) for chunk in self.chunks]).canonical()
+        return Rows.concat([self._unpacked(chunk) for chunk in self.chunks]).canonical()
 
     def spans(self) -> list[tuple[str, int, int, int]]:
         """Each frame's name, first and last time, and count of observations."""
         if not self.count:
             return []
-        tables = [_table(*chunk) for chunk in self.chunks]
-        t_ns, frame = (np.concatenate([table[:, i] for table in tables]) for i in (0, 4))
+        t_ns, frame = map(np.concatenate, zip(*map(self._times, self.chunks), strict=True))
         found = []
         for code in frame[:1].tolist() if (frame == frame[0]).all() else np.unique(frame).tolist():
             if code != LOST:
@@ -49,19 +60,32 @@ class Window:
                 found.append((self.frames[code], int(mine.min()), int(mine.max()), len(mine)))
         return found
 
-    def _unpacked(self, extras: tuple[str, ...], data: bytearray) -> Rows:
-        table = _table(extras, data)
+    def _times(self, chunk: Rows | _Table) -> tuple[Ints, Ints]:
+        """Each row's time, and its frame's place in `frames`."""
+        if isinstance(chunk, Rows):
+            codes = np.array([*map(self.frames.index, chunk.frames), LOST])
+            return chunk.t_ns, codes.take(chunk.frame)
+        table = chunk.values()
+        return table[:, 0], table[:, 4]
+
+    def _unpacked(self, chunk: Rows | _Table) -> Rows:
+        if isinstance(chunk, Rows):
+            return chunk
+        table = chunk.values()
         floats = table.view(np.float64)
         return Rows(
             table[:, 0].copy(),
             floats[:, 1:4].copy(),
             *used_codes(table[:, 4].astype(np.int32), self.frames),
-            {name: floats[:, _FIXED_COLUMNS + i].copy() for i, name in enumerate(extras)},
+            {name: floats[:, _FIXED_COLUMNS + i].copy() for i, name in enumerate(chunk.extras)},
         )
 
-
-def _table(extras: tuple[str, ...], data: bytearray) -> Ints:
-    return np.frombuffer(data, np.int64).reshape(-1, _FIXED_COLUMNS + len(extras))
+    def take(self, extras: tuple[str, ...], data: memoryview) -> None:
+        last = self.chunks[-1] if self.chunks else None
+        if isinstance(last, _Table) and last.extras == extras:
+            last.data.extend(data)
+        else:
+            self.chunks.append(_Table(extras, bytearray(data)))
 
 
 @dataclass(slots=True)
@@ -125,8 +149,12 @@ class Windows:
 
     def add(self, offset: int, record: Slices) -> list[Window]:
         """Take a record, and return the windows that it closed."""
-        table = self._packed(record.rows)
+        self._name_frames(record.rows)
         self.open_rows += len(record.rows)
+        if len(record.tracks) == 1 and len(record.rows) >= _LONG_ROWS:
+            self._settle()
+            return self._deal(offset, record, record.counts, None, record.changes)
+        table = self._packed(record.rows)
         if self._streak and self._streak.take(offset, record, table):
             return []
         self._settle()
@@ -146,11 +174,13 @@ class Windows:
         offset: int,
         record: Slices,
         counts: Sequence[int],
-        table: Ints,
+        table: Ints | None,
         changes: Mapping[str, Sequence[Change]],
     ) -> list[Window]:
+        """With no `table`, the record's one track gets its rows as they are."""
         extras = tuple(record.rows.extras)
-        data, row_bytes = table.reshape(-1).view(np.uint8).data, 8 * table.shape[1]
+        data = None if table is None else table.reshape(-1).view(np.uint8).data
+        row_bytes = 8 * (_FIXED_COLUMNS + len(extras))
         capture, closed, start = record.capture, [], 0
         for track, count, policy in zip(record.tracks, counts, record.policies, strict=True):
             window = self._open.get(track)
@@ -163,11 +193,11 @@ class Windows:
             if window is None:
                 window = Window(track, policy, capture, offset, offset, self.frames)
                 self._open[track] = window
-            if not window.chunks or window.chunks[-1][0] != extras:
-                window.chunks.append((extras, bytearray()))
-            stop = start + count * row_bytes
-            window.chunks[-1][1].extend(data[start:stop])
-            start = stop
+            if data is None:
+                window.chunks.append(record.rows)
+            else:
+                window.take(extras, data[start : start + count * row_bytes])
+                start += count * row_bytes
             window.last_offset = offset
             window.count += count
             if track in changes:
@@ -188,10 +218,12 @@ class Windows:
     def close_all(self) -> list[Window]:
         return [window for track in sorted(self.open) for window in self.close(track)]
 
-    def _packed(self, rows: Rows) -> Ints:
+    def _name_frames(self, rows: Rows) -> None:
         for name in rows.frames:
             if self._frame_codes.setdefault(name, len(self.frames)) == len(self.frames):
                 self.frames.append(name)
+
+    def _packed(self, rows: Rows) -> Ints:
         codes = np.array([*(self._frame_codes[name] for name in rows.frames), LOST])
         table = np.empty((len(rows), _FIXED_COLUMNS + len(rows.extras)), np.int64)
         floats = table.view(np.float64)
