@@ -12,7 +12,8 @@ import typer
 
 from pipeline import Answer, Receipt
 from pipeline.api.admin import Admin
-from pipeline.api.results import Phase, Visit
+from pipeline.api.results import Phase, TrackSummary, Visit
+from pipeline.cli.annotations import EmbeddingOption, read_vector
 from pipeline.cli.shell import (
     TIME_HELP,
     BoxOption,
@@ -43,14 +44,10 @@ from pipeline.queries.placed import unplaced_note
 
 ExactOption = Annotated[bool, typer.Option("--exact", help="Answer from the source rows.")]
 ZoneOption = Annotated[str | None, typer.Option("--zone", metavar="NAME", help="A named zone.")]
-EmbeddingOption = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Your own model's vector, as a JSON list.")
-]
 
 _LISTED = 5
 _UNBOUNDED = "* Not covered by the error bound."
 _TIMES_BYTES = 64 * 2**20
-_EMBEDDING_BYTES = 2**20
 
 
 @command
@@ -59,7 +56,7 @@ def tracks() -> None:
     store = open_store()
     emit_table(
         store.tracks(),
-        ("track", lambda t: t.track + (f" ({t.label})" if t.label else "")),
+        ("track", lambda t: _called(t) + (f" ({t.label})" if t.label else "")),
         ("observations", lambda t: f"{t.observations:,}"),
         ("anchors", lambda t: f"{t.anchors:,}"),
         ("first", lambda t: short_time(t.first_ns)),
@@ -234,19 +231,6 @@ def label(
 
 
 @command
-def annotate(
-    track: TrackArgument,
-    start: Annotated[str, typer.Option("--from", metavar="TIME", help="The period's start.")],
-    end: Annotated[str, typer.Option("--to", metavar="TIME", help="The period's end.")],
-    text: Annotated[str, typer.Option(help="What happened, in up to 2,000 characters.")],
-    embedding: EmbeddingOption = None,
-) -> None:
-    """Caption a period of a track, for search."""
-    open_store().annotate(track, text, start=start, end=end, embedding=_vector(embedding))
-    emit({"track": track, "text": text}, f"The caption is stored for {track}.")
-
-
-@command
 def search(
     text: Annotated[str | None, typer.Argument(help="Such as 'waited at the dock'.")] = None,
     track: TrackOption = None,
@@ -257,7 +241,7 @@ def search(
     embedding: EmbeddingOption = None,
 ) -> None:
     """Find phases and captions by their words and meaning."""
-    query = _vector(embedding) if text is None else text
+    query = read_vector(embedding) if text is None else text
     if query is None or (text and embedding):
         raise InputError("Give either some text or --embedding FILE.")
     emit_table(
@@ -297,7 +281,7 @@ def _emit_fleet(answers: Sequence[Answer]) -> None:
 def _emit_answers(answers: Sequence[Answer]) -> None:
     emit_table(
         answers,
-        "track",
+        ("track", _called),
         ("status", _status),
         ("time", lambda a: short_time(a.t_ns)),
         "frame",
@@ -321,11 +305,11 @@ def _emit_answers(answers: Sequence[Answer]) -> None:
 
 def describe(answer: Answer) -> str:
     if answer.frame is None or answer.error_m is None:
-        text = f"{answer.track}: unknown. It had not been seen by {short_time(answer.at_ns)}."
+        text = f"{_called(answer)}: unknown. It had not been seen by {short_time(answer.at_ns)}."
         return "\n".join([text, *_details(answer)])
     also = " and the transform" if answer.transforms else ""
     lines = [
-        f"{answer.track}: {_status(answer)} at {short_time(answer.t_ns)}",
+        f"{_called(answer)}: {_status(answer)} at {short_time(answer.t_ns)}",
         f"  position    {_position(answer)} in {answer.frame}{_by(answer.transforms)}",
         f"  error       {_bound(answer.error_m)} from compression{also}",
     ]
@@ -364,6 +348,10 @@ def state_text(state: Mapping[str, object]) -> str:
     return " ".join(f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in state.items())
 
 
+def _called(found: Answer | Gap | TrackSummary) -> str:
+    return f"{found.link} as {found.track}" if found.link else found.track
+
+
 def _status(answer: Answer) -> str:
     return answer.status.replace("_", " ") + (" (provisional)" if answer.provisional else "")
 
@@ -375,7 +363,7 @@ def _position(answer: Answer) -> str:
 def emit_gaps(found: Sequence[Gap]) -> None:
     emit_table(
         found,
-        "track",
+        ("track", _called),
         "frame",
         ("last seen", lambda g: "never" if g.from_ns is None else short_time(g.from_ns)),
         ("next seen", lambda g: "never" if g.to_ns is None else short_time(g.to_ns)),
@@ -401,14 +389,6 @@ def _read_times(path: Path) -> list[int]:
     if not found:
         raise InputError(f"{path} holds no time. Give one on each line.")
     return found
-
-
-def _vector(path: Path | None) -> list[float] | None:
-    if path is None:
-        return None
-    with path.open("rb") as file:
-        text = read_text(file, path, _EMBEDDING_BYTES, "It should hold one vector.")
-    return numbers(text.strip(), f"{path}, the embedding,")
 
 
 def _bound(error_m: float) -> str:

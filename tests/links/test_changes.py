@@ -231,6 +231,8 @@ def test_the_command_lists_undoes_suggests_and_links(store, tmp_path):
         link("ruview/9", "ruview/10", "--as", "alice").out == "alice links ruview/10, ruview/9.\n"
     )
     assert run("last-seen", "alice", "--store", tmp_path).out.startswith("alice as ruview/10: last")
+    for listing in ("tracks", "snapshot", "gaps"):
+        assert "\nalice as ruview/" in run(listing, "--store", tmp_path).out
     for words in (
         ["cart"],
         ["--undo", "--suggest"],
