@@ -1,6 +1,7 @@
 """CSV, TUM and GeoJSON. Each float is written in the shortest form that reads back the same."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,7 @@ def write_csv(output: Output) -> None:
 
 def write_tum(output: Output) -> None:
     """TUM has no way to say "gap" but a comment, and no column for a track or a frame."""
+    output.selection = replace(output.selection, by_time=output.selection.link is not None)
     title = _only_trajectory(output.selection)
     output.sink.write(f"# {printable(title)}\n# timestamp tx ty tz qx qy qz qw\n".encode())
     last, last_ns, disordered = 1, np.empty(0, np.int64), False
@@ -82,18 +84,20 @@ def _only_trajectory(selection: Selection) -> str:
     for line in selection:
         found = found or line
         names.update(line.transforms)
-        if line.track != found.track:
+        if line.track != found.track and selection.link is None:
             raise InputError(
                 f"A TUM file holds one track, and both {found.track!r} and {line.track!r} match. "
                 "Choose one with --track."
             )
         if line.frame != found.frame:
             raise InputError(
-                f"A TUM file holds one frame, and {found.track!r} has {found.frame!r} and "
-                f"{line.frame!r}. Choose one with --frame."
+                f"A TUM file holds one frame, and {selection.link or found.track!r} has "
+                f"{found.frame!r} and {line.frame!r}. Choose one with --frame."
             )
+    if found is None:
+        return "no rows match"
     by = f", by {', '.join(sorted(names))}" if names else ""
-    return f"track {found.track}, frame {found.frame}{by}" if found else "no rows match"
+    return f"track {selection.link or found.track}, frame {found.frame}{by}"
 
 
 def csv_cell(name: str) -> str:

@@ -1,5 +1,6 @@
 """Tracks as unbroken lines, for paths, the console's map, exports and plots."""
 
+import heapq
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -90,7 +91,8 @@ class Selection:
 
     They come by track, frame and time, with stretches numbered from 1. Iterating reads the log.
     With `passing`, a line that has no anchor in the period gives the one on either side of it.
-    `link` is set if the tracks were asked for as that one link.
+    `link` is set if the tracks were asked for as that one link. `by_time` mixes the tracks' lines
+    in order of their starts, with a new stretch at each change of track.
     """
 
     view: TrackView
@@ -100,22 +102,31 @@ class Selection:
     source: bool = False
     passing: bool = False
     link: str | None = None
+    by_time: bool = False
 
     def __iter__(self) -> Iterator[Line]:
         reader, numbers = self.view.reader(self.tracks), itertools.count(1)
-        for track in self.tracks:
-            for placement, period in turns(
-                reader, track, placements_of(reader, track, self.frame), self.period
-            ):
-                own = reader, track, placement.frame, period, numbers
-                found = run_lines(*own, source=self.source)
-                if first := next(found, None):
-                    found = itertools.chain([first], found)
-                elif self.passing and not self.source and period == self.period:
-                    found = run_lines(*own, around=True)
-                yield from placed_lines(found, placement)
-            if self.frame is not None and reader.holes:  # damage may hide its rows in the frame
-                reader.require_whole(track, *self.period)
+        of_tracks = (self._lines(reader, track, numbers) for track in self.tracks)
+        if not self.by_time:
+            yield from itertools.chain.from_iterable(of_tracks)
+            return
+        mixed = heapq.merge(*of_tracks, key=lambda line: line.rows.t_ns[0])
+        for number, (_, lines) in enumerate(itertools.groupby(mixed, lambda line: line.stretch), 1):
+            yield from (replace(line, stretch=number) for line in lines)
+
+    def _lines(self, reader: TrackReader, track: str, numbers: Iterator[int]) -> Iterator[Line]:
+        for placement, period in turns(
+            reader, track, placements_of(reader, track, self.frame), self.period
+        ):
+            own = reader, track, placement.frame, period, numbers
+            found = run_lines(*own, source=self.source)
+            if first := next(found, None):
+                found = itertools.chain([first], found)
+            elif self.passing and not self.source and period == self.period:
+                found = run_lines(*own, around=True)
+            yield from placed_lines(found, placement)
+        if self.frame is not None and reader.holes:  # damage may hide its rows in the frame
+            reader.require_whole(track, *self.period)
 
     def notes(self) -> list[str]:
         """A warning that names the tracks which none of the store's transforms can place."""

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline import NotFoundError, Store, VerificationError
+from pipeline import InputError, NotFoundError, Store, VerificationError
 from pipeline.events.topics import Topic, partition_of
 from tests.support.tracks import T0, S, flip_bit, legs
 
@@ -100,6 +100,18 @@ def test_search_exports_and_trials_of_rules_take_the_name(linked):
         *(0, 10, "# gap", 11, 20, "# gap", 21, 28)
     ]
     assert [a.track for a in linked.test_rule(enters="door", track="alice")] == MEMBERS[:2]
+
+
+def test_a_tum_file_follows_a_member_that_comes_back(store):
+    store.write(legs((60, 30, 0), (65, 35, 0)), track="ruview/9")
+    store.export(tum := io.BytesIO(), "tum", track="alice", source=True)
+    stretches = [
+        part.split()[::8] for part in tum.getvalue().decode().split("qw")[1].split("# gap")
+    ]
+    stamps = [float(stamp) for stretch in stretches for stamp in stretch]
+    assert len(stretches) == 4 and stamps == sorted(set(stamps))
+    with pytest.raises(InputError, match="holds one track"):
+        store.export(io.BytesIO(), "tum", track="ruview/*")
 
 
 def test_a_report_has_one_row_and_encounters_name_the_members(linked):

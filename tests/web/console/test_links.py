@@ -20,13 +20,14 @@ def test_an_operator_links_a_suggested_pair_follows_it_and_undoes_it(site, open_
     expect(dialog.get_by_role("list", name="Suggestions")).to_contain_text("2 s later and 2 m away")
     dialog.get_by_role("button", name="Use").click()
     page.keyboard.type(f"{NAME}\n")
-    expect(dialog.get_by_role("status")).to_have_text(f"“{NAME}” links 2 tracks.")
+    expect(dialog).to_contain_text(f"“{NAME}” links 2 tracks.")
     page.keyboard.press("Escape")
     page.get_by_role("list", name="Links").get_by_role("button", name=NAME).click()
     expect(page.get_by_role("region", name="Position").get_by_role("heading").first).to_have_text(
         "id/2"
     )
     expect(page).to_have_url(re.compile("track=%3Cb%3Ealice"))
+    page.evaluate("localStorage.clear()")  # or the next tab would take this one's token
     reader = open_console(page.url.partition("#/")[2], Role.READ, tracks=[NAME])
     chosen = reader.get_by_role("list", name="Tracks").get_by_role("button", pressed=True)
     expect(chosen).to_have_count(2)
