@@ -6,12 +6,14 @@ Only those reach the checks that lie behind the manifest's.
 import io
 import struct
 from contextlib import suppress
+from dataclasses import replace
 
-from pipeline.events.envelope import Envelope
+from pipeline.events.envelope import Domain, Envelope
 from pipeline.events.errors import FormatError
+from pipeline.events.state import Change
 from pipeline.kernels.merkle import merkle_root
 from pipeline.tracks.bundle import MAGIC, Part, encode_bundle
-from pipeline.tracks.segment import decode_segment, leaves, read_leaves
+from pipeline.tracks.segment import decode_segment, encode_segment, leaves, read_leaves
 from tests.support.tracks import KEY, SIGNER
 
 
@@ -64,6 +66,14 @@ def unsigned(parts, rng):
     return rng.choice([edited(data, rng)] * 4 + [data[: rng.randrange(9, len(data))], data + b"\0"])
 
 
+def shortened(parts, rng):
+    """Sound but for its manifest, which is that of the whole."""
+    whole = bundle_of(parts)
+    manifest = whole[len(MAGIC) + sum(5 + len(data) for _, data in parts) :]
+    gone = rng.choice([i for i, (kind, _) in enumerate(parts) if kind == Part.SOURCE])
+    return bundle_of(parts[:gone] + parts[gone + 1 :])[: -len(manifest)] + manifest
+
+
 def part(parts, rng):
     parts, (i, j) = list(parts), rng.sample(range(len(parts)), 2)
     match rng.randrange(6):
@@ -91,6 +101,30 @@ def segment(parts, rng):
     )
 
 
+def restated(parts, rng):
+    """A segment that is well formed and makes another claim, which a changed byte seldom gives."""
+    index, envelope = rng.choice(_signed(parts, b"TSEG"))
+    old = decode_segment(envelope)
+    runs, policy = old.runs, old.policy
+    match rng.randrange(5):
+        case 0:
+            new = replace(old, policy=policy.model_copy(update={"compress": not policy.compress}))
+        case 1:
+            bound = {rng.choice(["max_error_m", "max_error_s", "max_gap_s"]): rng.uniform(0.01, 1)}
+            new = replace(old, policy=policy.model_copy(update=bound))
+        case 2:
+            flags = runs.flags.copy()
+            flags[rng.randrange(len(flags))] = rng.randrange(3)
+            new = replace(old, runs=replace(runs, flags=flags))
+        case 3:
+            new = replace(old, runs=replace(runs, error_m=runs.error_m * rng.random()))
+        case _:
+            field = rng.choice(["", "a\x85", "é" * 32, "é" * 33, "\ufeff"])
+            value = rng.choice([None, True, float("inf"), "é" * 256, "é" * 257])
+            new = replace(old, changes=(*old.changes, Change(old.period[0], field, value)))
+    return bundle_of(with_body(parts, index, Domain.SEGMENT.body(encode_segment(new), new.version)))
+
+
 def checkpoint(parts, rng):
     index, envelope = rng.choice(_signed(parts, b"TCKP"))
     cut = rng.choice([len(envelope.body), 24])
@@ -116,5 +150,5 @@ def _without_source(way):
     return lambda parts, rng: way([each for each in parts if each[0] != Part.SOURCE], rng)
 
 
-WAYS = [unsigned, part, checkpoint, segment, segment, source, source, source]
+WAYS = [unsigned, shortened, part, checkpoint, segment, segment, restated, source, source, source]
 WAYS += map(_without_source, [part, segment, segment])
