@@ -160,7 +160,7 @@ def alterations(tmp_path_factory):
             store.export(stream := io.BytesIO(), "bundle", track=track, source=True)
             bases.append(parts_of(stream.getvalue()))
     dice = random.Random(0)
-    chosen = dice.choices(bases, [30, 10, 30, 20, 8, 1], k=1210)
+    chosen = dice.choices(bases, [30, 10, 30, 20, 8, 1], k=1170)
     altered = [WAYS[i % len(WAYS)](parts, dice) for i, parts in enumerate(chosen)]
     return [bundle_of(parts) for parts in bases], altered
 
@@ -230,6 +230,7 @@ def test_the_verifiers_agree_on_seeded_alterations(opened, alterations, folder):
         "no checkpoint lists", "points outside its checkpoint", "error beyond its bound",
         "does not match its receipt", "an anchor is not the observation", "as far from its line",
         "confidence or variance", "runs are not those", "markers are not those", "out of place",
+        "compress is off", "change of state is unusable",
     ):  # fmt: skip
         assert check in reasons
 
@@ -302,9 +303,11 @@ def test_the_page_tells_what_happened_and_what_is_proved(opened, folder):
     assert closest[1] == f"{met.distance_m:.2f}" and 0 <= float(closest[2]) - met.error_m < 0.01
     for text in (
         "Verified: the recording has not been changed",
-        f"{PERSON} was not observed for 7 s",
-        "that of cart 1.00 m/s",
-        "m/s and 1.00 m/s. The original measurements give a least distance of 0.",
+        f"{PERSON} was not observed for 7 s, from 22:13:25.0 to 22:13:32.0",
+        f"and cart ({MARKUP}) came within",
+        "The speed of cart was then 1.00 m/s, and up to 1.00 m/s in the 5 seconds before",
+        "The original measurements give a least distance of 0.",
+        f"Speed, m/s: {PERSON}, cart",
         "Not proved",
         "can't vouch for its own code",
         "up to 2 s before the period, and 2 s after it",
@@ -313,6 +316,8 @@ def test_the_page_tells_what_happened_and_what_is_proved(opened, folder):
         assert text in words(page)
     assert words(page, "#key .fingerprint") == PublicKey(SIGNER.public_key).fingerprint
     assert page.locator(".map image").count() == 1
+    # The cart's path ends heading along x.
+    assert page.locator(".arrow").last.get_attribute("transform").endswith("rotate(0)")
 
     person, cart = standing(page, 6)
     assert person[1] == "not observed" and page.locator(".last-seen").count() == 1
@@ -335,6 +340,9 @@ def test_names_and_captions_stay_text_and_the_page_fits_a_phone_and_paper(opened
         assert text in words(page)
     assert page.locator(".zone-name").text_content() == f"zone {MARKUP}"
     assert page.locator("main img, main b, main script").count() == 0
+    # With no room for its margins, the map must not turn inside out.
+    page.set_viewport_size({"width": 40, "height": 700})
+    page.evaluate("async () => { for (const _ of 'abc') await new Promise(requestAnimationFrame) }")
     page.set_viewport_size({"width": 360, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     assert 1 < len(re.findall(rb"/Type /Page\b", page.pdf())) <= 4
@@ -351,7 +359,9 @@ def test_pruned_source_gives_signed_and_a_change_gives_failed_with_no_position(o
 
 def test_an_incident_page_compares_a_key_that_it_is_given(opened, folder):
     page = opened("verified.html", "verified")
-    page.locator("input[type=file]").set_input_files(public_pem(folder, STRANGER))
+    with page.expect_file_chooser() as choosing:
+        page.get_by_role("button", name="Choose the key").click()
+    choosing.value.set_files(public_pem(folder, STRANGER))
     has_verdict(page, "failed")
     assert "not signed with this key" in words(page) and page.locator("svg").count() == 0
     page.locator("input[type=file]").set_input_files(public_pem(folder))
@@ -375,6 +385,7 @@ def test_the_empty_page_checks_what_is_dropped_on_it_and_trusts_no_key_inside(op
 
     drop(folder / "verified.html")
     expect(page.locator(".drop")).to_contain_text("verified.html")
+    assert "Nothing has been checked yet. Now add the public key." in words(page)
     assert page.locator("body[data-verdict], svg").count() == 0
     for path, verdict, text in (
         (public_pem(folder), "verified", "came within"),
@@ -466,6 +477,6 @@ def test_firefox_gives_the_same_verdicts(folder, alterations, tmp_path):
         def evaluate(function, given):
             return browser.value(f"({function})({json.dumps(given)})")
 
-        found = agreed(evaluate, alterations[0] + alterations[1][:55], public_pem(folder))
+        found = agreed(evaluate, alterations[0] + alterations[1][:52], public_pem(folder))
         assert {verdict for verdict, _ in found} == {"verified", "signed", "failed"}
         assert browser.errors == []

@@ -3,7 +3,7 @@
 import { fill, h } from "../../../web/console/js/dom.js";
 import { fitWidth, pathOf, roundNumber, svg } from "./drawing.js";
 import { distance, nearestTime, pointOn, together } from "./scene.js";
-import { clock, colourOf } from "./words.js";
+import { clock, colourOf, listed, trackName } from "./words.js";
 
 const [HEIGHT, LEFT, TOP, BOTTOM] = [180, 34, 8, 160];
 
@@ -27,6 +27,11 @@ export function charts(scene, lines, seek) {
     lines.length === 2 && chart(scene, "Distance between them, m", [distances(lines)], gaps, seek),
     chart(scene, "Speed, m/s", speeds, gaps, seek),
   ].filter(Boolean);
+  const names = lines.map(({ track }) => trackName(track));
+  made
+    .at(-1)
+    .element.querySelector("figcaption")
+    .append(h("span", ": ", listed(names)));
   return {
     element: h(
       "div.charts",

@@ -2,6 +2,9 @@
 
 import { fill } from "../../../web/console/js/dom.js";
 
+/** Less would leave no room inside the margins. A narrower picture is scaled down. */
+const LEAST_WIDTH = 160;
+
 export function svg(tag, attributes = {}, ...children) {
   const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
@@ -10,11 +13,12 @@ export function svg(tag, attributes = {}, ...children) {
 
 /** Calls `draw(width)` now, and when the width changes, so that text keeps its size on a phone. */
 export function fitWidth(element, draw) {
-  let drawn = Math.min(document.querySelector("main").clientWidth, 640) || 640;
+  let drawn = Math.max(Math.min(document.querySelector("main").clientWidth, 640), LEAST_WIDTH);
   new ResizeObserver(() => {
     const width = Math.round(element.getBoundingClientRect().width);
-    if (width && width !== drawn) requestAnimationFrame(() => draw(width));
-    drawn = width || drawn;
+    if (width < LEAST_WIDTH || width === drawn) return;
+    drawn = width;
+    requestAnimationFrame(() => draw(width));
   }).observe(element);
   draw(drawn);
 }

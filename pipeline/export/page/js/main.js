@@ -69,9 +69,15 @@ function report(outcome) {
       h(
         "p.note.period",
         `From ${fullTime(from_ns)} to ${fullTime(to_ns)}.`,
-        !scene.bare && ` The incident is at ${local} in this device's time zone.`,
+        !scene.bare && ` In this device's time zone, the incident was on ${local}.`,
       ),
     passedBanner(outcome, Boolean(given.keys)),
+    h(
+      "p.note.paper",
+      "This is a printout, which can't be checked. The evidence is the file",
+      given.file && [" ", h("bdi", given.file.name)],
+      ": keep it.",
+    ),
     absent.length > 0 &&
       h("p.caution", "Not observed in this period: ", listed(absent.map(trackName)), "."),
     scene.places.length > 1 &&
@@ -91,6 +97,7 @@ function chooser() {
   const input = h("input", {
     type: "file",
     multiple: true,
+    hidden: true,
     onchange: () => take([...input.files]),
   });
   const line = (what, item) =>
@@ -98,17 +105,25 @@ function chooser() {
   return h(
     "div.drop.screen",
     h(
-      "label",
+      "p",
       ownPage
-        ? "If the operator gave you their public key as a file, drop it here and the page compares it. "
-        : "Drop an incident file or a bundle here, and the signer's public key. Nothing leaves this device. ",
-      input,
+        ? "If the operator gave you their public key as a file, drop it here and the page compares it."
+        : "This page checks that a record is unchanged, and who signed it. Drop two files here: the record (an incident file, .html, or a bundle) and the signer's public key (.pem). Nothing leaves this device.",
     ),
-    !ownPage && h("ul", line("File", given.file), line("Public key", given.keys)),
+    // The browser's own control would go on saying that no file is chosen.
+    h("button", { onclick: () => input.click() }, ownPage ? "Choose the key…" : "Choose files…"),
+    input,
+    !ownPage && h("ul", line("Record", given.file), line("Public key", given.keys)),
+    !ownPage &&
+      !given.file !== !given.keys &&
+      h(
+        "p.caution",
+        `Nothing has been checked yet. Now add the ${given.file ? "public key" : "record"}.`,
+      ),
     !ownPage &&
       h(
         "p.note",
-        "Get the key from its owner, by another route than the file. A key inside the file is never used.",
+        "Get the key from its owner, by another route than the record. A key inside the record is never used.",
       ),
     given.problem && h("p.caution", { role: "alert" }, given.problem),
   );

@@ -6,7 +6,7 @@ import { distance, positionsAt } from "./scene.js";
 import { leading } from "./verifier/bytes.js";
 import { colourOf, metres } from "./words.js";
 
-const LEAST_SPAN_M = 8;
+const [LEAST_SPAN_M, ARROW_PX] = [8, 8];
 /** With more others than this, they fade so that the chosen pair stands out. */
 const CROWD = 4;
 
@@ -127,7 +127,21 @@ function trail(line, view) {
     svg("g", { class: "band" }, bands),
     svg("path", { d: path(line.edges), "stroke-width": 1.5 }),
     rings.map(([cx, cy]) => svg("circle", { cx, cy, r: 3 })),
+    arrowhead(line, view),
   );
+}
+
+/** On paper nothing moves, so only this shows which way a track went. */
+function arrowhead({ edges, spans }, { toPixels }) {
+  const tip = toPixels(edges.at(-1).p1);
+  const behind = edges.findLast(
+    ({ t0, p0 }) => t0 >= spans.at(-1)[0] && distance(toPixels(p0), tip) > ARROW_PX,
+  );
+  if (!behind) return null;
+  const [x, y] = toPixels(behind.p0);
+  const degrees = (Math.atan2(tip[1] - y, tip[0] - x) * 180) / Math.PI;
+  const transform = `translate(${tip}) rotate(${degrees})`;
+  return svg("path", { class: "arrow", d: `M-${ARROW_PX} -5L0 0L-${ARROW_PX} 5`, transform });
 }
 
 function marker(line, t, view, other) {

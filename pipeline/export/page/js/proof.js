@@ -95,7 +95,7 @@ export function claims({ verdict }, scene, ownPage) {
         "The holder of the key signed these names, times, positions and reports of state, and none has been changed since.",
         verdict === "verified" &&
           "Every original measurement lies within the stated margin of the path, at its own time.",
-        "Each piece of the recording is listed in a signed chain of checkpoints.",
+        "Each piece of the recording is listed in a checkpoint: an entry in the site's signed logbook.",
         "Positions, speeds, state and distances here are worked out from the checked recording.",
       ),
       points(
@@ -112,7 +112,7 @@ export function claims({ verdict }, scene, ownPage) {
           "The floor plan and the zones.",
           "The transforms that align one positioning system with another. A distance between two systems depends on them.",
           "Labels, alerts and captions, which tracks are one and the same, and where a path is cut for a stay on another floor.",
-          `These are as the sender's system had them on ${fullTime(scene.details.written_ns)}, when the file was written. A seal shows any edit after that, but none before.`,
+          `These are as the sender's system had them on ${fullTime(scene.details.written_ns)}, when the file was written. An edit since then fails the check, but nothing shows that they were right.`,
         ),
     ),
     ownPage &&
@@ -135,6 +135,7 @@ export function signersSection({ signers }, chooser) {
     h("h2", "Who signed it"),
     h(
       "p",
+      "The site signs its recordings with a secret key, which a fingerprint identifies. ",
       signers.length > 1
         ? "These are the fingerprints of the keys. Compare them all."
         : "This is the fingerprint of the key.",

@@ -9,6 +9,7 @@ import {
   clock,
   count,
   duration,
+  labelledName,
   listed,
   metres,
   speed,
@@ -62,7 +63,7 @@ export function replay(scene, place) {
     summary,
     h("div.stage", h("div.together", map.element, player.element, legend(place)), plots),
     place.approaches.length > 1 && approachList(place, (each) => jump(each.t, () => choose(each))),
-    place.approaches.length > 1 && h("h3", "At the time shown"),
+    h("h3", "At the time shown"),
     now,
     eventList(scene, place.lines, jump),
   );
@@ -70,53 +71,65 @@ export function replay(scene, place) {
 
 function approachText(scene, place, approach) {
   const { t, lines, speeds } = approach;
-  const [one, other] = lines.map(
-    ({ track }) =>
-      () =>
-        trackName(track),
-  );
   const exact = exactApproach(scene, place, approach);
-  const tops = lines.map((line) => topSpeed(line, t - BEFORE_S, t));
+  const motion = (line, i) => {
+    const top = topSpeed(line, t - BEFORE_S, t);
+    return h(
+      "li",
+      ["The speed of ", trackName(line.track), ` was then ${speed(speeds[i])}`],
+      top !== null && `, and up to ${speed(top)} in the ${BEFORE_S} seconds before`,
+      ".",
+    );
+  };
   const unseen = lines.filter(({ gaps }) => gaps.length);
-  const lengthOf = ({ gaps }) => duration(gaps.reduce((sum, [from, to]) => sum + to - from, 0));
   return [
     h(
       "p.lead.closest",
-      [one(), " and ", other(), " came within ", h("strong", metres(approach.metres))],
+      listed(
+        lines.map(({ track }) => labelledName(track)),
+        " and ",
+      ),
+      [" came within ", h("strong", metres(approach.metres))],
       ` (${bound(approach.error)}) of each other at ${clock(scene, t)} UTC.`,
     ),
+    h("ul", lines.map(motion)),
     h(
       "p",
-      [
-        "The speed of ",
-        one(),
-        ` was then ${speed(speeds[0])}, and that of `,
-        other(),
-        ` ${speed(speeds[1])}. `,
-      ],
-      tops.every((top) => top !== null) &&
-        `Their top speeds in the ${BEFORE_S} seconds before were ${tops.map(speed).join(" and ")}. `,
+      "The distance is between the tracked points, seen from above, not between bodies or bumpers. ",
+      "The ± is the margin of error of the stored paths, and doesn't include a sensor's own error. ",
       exact &&
-        `The original measurements give a least distance of ${metres(exact.metres)}${exact.placing ? ` (${bound(exact.placing)} for aligning the two positioning systems)` : ""}. `,
-      "Distances are between the tracked points, seen from above, not between bodies or bumpers.",
+        `The original measurements give a least distance of ${metres(exact.metres)}${exact.placing ? ` (${bound(exact.placing)} for aligning the two positioning systems)` : ""}.`,
     ),
     unseen.length > 0 &&
       h(
         "p.caution",
         listed(
-          unseen.map((line) => [trackName(line.track), ` was not observed for ${lengthOf(line)}`]),
+          unseen.map((line) => gapsText(scene, line)),
           ", and ",
         ),
-        " of this period. They could have been closer then.",
+        ". They could have been closer then.",
       ),
   ];
+}
+
+function gapsText(scene, { track, gaps }) {
+  const length = duration(gaps.reduce((sum, [from, to]) => sum + to - from, 0));
+  const when =
+    gaps.length > 1
+      ? `in ${gaps.length} gaps`
+      : `from ${gaps[0].map((t) => clock(scene, t)).join(" to ")}`;
+  return [trackName(track), ` was not observed for ${length}, ${when}`];
 }
 
 const noApproachText = ({ lines }) =>
   h(
     "p.lead",
     lines.length === 1
-      ? ["This shows only ", trackName(lines[0].track), ", so it gives no distance to anyone else."]
+      ? [
+          "This shows only ",
+          labelledName(lines[0].track),
+          ", so it gives no distance to anyone else.",
+        ]
       : "These were never observed at the same time, or are one and the same, so no distance is given.",
   );
 
@@ -126,7 +139,7 @@ function standing(scene, line, t) {
   const { fields, stated } = stateAt(track, t);
   const quiet = fields.length > 0 && t - stated > QUIET_S;
   return [
-    [trackName(track), track.label && [" (", h("bdi", track.label), ")"]],
+    labelledName(track),
     positions.length
       ? listed(
           positions.map(({ p, error }) => `${p[0].toFixed(2)}, ${p[1].toFixed(2)} ${bound(error)}`),
@@ -197,18 +210,19 @@ function controls(scene, show) {
     event.preventDefault();
     seek(now + step);
   });
-  const restart = h("button", { onclick: () => seek(from) }, "Start");
+  const restart = h("button", { onclick: () => seek(from) }, "Rewind");
   return {
     element: h("div.row.player", h("span.row.screen", restart, play, rate, slider), time),
     seek,
   };
 }
 
-const legend = ({ plan }) =>
+const legend = ({ plan, zones }) =>
   h(
     "p.note",
-    "A dot is a position at the time shown, and a line is the whole path. The pale band is the margin of error. ",
+    "A dot is a position at the time shown, and a line is the whole path, with an arrow at its end. The pale band is the margin of error. ",
     "Small rings on a path, and grey in the charts, mark a time with no observation.",
+    zones.length > 0 && " Dashed outlines are the site's named zones.",
     plan && " The floor plan is not signed.",
   );
 

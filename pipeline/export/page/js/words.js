@@ -42,6 +42,12 @@ export function duration(seconds) {
 export const trackName = (track) =>
   h("bdi.track", { style: { color: colourOf(track) } }, track.name);
 
+/** A name such as `tag-17` tells an outsider nothing, and its label does. */
+export const labelledName = (track) => [
+  trackName(track),
+  track.label && [" (", h("bdi", track.label), ")"],
+];
+
 export function stateText(field, value) {
   const shown = typeof value === "number" ? Number(value.toPrecision(10)) : value;
   const text = shown === true ? "yes" : shown === false ? "no" : shown === null ? "not set" : shown;
