@@ -11,6 +11,7 @@ from pipeline.queries.gaps import Gap
 from pipeline.queries.ground import Ground
 from pipeline.queries.lines import Stretch
 from pipeline.queries.links import GAP_S, WITHIN_M, Link, Suggestion
+from pipeline.queries.questions.question import MOST_STEPS, Pick
 from pipeline.queries.report import TrackReport
 from pipeline.queries.search import Hit
 from pipeline.queries.verification import Digest, ReceiptVerdict, Required
@@ -21,6 +22,7 @@ from pipeline.review.reviews import InboxGroup, Review, Revision
 from pipeline.review.runs import NoteStats
 from pipeline.tracks.answers import Answer
 from pipeline.tracks.encounters import Encounter
+from pipeline.tracks.phases import Kind as PhaseKind
 from pipeline.tracks.phases import Phase
 from pipeline.tracks.verify import Report
 from pipeline.tracks.visits import Visit
@@ -39,6 +41,7 @@ __all__ = [
     "FORMATS",
     "GAP_S",
     "MEDIA_TYPES",
+    "MOST_STEPS",
     "REPORT_TYPES",
     "REQUEST_REJECTS",
     "SEARCH_CHARS",
@@ -63,6 +66,8 @@ __all__ = [
     "NoteStats",
     "Packed",
     "Phase",
+    "PhaseKind",
+    "Pick",
     "Preview",
     "Pruned",
     "ReceiptVerdict",

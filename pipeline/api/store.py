@@ -31,18 +31,19 @@ from pipeline.queries.lines import Selection, Stretch
 from pipeline.queries.links import GAP_S, WITHIN_M, Link, Suggestion, list_links, suggest
 from pipeline.queries.maps import Maps
 from pipeline.queries.phases import phases
+from pipeline.queries.questions.question import Criteria, Pick
 from pipeline.queries.report import HeatMap, TrackReport, find_heat, find_report, report_period
 from pipeline.queries.rule_tests import try_rule
 from pipeline.queries.rules import Definition, Rules
 from pipeline.queries.scope import Period, Scope, Tracks, period_of, period_to_erase
-from pipeline.queries.search import Hit
+from pipeline.queries.search import Hits
 from pipeline.queries.shapes import Numbers
 from pipeline.queries.verification import Digest, ReceiptVerdict, Required
 from pipeline.queries.visits import find_visits
 from pipeline.queries.zones import Zones, areas
 from pipeline.tracks.answers import Answer
 from pipeline.tracks.encounters import Encounter
-from pipeline.tracks.phases import Phase
+from pipeline.tracks.phases import Kind, Phase
 from pipeline.tracks.verify import Report
 from pipeline.tracks.visits import Visit
 from pipeline.upkeep.erasure import Erased, forget
@@ -298,21 +299,32 @@ class Queries:
 
     def search(
         self,
-        query: str | Sequence[float],
+        query: str | Sequence[float] = "",
         *,
         track: Tracks = None,
         start: Time | None = None,
         end: Time | None = None,
         zone: str | None = None,
+        phase: Kind | None = None,
+        route: Sequence[str] | None = None,
+        after_zone: str | None = None,
+        before_zone: str | None = None,
+        longer_than_s: float | str | None = None,
+        shorter_than_s: float | str | None = None,
+        pick: Pick | None = None,
         limit: int = 10,
-    ) -> list[Hit]:
-        """Phases and annotations that match the text, best first and then latest first.
+    ) -> Hits:
+        """Phases, trips, visits and annotations that answer, best first and then latest first.
 
+        Ask in words, with the arguments, or both. The list's `understood` says how it was read.
         A vector in place of text is compared with the embeddings that `annotate` was given.
         """
         period, model = self._period(track, start, end), self._wiring.settings.embedding_model
         self._wiring.settings.require_semantic()
-        return search.search(self._scope, query, track, period, zone, limit, model)
+        criteria = Criteria(
+            zone, phase, route, after_zone, before_zone, longer_than_s, shorter_than_s, pick
+        )
+        return search.search(self._scope, query, track, period, criteria, limit, model)
 
     def alerts(
         self,

@@ -32,7 +32,7 @@ _PANELS = {
         "encounters": "investigate:encounters",
         "report": "investigate:report",
         "phases": "queries:phases",
-        "search": "queries:search",
+        "search": "search:search",
         "export": "export:export",
         "plot": "export:plot",
     },

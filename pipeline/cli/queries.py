@@ -1,4 +1,4 @@
-"""Commands that ask about tracks: positions, paths, visits, and search with its captions."""
+"""Commands that ask about tracks: positions, paths, visits and phases."""
 
 import json
 import math
@@ -13,7 +13,6 @@ import typer
 from pipeline import Answer, Receipt
 from pipeline.api.admin import Admin
 from pipeline.api.results import Phase, TrackSummary, Visit
-from pipeline.cli.annotations import EmbeddingOption, read_vector
 from pipeline.cli.shell import (
     TIME_HELP,
     BoxOption,
@@ -228,32 +227,6 @@ def label(
     """Say what a track is, for its captions."""
     open_store().label(track, text)
     emit({"track": track, "label": text or None}, f"{track} is labelled {text!r}.")
-
-
-@command
-def search(
-    text: Annotated[str | None, typer.Argument(help="Such as 'waited at the dock'.")] = None,
-    track: TrackOption = None,
-    start: FromOption = None,
-    end: ToOption = None,
-    zone: ZoneOption = None,
-    limit: Annotated[int, typer.Option(help="The most hits to show.")] = 10,
-    embedding: EmbeddingOption = None,
-) -> None:
-    """Find phases and captions by their words and meaning."""
-    query = read_vector(embedding) if text is None else text
-    if query is None or (text and embedding):
-        raise InputError("Give either some text or --embedding FILE.")
-    emit_table(
-        open_store().search(query, track=track, start=start, end=end, zone=zone, limit=limit),
-        ("score", lambda hit: f"{hit.score:.2f}"),
-        "track",
-        ("from", lambda hit: rough_time(hit.from_ns)),
-        ("for", lambda hit: duration(hit.from_ns, hit.to_ns)),
-        ("receipts", lambda hit: receipt_ids(hit.receipts)),
-        ("caption", lambda hit: hit.text),
-        empty="Nothing matches. Zones and labels give the captions their words.",
-    )
 
 
 def _unnamed(

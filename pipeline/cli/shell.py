@@ -45,7 +45,7 @@ ToOption = Annotated[
 ]
 _SELECTORS = {
     "--at", "--before", "--box", "--frame", "--from", "--near", "--polygon", "--to", "--track",
-    "--zone",
+    "--zone", "--after-zone", "--before-zone", "--phase", "--pick",
 }  # fmt: skip
 
 

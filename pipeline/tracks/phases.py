@@ -53,12 +53,6 @@ def caption(subject: str, kind: Kind, zones: Sequence[str]) -> str:
     return f"{subject} {verb}{joint if zones else ''}{', '.join(zones[:ZONES_NAMED])}"
 
 
-def gist(label: str | None, kind: Kind, zones: Sequence[str]) -> str:
-    """What gets embedded. Models barely tell stopping from passing, so words settle that."""
-    places = ", ".join(zones[:ZONES_NAMED]).replace("-", " ").replace("_", " ")
-    return f"{label or 'it'} {f'at the {places}' if zones else _WORDING[kind][0]}"
-
-
 class Motion:
     """A timeline as one line in time order, with the periods in which it was observed."""
 

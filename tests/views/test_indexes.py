@@ -246,9 +246,11 @@ def test_an_erasure_deletes_the_captions_and_vectors_that_only_it_used(hourly, m
         store.zones.add("clinic", box=(599, -1, 601, 1))
         store.label("r", "nurse")
         assert store.search("clinic")
+        store.annotate("r", "ill at the clinic", **during(6, 0, 1))
+        assert store.search("ill")
         database = store._wiring.tracks.database
         with database.transaction() as db:
-            db.execute("INSERT INTO vectors VALUES ('nurse at the clinic', 'model', x'00')")
+            db.execute("INSERT INTO vectors VALUES ('ill at the clinic', 'model', x'00')")
         store.forget("r", **during(6, 0, 3000))
         assert database.query("SELECT 1 FROM texts WHERE text LIKE '%clinic%'") == []
         assert database.query("SELECT 1 FROM vectors") == []

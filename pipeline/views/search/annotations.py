@@ -104,10 +104,7 @@ def _apply(db: Connection, offset: int, item: Annotation) -> bool:
 
 
 def _drop_labels(db: Connection, where: str, value: str) -> bool:
-    sql = f"DELETE FROM labels WHERE {where} RETURNING label, text"
+    sql = f"DELETE FROM labels WHERE {where} RETURNING text"
     labels = db.execute(sql, (value,)).fetchall()
-    for label, text in labels:
-        db.execute("DELETE FROM texts WHERE id = ?", (text,))
-        # The gists of a labelled track start with its label and a space. "!" sorts next.
-        db.execute("DELETE FROM vectors WHERE gist BETWEEN ?1 || ' ' AND ?1 || '!'", (label,))
+    db.executemany("DELETE FROM texts WHERE id = ?", labels)
     return bool(labels)

@@ -42,11 +42,14 @@ class Captioned(NamedTuple):
 
 @dataclass(frozen=True)
 class Filters:
-    """`zone` narrows only phases here: an annotation doesn't record its zones."""
+    """`zones`, if any, narrow only phases here: an annotation doesn't record its zones."""
 
     from_ns: int
     to_ns: int
-    zone: str | None
+    zones: frozenset[str] = frozenset()
+
+    def admits(self, zones: Iterable[str]) -> bool:
+        return not (self.zones and self.zones.isdisjoint(zones))
 
 
 def by_caption(
@@ -83,7 +86,7 @@ def _phases(db: Connection, captions: list[Caption], filters: Filters) -> Iterat
     for who, what in captions:
         if what.kind == ANNOTATION:
             continue
-        if filters.zone is None or filters.zone in what.zones or len(what.zones) == ZONES_NAMED:
+        if filters.admits(what.zones) or len(what.zones) == ZONES_NAMED:
             wanted[who][what.id] = what
     for tile_ns, subjects in _tiles(db, wanted, filters):
         rows = rows_reaching(db, [who.track for who in subjects], tile_ns, filters.from_ns)
@@ -123,10 +126,9 @@ def _tiles(
 def _in_row(
     row: PhaseRow, who: Subject, wanted: dict[int, Wording], filters: Filters
 ) -> Iterator[Captioned]:
-    zone = filters.zone
     for i in reversed(row.overlapping(filters.from_ns, filters.to_ns)):
         what = wanted.get(row.wording[i])
-        if what and (zone is None or zone in what.zones or zone in row.more_zones.get(i, ())):
+        if what and filters.admits((*what.zones, *row.more_zones.get(i, ()))):
             period = row.frame, row.from_ns[i], row.to_ns[i]
             yield Captioned(
                 who.track, *period, what.kind, what.id, what.caption(who.track, who.label)

@@ -6,10 +6,10 @@ A caption is a track with a wording. Each text is stored once, however many capt
 import json
 from collections.abc import Iterable
 from sqlite3 import Connection
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from pipeline.log.sqlite import insert
-from pipeline.tracks.phases import SYNONYMS, Kind, caption, gist
+from pipeline.tracks.phases import SYNONYMS, Kind, caption
 
 # The kinds of text, besides the kinds of phase.
 ANNOTATION, TRACK, LABEL = "annotation", "track", "label"
@@ -31,7 +31,7 @@ SCHEMA = (
     """CREATE TRIGGER text_removed AFTER DELETE ON texts BEGIN
         INSERT INTO words (words, rowid, synonyms, text)
         VALUES ('delete', old.id, old.synonyms, old.text); END""",
-    # A gist is what gets embedded. It leaves out the track's name, so that tracks share vectors.
+    # A gist is what gets embedded: an annotation's text, or words for a kind of zone.
     "CREATE TABLE vectors (gist TEXT, model TEXT, vector BLOB, PRIMARY KEY (gist, model))",
     # `text`, `name` and `wording` below are ids in `texts`.
     """CREATE TABLE labels (
@@ -68,11 +68,6 @@ class Wording(NamedTuple):
 
     def caption(self, track: str, label: str | None) -> str:
         return self.text if self.kind == ANNOTATION else f"{subject(track, label)} {self.text}"
-
-    def gist(self, label: str | None) -> str:
-        if self.kind == ANNOTATION:
-            return self.text
-        return gist(label, cast(Kind, self.kind), self.zones)
 
 
 def subject(track: str, label: str | None) -> str:
@@ -116,7 +111,6 @@ def wordings(db: Connection, ids: Iterable[int]) -> dict[int, Wording]:
 
 def drop_unused(db: Connection, track: str, ids: Iterable[int]) -> None:
     """Delete what only a track's dropped periods used, given the ids of their wordings."""
-    label = label_of(db, track)
     for wording in wordings(db, ids).values():
         mine = (
             "SELECT 1 FROM captions WHERE wording = ?1 "
@@ -124,8 +118,8 @@ def drop_unused(db: Connection, track: str, ids: Iterable[int]) -> None:
         )
         if db.execute(mine, (wording.id, track)).fetchone():
             continue
-        # A vector holds the label too. If another track shares it, it is only made again.
-        db.execute("DELETE FROM vectors WHERE gist = ?", (wording.gist(label),))
+        # If another track shares the vector, it is only made again.
+        db.execute("DELETE FROM vectors WHERE gist = ?", (wording.text,))
         db.execute(
             "DELETE FROM texts WHERE id = ?1 "
             "AND NOT EXISTS (SELECT 1 FROM captions WHERE wording = ?1) "

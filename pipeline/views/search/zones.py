@@ -49,6 +49,10 @@ def stored_zones(
     return [Zone(name=name, frame=frame, polygons=json.loads(text)) for name, frame, text in rows]
 
 
+def zone_names(database: Database) -> tuple[str, ...]:
+    return tuple(name for (name,) in database.query("SELECT DISTINCT name FROM zones ORDER BY 1"))
+
+
 def edit_zones(db: Connection, zones: Sequence[Zone]) -> None:
     """Add, replace or remove each in turn, and outdate the phases near its old and new shape."""
     if not zones:

@@ -11,11 +11,14 @@ from starlette.exceptions import HTTPException
 
 from pipeline.api.results import (
     MEDIA_TYPES,
+    MOST_STEPS,
     REQUEST_REJECTS,
     Answer,
     Gap,
     Hit,
     Phase,
+    PhaseKind,
+    Pick,
     Stretch,
     TrackSummary,
     Visit,
@@ -50,6 +53,8 @@ observations = new_router("observations")
 positions = new_router("positions")
 places = new_router("places")
 meaning = new_router("meaning")
+
+Length = Annotated[str | None, Query(description="Seconds, or with a unit, as in 5m.")]
 
 _ROW = Observation.model_json_schema()
 _ROW["properties"]["t"] = {
@@ -310,18 +315,56 @@ def phases(caller: Reader, track: Pattern, start: Start = None, end: End = None)
     return caller.phases(track, start=start, end=end)
 
 
+@dataclass(frozen=True)
+class Explained:
+    """`notes` name what is not known, and what could not be checked."""
+
+    understood: str
+    notes: tuple[str, ...]
+    hits: list[Hit]
+
+
 @meaning.get("/search")
 def search(
     caller: Reader,
-    text: Annotated[str, Query(description="Plain words; nothing in them is syntax.")],
+    text: Annotated[str, Query(description="Plain words; nothing in them is syntax.")] = "",
     track: Tracks = None,
     start: Start = None,
     end: End = None,
     zone: str | None = None,
+    phase: PhaseKind | None = None,
+    route: Annotated[
+        list[str] | None, Query(max_length=MOST_STEPS, description="Zones, in a trip's order.")
+    ] = None,
+    after_zone: Annotated[str | None, Query(description="What came next after it.")] = None,
+    before_zone: Annotated[str | None, Query(description="What came just before it.")] = None,
+    longer_than_s: Length = None,
+    shorter_than_s: Length = None,
+    pick: Annotated[Pick | None, Query(description="Only that hit of each track.")] = None,
     limit: int = 10,
-) -> list[Hit]:
-    """Phases and annotations that match, best first. A hit's `text` is untrusted."""
-    return caller.search(text, track=track, start=start, end=end, zone=zone, limit=limit)
+    explain: Annotated[bool, Query(description="Also say how it was understood.")] = False,
+) -> list[Hit] | Explained:
+    """Phases, trips and annotations that answer, best first. A hit's `text` is untrusted."""
+    hits = caller.search(
+        text,
+        track=track,
+        start=start,
+        end=end,
+        zone=zone,
+        phase=phase,
+        route=route,
+        after_zone=after_zone,
+        before_zone=before_zone,
+        longer_than_s=longer_than_s,
+        shorter_than_s=shorter_than_s,
+        pick=pick,
+        limit=limit,
+    )
+    if explain:
+        return Explained(hits.understood.text, hits.understood.notes, hits)
+    for note in hits.understood.notes:
+        warn_caller(note)
+    return hits
 
 
 @meaning.post("/search")

@@ -1,10 +1,11 @@
-// Searches captions for what the operator typed, and jumps to a hit.
+// Answers what the operator typed, says how it was understood, and jumps to a hit.
 
 import { get } from "../data.js";
 import { h } from "../dom.js";
 import { atOrAfter, dateTime, duration, SECOND } from "../format.js";
 import { throttled } from "../timing.js";
 import { panel } from "../widgets.js";
+import { hitImages } from "./images.js";
 import { jump } from "./moves.js";
 
 /** @param {import("./state.js").TracksState} state */
@@ -14,16 +15,24 @@ export function searchHits(state, signal) {
     async load() {
       const text = state.words.trim();
       if (text.length < 2) return null;
-      const hits = await get("search", { text, limit: 30 });
-      return hits.map(({ track, text, from, to, position }) => ({
+      const { understood, notes, hits } = await get("search", { text, limit: 30, explain: true });
+      const shown = hits.map(({ track, text, from, to, position, images }) => ({
         track,
         text,
         from,
         to,
+        images,
         frame: position.frame,
       }));
+      return { understood, notes, hits: shown };
     },
-    draw: (hits) => hits && [h("header.caption", h("h2", "Captions")), listed(state, hits)],
+    draw: (found) =>
+      found && [
+        h("header.caption", h("h2", "Captions")),
+        h("p.hint", `Understood as: ${found.understood}`),
+        ...found.notes.map((note) => h("p.hint", { role: "note" }, note)),
+        listed(state, found.hits),
+      ],
     everyMs: 10 * SECOND,
   });
   state.watch(
@@ -46,7 +55,7 @@ function listed(state, hits) {
   );
 }
 
-function hitRow(state, { track, text, from, to, frame }) {
+function hitRow(state, { track, text, from, to, frame, images }) {
   const start = atOrAfter(from);
   const onclick = () => jump(state, track, start, { frame });
   const when = `${dateTime(start)} · ${duration(Date.parse(to) - Date.parse(from))}`;
@@ -55,7 +64,13 @@ function hitRow(state, { track, text, from, to, frame }) {
     h(
       "button.item",
       { onclick, title: track },
-      h("span.grow", h("span.text", text), h("small", h("bdi", track)), h("small.when", when)),
+      h(
+        "span.grow",
+        h("span.text", text),
+        h("small", h("bdi", track)),
+        h("small.when", when),
+        hitImages(images),
+      ),
     ),
   );
 }

@@ -1,0 +1,442 @@
+"""Reading a question from its words. It uses no model and reads no store.
+
+The scanner gives each phrase a role. The subject is taken from those, then the places, each with
+its preposition. "Then", "after" and "before" cut the rest into clauses, which are put in order of
+time. One place is a zone, and several are a route, unless a stop at one of two is asked for.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+
+from pipeline.queries.questions.names import Known
+from pipeline.queries.questions.question import MOST_STEPS, Names, Pick, Question
+from pipeline.queries.questions.scanner import ARTICLES, PLACE_VERBS, PREPOSITIONS, Item, scan
+from pipeline.queries.questions.vocabulary import PHASES, SIDES, SUBJECTS, Role
+from pipeline.tracks.phases import Kind
+
+_VERBS = {*PHASES, *PLACE_VERBS}
+_JOINTS = {Role.THEN, Role.AFTER, Role.BEFORE}
+_NOUNS = {Role.WORD, Role.IDENTIFIER}
+_PICKS: dict[Role, Pick] = {
+    Role.FIRST: "first",
+    Role.LAST: "last",
+    Role.LONGEST: "longest",
+    Role.SHORTEST: "shortest",
+}
+_DIRECTIONS = {Role.LEAVE: Role.FROM, Role.ARRIVE: Role.TO, Role.PASS: Role.VIA}
+_IN_ORDER = {Role.FROM: 0, Role.AT: 1, Role.VIA: 1, Role.TO: 2}
+# Of several verbs in a clause the earlier here decides: "went missing", "drove in and waited".
+_PRECEDENCE: tuple[Kind, ...] = ("unobserved", "turning", "stationary", "moving")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A question, with the parts of its text that captions and the model need.
+
+    `verbs` pairs each verb with its phase, if any. `predicate` is the text after the subject, and
+    `description` the part of it from the first word that remains. Of the question's `words`, the
+    `vague` ones leave an answer true. Of its `unsupported` ones, `times` are dates or clock times.
+    A `named` subject is a name or a label, and no general word such as "robot".
+    """
+
+    question: Question = field(default_factory=Question)
+    subject: Names = ()
+    places: Names = ()
+    verbs: tuple[tuple[str, Kind | None], ...] = ()
+    predicate: str = ""
+    description: str = ""
+    vague: Names = ()
+    times: Names = ()
+    misnamed: bool = False
+    named: bool = False
+    asks_where: bool = False
+
+
+@dataclass
+class _Place:
+    """`zones` is empty if it isn't known. A `misnamed` one is a code, or one of a known kind."""
+
+    text: str
+    zones: Names
+    role: Role
+    misnamed: bool = False
+
+
+@dataclass
+class _Clause:
+    """`joint` is AFTER or BEFORE if the clause only says when the main one happened."""
+
+    joint: Item | None = None
+    places: list[_Place] = field(default_factory=list)
+    items: list[Item] = field(default_factory=list)
+
+    def has(self, *roles: Role) -> bool:
+        return any(item.role in roles for item in self.items)
+
+    @property
+    def phases(self) -> tuple[Kind, ...]:
+        roles = [item.role for item in self.items]
+        kinds = {PHASES[r] for r in roles if r in PHASES and not (r is Role.GO and self.places)}
+        if any(place.role is Role.VIA for place in self.places):
+            kinds.add("moving")
+        ranked = tuple(kind for kind in _PRECEDENCE if kind in kinds)
+        return ranked if Role.OR in roles else ranked[:1]
+
+    @property
+    def dwells(self) -> bool:
+        """Whether it tells of something that happens at one place."""
+        return self.phases not in ((), ("moving",))
+
+
+def parse(text: str, known: Known, meant: Mapping[str, Names] | None = None) -> Reading:
+    """`meant` gives zones for places that an earlier reading found unknown."""
+    return _Parser(scan(text, known), meant or {}).reading()
+
+
+class _Parser:
+    def __init__(self, items: list[Item], meant: Mapping[str, Names]) -> None:
+        self._items, self._meant = items, meant
+        self._roles = {item.role for item in items}
+        self._subject: list[str] = []
+        self._unknown_tracks: list[str] = []
+        self._words: list[str] = []
+        self._vague: list[str] = []
+        self._unsupported: list[str] = []
+
+    def reading(self) -> Reading:
+        tracks, start = self._take_subject()
+        clauses = self._clauses()
+        places = [place for clause in clauses for place in clause.places]
+        question = self._with_limits(self._order(clauses))
+        times = self._texts(Role.TIME)
+        unsupported = (*self._unsupported, *self._texts(Role.NOT, Role.UNSUPPORTED), *times)
+        vague = (*self._vague, *self._texts(Role.VAGUE))
+        question = replace(
+            question,
+            tracks=tracks,
+            words=tuple(dict.fromkeys([*self._words, *vague])),
+            unknown_places=tuple(dict.fromkeys(p.text for p in places if not p.zones)),
+            unknown_tracks=tuple(dict.fromkeys(self._unknown_tracks)),
+            unsupported=tuple(dict.fromkeys(unsupported)),
+        )
+        predicate = self._items[start:]
+        first = next((i for i, item in enumerate(predicate) if item.role in _NOUNS), 0)
+        first -= first > 0 and predicate[first - 1].role in ARTICLES
+        return Reading(
+            question,
+            subject=tuple(self._subject),
+            places=tuple(place.text for place in places if place.zones),
+            verbs=tuple((i.text, PHASES.get(i.role)) for i in self._items if i.role in _VERBS),
+            predicate=_joined(predicate),
+            description=_joined(predicate[first:]),
+            vague=vague,
+            times=times,
+            named=any(tuple(text.lower().split()) not in SUBJECTS for text in self._subject),
+            asks_where=bool(self._roles & {Role.WHERE, Role.WHERE_IS, Role.SIGNAL, Role.SEEN}),
+            misnamed=any(place.misnamed for place in places),
+        )
+
+    def _texts(self, *roles: Role) -> Names:
+        return tuple(item.text for item in self._items if item.role in roles)
+
+    def _take_subject(self) -> tuple[Names, int]:
+        """The tracks, and where the text after a leading subject starts.
+
+        Other mentions of tracks become plain words.
+        """
+        items, chosen, last, start = self._items, set[str](), None, 0
+        for index, item in enumerate(items):
+            if self._is_unknown_name(index):
+                items[index] = item = item._replace(role=Role.TRACK)
+            if item.role not in (Role.TRACK, Role.GROUP):
+                continue
+            between = set[Role]() if last is None else {i.role for i in items[last + 1 : index]}
+            joined = between - ARTICLES <= {Role.AND, Role.OR}
+            if not joined or self._is_object(index):
+                if item.role is Role.TRACK and item.names and not chosen.issuperset(item.names):
+                    if chosen or Role.OBJECT not in self._roles:
+                        items[index] = item._replace(role=Role.UNSUPPORTED)
+                        continue
+                elif item.role is Role.GROUP and self._names_a_track(index):
+                    continue
+                else:
+                    repeats = item.names and chosen and chosen.issubset(item.names)
+                    items[index] = item._replace(role=Role.FILLER if repeats else Role.WORD)
+                    continue
+            if not item.names:
+                self._unknown_tracks.append(item.text)
+            if item.vague:
+                self._vague.append(item.text)
+            narrowed = set() if between - ARTICLES else chosen.intersection(item.names)
+            chosen = narrowed or chosen.union(item.names)
+            self._subject.append(item.text)
+            last = index
+            if not any(i.role in _VERBS | PREPOSITIONS for i in items[:index]):
+                start = index + 1
+        return tuple(sorted(chosen)), start
+
+    def _names_a_track(self, index: int) -> bool:
+        """As "robot" does in "the robot r1"."""
+        return any(item.role is Role.TRACK for item in self._items[index + 1 : index + 2])
+
+    def _is_object(self, index: int) -> bool:
+        """As in "halted for a pedestrian" and "waited behind the truck"."""
+        item, before = self._items[index], self._items[:index]
+        while before and before[-1].role in ARTICLES | {Role.WORD}:
+            before = before[:-1]
+        if not before or Role.VANISH in self._roles:
+            return False
+        is_place = before[-1].role in PREPOSITIONS and before[-1].text.lower() != "by"
+        acted = any(i.role in _VERBS for i in before)
+        if item.role is Role.TRACK:
+            return acted and before[-1].text.lower() in ("near", "behind", "beside", "next to")
+        return before[-1].role is Role.OBJECT or is_place
+
+    def _is_unknown_name(self, index: int) -> bool:
+        """A code or a proper name where the subject stands, as in "did Ada wait"."""
+        items, item = self._items, self._items[index]
+        before = items[index - 1].role if index else None
+        after = items[index + 1].role if index + 1 < len(items) else None
+        if item.role is Role.IDENTIFIER:
+            head = item.text.lower().rstrip("0123456789-_/.")
+            placed = any(i.role in PREPOSITIONS | PLACE_VERBS | _JOINTS for i in items[:index][-2:])
+            return (head,) in SUBJECTS or not (placed or self._roles & {Role.TRACK})
+        if item.role is not Role.WORD or self._roles & {Role.TRACK, Role.GROUP}:
+            return False
+        if item.text.lower().endswith(("ly", "ing", "ed")) and not item.text[0].isupper():
+            return False
+        asked = before in (Role.AUXILIARY, Role.WHERE_IS)
+        named = item.text.istitle() and before not in ARTICLES | PREPOSITIONS | PLACE_VERBS
+        if index == 0:
+            return after is Role.AUXILIARY or (after in _VERBS and items[1].text.endswith("ed"))
+        return named or (asked and after not in _NOUNS)
+
+    def _clauses(self) -> list[_Clause]:
+        """In order of time. A clause with a joint ends with its place."""
+        main = clause = _Clause()
+        clauses, index = [main], 0
+        role: Role | None = None
+        while index < len(self._items):
+            item = self._items[index]
+            end, place = self._place_at(index, role)
+            if place:
+                self._add_place(clause, place, index)
+                following = [i.role for i in self._items[end : end + 1]]
+                if following != [Role.OR] and (place.role, following) != (Role.FROM, [Role.TO]):
+                    clause = main
+                role, index = None, end
+                continue
+            if item.role is Role.THEN:
+                clauses.append(main := _Clause())
+                clause, role = main, None
+            elif item.role in _JOINTS:
+                clause, role = _Clause(item), None
+                clauses.insert(len(clauses) if item.role is Role.BEFORE else 0, clause)
+            else:
+                role = self._direction(index, role)
+                clause.items.append(self._items[index])
+                if item.role in _NOUNS:
+                    self._words.append(item.text)
+            index += 1
+        for clause in clauses:
+            self._settle(clause)
+        return clauses
+
+    def _direction(self, index: int, role: Role | None) -> Role | None:
+        """What the next place is to the track, given one more item."""
+        item = self._items[index]
+        if item.role is Role.LEAVE and item.text.lower() in ("left", "leave", "leaves"):
+            rest = (i.role for i in self._items[index + 1 :])
+            skipped = {Role.TRACK, Role.GROUP, Role.FILLER, Role.DURATION, Role.STOP, *ARTICLES}
+            if next((r for r in rest if r not in skipped), None) is Role.AT:
+                self._items[index] = item._replace(role=Role.STOP)  # "was left on the table"
+                return None
+        if item.role in _DIRECTIONS:
+            return _DIRECTIONS[item.role]
+        if item.role is Role.AT:
+            is_close = index and self._items[index - 1].role in _DIRECTIONS
+            return role if is_close else Role.AT
+        if item.role in PREPOSITIONS:
+            return item.role
+        return Role.AT if item.role in (Role.VISIT, Role.STOP, Role.STAY) else role
+
+    def _place_at(self, index: int, role: Role | None) -> tuple[int, _Place | None]:
+        items, item = self._items, self._items[index]
+        if item.role is Role.ZONE:
+            text = item.text
+            if not item.names and index and items[index - 1].text.lower() in SIDES:
+                text = f"{items[index - 1].text} {text}"
+                self._words = [word for word in self._words if word != items[index - 1].text]
+            return index + 1, _Place(text, item.names, role or Role.AT, not item.names)
+        end = index
+        while end < len(items) and items[end].role in _NOUNS | {Role.AREA}:
+            end += 1
+        nouns = [i for i in items[index:end] if i.role in _NOUNS]
+        qualifies = end < len(items) and items[end].role is Role.ZONE
+        if not nouns or qualifies or not self._opens_place(index):
+            return index, None
+        text, coded = _joined(items[index:end]), any(i.role is Role.IDENTIFIER for i in nouns)
+        return end, _Place(text, self._meant.get(text, ()), role or Role.AT, coded)
+
+    def _opens_place(self, index: int) -> bool:
+        before = [item.role for item in self._items[:index]]
+        has_article = bool(before) and before[-1] in ARTICLES
+        while before and before[-1] in ARTICLES:
+            before.pop()
+        last = before[-1] if before else None
+        if self._items[index].role is Role.IDENTIFIER:
+            return last in PREPOSITIONS | PLACE_VERBS | _JOINTS | {Role.OR}
+        if last is Role.TO:  # "stopped to recharge" names no place
+            goes = not {Role.FROM, Role.MOVE, Role.GO, Role.ZONE}.isdisjoint(before[-3:])
+            return has_article or goes
+        if last in _JOINTS | {Role.OR}:
+            return has_article
+        if last is None:  # "garage to hall"
+            following = [item.role for item in self._items[index + 1 : index + 4]]
+            return Role.ZONE in following and following[0] in (Role.TO, Role.THEN)
+        return last in PREPOSITIONS | PLACE_VERBS
+
+    def _add_place(self, clause: _Clause, place: _Place, index: int) -> None:
+        """Places with only "or" or "and" between them are one, unless the order is in question."""
+        last = clause.places[-1] if clause.places else None
+        passed = ARTICLES | {Role.AREA, Role.AT}
+        before = next((i.role for i in self._items[:index][::-1] if i.role not in passed), None)
+        either = before is Role.OR or (before is Role.AND and Role.THEN not in self._roles)
+        if last and either and last.zones and place.zones:
+            last.zones = tuple(dict.fromkeys(last.zones + place.zones))
+            if before is Role.OR:
+                clause.items.remove(next(i for i in clause.items[::-1] if i.role is Role.OR))
+        elif last and either and last.zones:
+            self._vague.append(place.text)
+        else:
+            clause.places.append(place)
+
+    def _settle(self, clause: _Clause) -> None:
+        """Sort a clause's places, and make words of those that only describe another."""
+        places = clause.places
+        travels = clause.has(Role.MOVE, Role.GO, Role.LEAVE, Role.ARRIVE, Role.PASS)
+        if not travels and (self._words or clause.dwells):
+            # "Drew power from the wall" and "vanished from the hall" are no journeys.
+            for place in places if len(places) == 1 else [p for p in places if not p.zones]:
+                place.role = Role.AT
+        stays = [place for place in places if place.role is Role.AT]
+        listing = clause.has(Role.AND) and (travels or Role.THEN in self._roles)
+        if len(stays) > 1 and not listing:
+            kept = next((place for place in stays if place.zones or place.misnamed), stays[-1])
+            for place in stays:
+                if place is not kept:
+                    (self._unsupported if place.zones else self._words).append(place.text)
+            places = [place for place in places if place is kept or place.role is not Role.AT]
+        clause.places = sorted(places, key=lambda place: _IN_ORDER[place.role])
+        if clause.joint and not places:
+            self._unsupported.append(_joined([clause.joint, *clause.items[:3]]))
+
+    def _order(self, clauses: list[_Clause]) -> Question:
+        steps = [(clause, place) for clause in clauses for place in clause.places]
+        mains = [clause for clause in clauses if not clause.joint]
+        main = next((c for c in reversed(mains) if c.phases), mains[-1])
+        if not steps:
+            if len({clause.phases for clause in mains} - {()}) > 1:
+                self._unsupported.extend(self._texts(Role.THEN))
+            return Question(phases=main.phases)
+        if len(steps) == 1:
+            return self._at_one_place(clauses, main, *steps[0])
+        zones = tuple(place.zones for _, place in steps)
+        dwelling = [i for i, (c, place) in enumerate(steps) if c.dwells and place.role is Role.AT]
+        asked = [i for i in dwelling if not steps[i][0].joint] if len(steps) == 2 else []
+        timed = [i for i in asked if steps[i][0].has(Role.DURATION)]
+        focus = max(timed or asked, default=None)
+        for clause in (steps[i][0] for i in dwelling if i != focus):
+            if focus is None or clause is not steps[focus][0]:
+                self._leave_unchecked(clause)
+        if focus is not None:
+            question = Question(zones=zones[focus], phases=steps[focus][0].phases)
+            if focus == 0:
+                return replace(question, before_zones=zones[1])
+            return replace(question, after_zones=zones[0])
+        if len(steps) > MOST_STEPS:
+            self._unsupported.append(steps[MOST_STEPS][1].text)
+        on_the_way = main.phases if main.dwells and not dwelling else ()
+        return Question(route=zones[:MOST_STEPS], phases=on_the_way)
+
+    def _at_one_place(
+        self, clauses: list[_Clause], main: _Clause, clause: _Clause, place: _Place
+    ) -> Question:
+        asks_where = Role.WHERE in self._roles
+        phases = () if asks_where and not main.dwells else main.phases
+        if clause.joint:
+            self._leave_unchecked(clause)
+            if clause.joint.role is Role.BEFORE:
+                return Question(before_zones=place.zones, phases=phases)
+            return Question(after_zones=place.zones, phases=phases)
+        if clause is not clauses[-1] and (asks_where or clauses[-1].phases):  # "A, then where?"
+            self._leave_unchecked(clause)
+            return Question(after_zones=place.zones, phases=phases if main is not clause else ())
+        if place.role is Role.FROM:
+            leaving: tuple[Kind, ...] = () if asks_where else ("moving",)
+            return Question(after_zones=place.zones, phases=phases if main.dwells else leaving)
+        if asks_where and clause.has(Role.FROM):  # "where did it come from to reach A?"
+            return Question(before_zones=place.zones)
+        on_the_way = any(i.text.lower().endswith(("way", "route")) for i in clause.items)
+        if clause.dwells and on_the_way and place.role is Role.TO:
+            return Question(before_zones=place.zones, phases=clause.phases)
+        arrives = place.role is Role.TO and not clause.dwells
+        return Question(zones=place.zones, phases=() if arrives else clause.phases)
+
+    def _leave_unchecked(self, clause: _Clause) -> None:
+        """Only a visit to the clause's place is looked for, whatever it says was done there."""
+        if clause.dwells:
+            self._vague += [i.text for i in clause.items if i.role in PHASES.keys() - {Role.STAY}]
+            self._unsupported += [i.text for i in clause.items if i.role is Role.DURATION]
+
+    def _with_limits(self, question: Question) -> Question:
+        for item in self._items:
+            if item.duration and item.role is Role.RECENT:
+                question = replace(question, recent_s=item.duration.shorter_than_s)
+            elif item.duration and item.role is Role.DURATION:
+                _, _, longer, shorter = item.duration
+                if None not in (longer, question.longer_than_s) or None not in (
+                    shorter,
+                    question.shorter_than_s,
+                ):
+                    self._unsupported.append(item.text)
+                if longer is not None:
+                    question = replace(question, longer_than_s=longer)
+                if shorter is not None:
+                    question = replace(question, shorter_than_s=shorter)
+        question = replace(question, pick=self._pick(question))
+        is_long = question.longer_than_s is not None or question.pick == "longest"
+        only_stays = Role.STAY in self._roles and Role.STOP not in self._roles
+        if question.zones and is_long and only_stays and question.phases == ("stationary",):
+            return replace(question, phases=())
+        if (
+            question.pick
+            and Role.WHERE in self._roles
+            and question == Question(phases=("moving",), pick=question.pick)
+        ):
+            return replace(question, phases=("stationary",))  # "where did it go first?"
+        return question
+
+    def _pick(self, question: Question) -> Pick | None:
+        picks = []
+        for item, following in zip_longest(self._items, self._items[1:]):
+            # "First A, then B" gives the order, and "the first time" picks.
+            counts = following is not None and following.text.lower() in ("time", "trip")
+            if item.role in _PICKS and (counts or item.role is not Role.FIRST or not self._lists()):
+                picks.append(item)
+        self._unsupported += [item.text for item in picks if item.role is not picks[0].role]
+        present = self._roles & {Role.NOW, Role.WHERE_IS}
+        if present and (question.is_placed or question.phases):
+            self._unsupported += self._texts(Role.NOW)
+        elif present and not picks:
+            return "last"
+        return _PICKS[picks[0].role] if picks else None
+
+    def _lists(self) -> bool:
+        roles = [item.role for item in self._items]
+        return Role.THEN in roles[roles.index(Role.FIRST) :]
+
+
+def _joined(items: Sequence[Item]) -> str:
+    return " ".join(item.text for item in items)
