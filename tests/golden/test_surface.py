@@ -195,6 +195,8 @@ def value_facts(subject, value):
         yield subject, present(attributes)
         for name in dict.fromkeys([*fields, *attributes]):
             yield from value_facts(f"{subject}.{name}", getattr(value, name))
+        if isinstance(value, list):
+            yield from value_facts(subject, list(value))
     elif isinstance(value, Mapping):
         for item in value.values():
             yield from value_facts(f"{subject}{{}}", item)

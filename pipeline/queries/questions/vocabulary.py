@@ -214,8 +214,8 @@ _SUBJECTS = {
     ),
     "person": (
         """person*, people, someone, somebody, anyone, anybody, everyone, everybody, human*,
-        worker*, employee*, staff, staffer*, staff member*, colleague*, coworker*, co worker*, individual*,
-        occupant*, personnel""",
+        worker*, employee*, staff, staffer*, staff member*, colleague*, coworker*, co worker*,
+        individual*, occupant*, personnel""",
         """pedestrian*, man, men, woman, women, guy*, lady, visitor*, guest*, operator*, customer*,
         technician*, engineer*, nurse*, patient*, resident*, child, children, passerby""",
     ),

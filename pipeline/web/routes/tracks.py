@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import orjson
 from fastapi import Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from pydantic import Field, StrictBool
+from pydantic import Base64Bytes, Field, StrictBool
 from starlette.exceptions import HTTPException
 
 from pipeline.api.results import (
@@ -296,8 +296,9 @@ class NewAnnotation(Body):
     track: str
     start: BodyTime = Field(alias="from")
     end: BodyTime = Field(alias="to")
-    text: str
+    text: str | None = None
     embedding: Vector | None = None
+    image: Base64Bytes | None = Field(None, description="A PNG, JPEG or WebP file, in base64.")
 
 
 class NewLabel(Body):
@@ -384,7 +385,7 @@ def search_by_vector(
 @meaning.post("/annotations", status_code=204)
 def annotate(caller: Ingester, body: NewAnnotation) -> None:
     """Caption a period of a track, for search."""
-    caller.annotate(body.track, body.text, body.start, body.end, body.embedding)
+    caller.annotate(body.track, body.text, body.start, body.end, body.embedding, body.image)
 
 
 @meaning.post("/labels", status_code=204)
