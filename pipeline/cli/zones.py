@@ -55,7 +55,7 @@ def add(
 
 @app.command("import")
 def import_file(
-    file: Annotated[Path, typer.Argument(help="GeoJSON, or a RuView WorldGraph.")],
+    file: Annotated[Path, typer.Argument(help="GeoJSON, Esri JSON, or a RuView WorldGraph.")],
     frame: FrameOption = None,
 ) -> None:
     """Add the polygons or rooms of a file."""

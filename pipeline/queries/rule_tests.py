@@ -16,7 +16,14 @@ from pipeline.events.topics import partition_of
 from pipeline.late_imports import IMPORT_LOCK
 from pipeline.log.watching import read_rules
 from pipeline.queries.alerts import Alert, new_alert
-from pipeline.queries.rules import Definition, find_rule, new_rule, shapes_of, stored_patterns
+from pipeline.queries.rules import (
+    Definition,
+    find_rule,
+    new_rule,
+    shapes_of,
+    stored_patterns,
+    warn_of_unknown_field,
+)
 from pipeline.queries.scope import Period, Scope
 from pipeline.views.tracks.epochs import segment_row
 from pipeline.views.tracks.reader import TrackReader
@@ -63,6 +70,8 @@ def try_rule(scope: Scope, name: str | None, given: Definition, period: Period) 
                 ids_ = reader.segments_of([name], start.from_ns, start.to_ns)
                 alert = new_alert(start, ends.get(start.id), None, ids_)
                 alerts.append(replace(alert, last_offset=lasts[alert.last_offset]))
+    if not alerts:
+        warn_of_unknown_field(scope, rule, period[1])
     return sorted(alerts, key=lambda alert: alert.t_ns)
 
 

@@ -1,16 +1,25 @@
 """Adding, listing and removing rules. An edit holds for every row that is written after it."""
 
-import warnings
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from typing import TypedDict, Unpack
 
 from pipeline.events import rules
 from pipeline.events.annotations import Zone
-from pipeline.events.errors import LimitError, NotFoundError, StaleError, validated
+from pipeline.events.errors import (
+    LimitError,
+    NotFoundError,
+    StaleError,
+    VerificationError,
+    validated,
+)
+from pipeline.events.notices import warn_caller
 from pipeline.events.rules import Rule, RuleEdit
+from pipeline.events.state import EVERY_FIELD
 from pipeline.log.watching import RULES_LOCK, append_edit, read_rules
-from pipeline.queries.scope import Scope, Tracks
+from pipeline.queries.scope import ALL_TIME, Scope, Tracks, listed_names
 from pipeline.queries.zones import find_zones, watched_shapes
+from pipeline.views.tracks.state import recent_changes
 
 
 class Definition(TypedDict, total=False):
@@ -53,6 +62,26 @@ def find_rule(known: Collection[Rule], name: str) -> Rule:
     raise NotFoundError(f"There is no rule {name!r}. `trackseal rules list` lists them.")
 
 
+def warn_of_unknown_field(scope: Scope, rule: Rule, at_ns: int = ALL_TIME[1]) -> None:
+    """A rule on a misspelt field of the state would never fire, and say nothing."""
+    if not (test := rule.state_test):
+        return
+    reader, names = scope.many(None, strict=False)
+    covered, fields = list(filter(rule.covers, names)), set[str]()
+    with suppress(VerificationError, NotFoundError):  # a damaged or erased segment may have had it
+        for name in covered:
+            fields.update(change.field for change, _ in recent_changes(reader, name, at_ns))
+            if test.field in fields:
+                return
+        if covered:
+            theirs = sorted(fields - {EVERY_FIELD})
+            hint = f"Theirs: {listed_names(theirs)}." if theirs else "None of them has a state."
+            warn_caller(
+                f"No track of this rule has the field {test.field!r} in its latest state. {hint}",
+                stacklevel=3,
+            )
+
+
 class Rules:
     def __init__(self, scope: Scope) -> None:
         self._scope, self._log = scope, scope.view.log
@@ -77,9 +106,10 @@ class Rules:
                 append_edit(self._log, RuleEdit(zones=later))
         names = self._scope.many(None, strict=False)[1] if rule.tracks else []
         if names and not any(map(rule.covers, names)):
-            warnings.warn(
+            warn_caller(
                 "No track matches this rule yet. `trackseal tracks` lists them.", stacklevel=2
             )
+        warn_of_unknown_field(self._scope, rule)
         return rule
 
     def remove(self, name: str) -> Rule:

@@ -1,4 +1,4 @@
-"""The shapes of zones: from coordinates, GeoJSON, and the rooms of a RuView WorldGraph."""
+"""The shapes of zones: from coordinates, GeoJSON, Esri JSON, and a RuView WorldGraph's rooms."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +10,7 @@ import numpy as np
 from pipeline.events import limits
 from pipeline.events.annotations import Zone
 from pipeline.events.errors import InputError, validated
+from pipeline.events.rows import Floats
 from pipeline.events.text import read_text
 from pipeline.kernels.degrees import (
     LOCAL,
@@ -19,11 +20,14 @@ from pipeline.kernels.degrees import (
     is_geographic,
     projection,
 )
+from pipeline.queries.esri import as_geojson
 
 _FILE_BYTES = 32 * 2**20
 _NAME_KEYS = ("name", "title", "label", "id")
 # No site's zones are this small in metres, so such coordinates are degrees.
 _DEGREES_EXTENT = 0.2
+# Degrees that are out of range are still far smaller than a projection's metres.
+_MOST_WRONG_DEGREES = 10_000
 _DEPTH = 16
 _NAMED = 20
 # The outline then lies within 0.03% of the radius.
@@ -65,6 +69,7 @@ def zones_in(
     try:
         shapes = list(_rooms(document, left_out))
         if not shapes and not left_out:
+            document = as_geojson(document)
             shapes = list(_features(document, path.stem, left_out))
             shapes, frame = _placed(shapes, declared_crs(document), frame, frame_is_given, notes)
         if left_out:
@@ -84,8 +89,8 @@ def zones_in(
         raise InputError(f"{path}: {error}") from None
     except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise InputError(
-            f"{path} is neither GeoJSON nor a WorldGraph: a field is missing or has the wrong "
-            f"form ({str(error)[:80]})."
+            f"{path} is neither GeoJSON nor a WorldGraph, nor Esri JSON: a field is missing or has "
+            f"the wrong form ({str(error)[:80]})."
         ) from None
     return zones, [f"{path}: {note}" for note in notes]
 
@@ -199,11 +204,14 @@ def _placed(
     if not len(xy) or crs == LOCAL:
         return shapes, frame
     if crs is None or counts_degrees(crs):
-        if not (np.abs(xy) <= (180, 90)).all():
+        on_earth = is_geographic(frame)
+        if not (np.abs(xy) <= (360 if on_earth or crs else 180, 90)).all():
+            if crs or on_earth:
+                _refuse_wrong_degrees(xy)
             if crs:
                 notes.append(f"Its coordinates can't be degrees, so they are metres in {frame}.")
             return shapes, frame
-        if is_geographic(frame):
+        if on_earth:
             return _converted(shapes, crs or WGS84, frame), frame
         if np.ptp(xy, axis=0).max() < _DEGREES_EXTENT:
             raise InputError(
@@ -220,6 +228,18 @@ def _placed(
     if crs:
         notes.append(f"Its crs, {crs[:60]}, was not used: {frame} has no place on Earth.")
     return shapes, frame
+
+
+def _refuse_wrong_degrees(xy: Floats) -> None:
+    """Raise for corners beyond the range of degrees that can't be metres either."""
+    if np.ptp(xy, axis=0).max() < _DEGREES_EXTENT and np.abs(xy).max() < _MOST_WRONG_DEGREES:
+        longitude, latitude = (axis[np.abs(axis).argmax()] for axis in xy.T)
+        fault = f"the longitude {longitude:.10g} is beyond 360"
+        if abs(longitude) <= 360:
+            fault = f"the latitude {latitude:.10g} is beyond 90"
+        raise InputError(
+            f"Its coordinates look like degrees, but {fault}. Give longitude and then latitude."
+        )
 
 
 def _converted(shapes: list[Shape], crs: str, frame: str) -> list[Shape]:

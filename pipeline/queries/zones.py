@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 
 import numpy as np
@@ -20,22 +20,28 @@ from pipeline.events.errors import (
     validated,
 )
 from pipeline.events.notices import warn_caller
-from pipeline.events.rows import DEFAULT_FRAME
+from pipeline.events.rows import DEFAULT_FRAME, Floats
 from pipeline.events.rules import RuleEdit, RuleSet
 from pipeline.events.topics import Topic
+from pipeline.kernels.degrees import is_geographic
 from pipeline.kernels.regions import Region
 from pipeline.keys.pem import File
 from pipeline.late_imports import IMPORT_LOCK
 from pipeline.log.interface import Entry, Log
 from pipeline.log.watching import RULES_LOCK, append_edit, read_rules, rules_end
 from pipeline.queries.placed import unplaced, warn_of_unplaced
-from pipeline.queries.scope import Scope
+from pipeline.queries.scope import ALL_TIME, Scope
 from pipeline.queries.shapes import Numbers, box_ring, coordinates, read_document, zones_in
+from pipeline.tracks.timeline import Timeline
 from pipeline.tracks.transforms import FrameGraph, Placement
 from pipeline.views.files import blames_views
 from pipeline.views.search.zones import stored_zones
 from pipeline.views.tracks.reader import TrackReader
 from pipeline.views.tracks.view import TrackView
+
+_FAR_M = 1_000
+_FAR_ON_EARTH_M = 100_000
+_SEGMENTS_SAMPLED = 32
 
 
 def find_zones(view: TrackView, name: str | None = None, frame: str | None = None) -> list[Zone]:
@@ -227,7 +233,7 @@ class Zones:
             return _store(self._scope, [zone])[0]
 
     def import_file(self, path: File, *, frame: str | None = None) -> list[Zone]:
-        """Add the polygons of a GeoJSON file, or the rooms of a RuView WorldGraph: all or none.
+        """Add the polygons of GeoJSON or Esri JSON, or the rooms of a WorldGraph: all or none.
 
         A warning names whatever has no area, and so is left out.
         """
@@ -295,4 +301,42 @@ def _store(scope: Scope, zones: list[Zone]) -> list[Zone]:
         raise LimitError(f"A store holds at most {annotations.ZONES:,} zones. Remove some.")
     with _editing(scope.view, {zone.name for zone in zones}):
         append_annotations(scope.view.log, zones)
+    with suppress(VerificationError, NotFoundError):  # the zones are stored, whatever is damaged
+        for frame in sorted({zone.frame for zone in zones}):
+            _warn_if_far(scope, frame, [zone for zone in zones if zone.frame == frame])
     return zones
+
+
+def _warn_if_far(scope: Scope, frame: str, zones: Sequence[Zone]) -> None:
+    """A wrong unit, frame or order of coordinates would otherwise read as "nobody was there"."""
+    corners = [np.concatenate(zone.rings) for zone in zones]
+    low, high = (np.array([end(each, axis=0) for each in corners]) for end in (np.min, np.max))
+    far_m = _FAR_ON_EARTH_M if is_geographic(frame) else _FAR_M
+    nearest_m, compared = np.full(len(zones), np.inf), False
+    for xy in _some_positions(*scope.many(None, strict=False), frame):
+        compared = True
+        apart = np.maximum(low - xy.max(axis=0), xy.min(axis=0) - high).clip(0)
+        nearest_m = np.fmin(nearest_m, np.hypot(*apart.T))  # NaN is beyond a projection's reach
+        if nearest_m.max() <= far_m:
+            return
+    if compared:
+        first, *others = np.flatnonzero(nearest_m > far_m).tolist()
+        how_far = f"about {nearest_m[first] / 1000:,.0f} km" if nearest_m[first] < np.inf else "far"
+        more = f" {len(others):,} more are over {far_m / 1000:g} km away." if others else ""
+        warn_caller(
+            f"The zone {zones[first].name!r} is {how_far} from the nearest track in the frame "
+            f"{frame!r}.{more} Check the unit, the frame and the order of the coordinates.",
+            stacklevel=5,
+        )
+
+
+def _some_positions(reader: TrackReader, tracks: Sequence[str], frame: str) -> Iterator[Floats]:
+    """Each track's provisional rows, and the anchors of segments from all over its history."""
+    for track in tracks:
+        for placement in reader.graph.placements(reader.frames(track), frame):
+            spans = reader.spans(track, placement.frame, *ALL_TIME)
+            spread = spans[:: -(len(spans) // _SEGMENTS_SAMPLED + 1)]
+            sealed = (reader.segments.evidence(span.id) for span in spread)
+            for evidence in chain(reader.tail(track).evidence(track), sealed):
+                if len(xyz := Timeline([evidence], placement.frame).xyz):
+                    yield placement.apply(xyz[:, :2])

@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw
 
 from pipeline.api.store import Store
 from pipeline.events.errors import VerificationError
+from pipeline.events.notices import collecting_warnings
 from pipeline.events.observation import Observation
 from pipeline.events.policy import Policy
 from pipeline.events.rows import Floats
@@ -37,7 +38,8 @@ _TAG_SILENT_S = -9.5, -6.5
 
 def show_incident(store: Store, folder: Path, say: Say) -> Incident:
     store.maps.add(_floor_plan(), frame="map", resolution_m=1 / _PIXELS_PER_M, origin_m=_ORIGIN_M)
-    store.rules.add("protective-stop", state="field_violation=true")
+    with collecting_warnings():  # that no track has this field yet
+        store.rules.add("protective-stop", state="field_violation=true")
     seconds = np.arange(-200, 201) / 10
     store.write(_tug(seconds), policy=Policy(max_error_m=0.02))
     store.write(_tag(seconds), policy=Policy(max_gap_s=1))

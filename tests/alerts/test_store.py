@@ -282,3 +282,20 @@ def test_on_kafka_a_worker_wakes_for_the_first_rule_and_a_killed_one_doubles_not
         assert periods(store.alerts()) == [("cart", 4, 6)]
     with Store(folder.with_name("other"), broker=broker, namespace=namespace) as fresh:
         assert periods(fresh.alerts()) == [("cart", 4, 6)]
+
+
+@pytest.mark.filterwarnings("error:No track")
+def test_a_rule_on_a_field_that_no_track_has_gets_a_warning(store):
+    store.rules.add("before any track", state="mode=manual")
+    stated = Observation(track="cart", t_ns=START_S * 10**9, state={"mode": "auto", "battery": 80})
+    store.write([stated, *walk("cart", range(3)), *walk("tag", range(3))])
+    store.rules.add("provisional", state="mode=manual")
+    store.flush()
+    store.rules.add("sealed", state="battery<20")
+    says = "field 'batery' in its latest state. Theirs: 'battery', 'mode'."
+    with pytest.warns(UserWarning, match=says):
+        store.rules.add("low", state="batery<20")
+    with pytest.warns(UserWarning, match=says):
+        assert store.test_rule("low") == []
+    with pytest.warns(UserWarning, match="None of them has a state"):
+        store.rules.add("narrow", state="mode=manual", track="tag")

@@ -148,7 +148,7 @@ def test_a_plot_shows_joined_frames_on_the_plan_with_zones(store, nav2, tmp_path
     store.write(legs((0, 0, 0), (9, 0, 20)), track="lift", frame="roof")
     store.frames.add("uwb", to="map", shift_m=(50, -10))
     store.zones.add("a <b>", box=(-9, 1, -1, 5), frame="uwb")
-    store.zones.add("far off", box=(900, 900, 901, 901), frame="map")
+    store.zones.add("far off", box=(500, 500, 501, 501), frame="map")
     done = store.plot(tmp_path / "all.svg")
     assert (done.frames, done.tracks, done.transforms) == (("map", "roof"), 3, ("uwb->map",))
     text = (tmp_path / "all.svg").read_text()
