@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import shapely
@@ -45,7 +45,15 @@ def draw_ground(
     outlines.set(facecolor=(_ZONE, 0.12), edgecolor=_ZONE, linewidth=0.8, linestyle="--")
     axes.add_collection(outlines, autolim=False)
     view = shapely.box(*(seen + np.array([[-0.02], [0.02]]) * half).flat)
-    look = {"size": 7.5, "color": _ZONE_INK, "ha": "center", "va": "top", "zorder": 1.8}
+    look: dict[str, Any] = {
+        "size": 7.5,
+        "color": _ZONE_INK,
+        "ha": "center",
+        "va": "top",
+        "zorder": 2.5,
+    }
+    # Names lie over the tracks, on a backing that lets those show through.
+    look["bbox"] = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.8}
     below = offset_copy(axes.transData, cast(Figure, axes.figure), y=-2, units="points")
     for shape, name in sorted(near, key=lambda pair: pair[0].distance(view))[:_NAMED_ZONES]:
         # At the top of what can be seen of it, since tracks tend to hide the middle.

@@ -4,6 +4,8 @@ import { colour } from "../theme.js";
 import { FONT } from "./canvas.js";
 
 const HUES = 10;
+// Labels keep off this many positions, so that a large fleet stays quick to draw.
+const AVOIDED = 100;
 const hues = new Map();
 
 /**
@@ -95,9 +97,13 @@ export function paintPin(pen, map, { x, y }) {
   stroke(pen, 1.5, 1);
 }
 
-/** Labels ({x, y, text, present}) in order of importance. One that would cover another is left out. */
+/**
+ * Labels ({x, y, text, present}) in order of importance. One that would cover another is left out.
+ * It goes on the side where it covers no other position, whose name it would seem to be.
+ */
 export function paintLabels(pen, map, labels) {
   const taken = [];
+  const marks = labels.slice(0, AVOIDED).map(({ x, y }) => [map.px(x), map.py(y) + 4]);
   Object.assign(pen, { strokeStyle: colour("map"), lineWidth: 4 });
   for (const { x, y, text, present } of labels) {
     pen.font = `${present ? "600" : "italic"} 12px ${FONT}`;
@@ -105,9 +111,12 @@ export function paintLabels(pen, map, labels) {
     const [px, top] = [map.px(x), map.py(y) + 4];
     const free = (left) =>
       !taken.some((t) => Math.abs(t.top - top) < 14 && left < t.right && t.left < left + width);
-    const left = [px + 14, px - 14 - width].find(
+    const clear = (left) =>
+      !marks.some(([mx, my]) => Math.abs(my - top) < 12 && left < mx + 6 && mx - 6 < left + width);
+    const sides = [px + 14, px - 14 - width].filter(
       (left) => left > 0 && left + width < map.width && free(left),
     );
+    const left = sides.find(clear) ?? sides[0];
     if (left === undefined) continue;
     taken.push({ left, top, right: left + width + 6 });
     pen.fillStyle = colour(present ? "text" : "muted");
