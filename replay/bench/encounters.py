@@ -58,30 +58,33 @@ def disagreements(peer: Ints, ours: Ints, exact: Ints) -> int:
     return outside(peer, ours, 0) + differing
 
 
-def measure(robots: int, humans: int, hours: float, within_m: float, sample: int | None) -> bool:
+def measure(
+    folder: Path, robots: int, humans: int, hours: float, within_m: float, sample: int | None
+) -> bool:
     names = [f"robot-{n:03}" for n in range(robots)], [f"person-{n:03}" for n in range(humans)]
     kinds = {
         "robot and person": list(product(names[1], names[0])),
         "two robots": list(combinations(names[0], 2)),
         "two people": list(combinations(names[1], 2)),
     }
-    with tempfile.TemporaryDirectory() as folder:
-        with Store(folder) as store:
-            for name in (*names[0], *names[1]):
-                replay_rows(store, {name: dense_rows(name, hours)}, name=name)
-        some_s, some = _ours(Path(folder), "person-*", "robot-*", within_m)
-        all_s, found = _ours(Path(folder), "*", "*", within_m)
-        peer_s, wrong = {}, 0
-        with Store(folder) as store:
-            for kind, pairs in kinds.items():
-                chosen = np.random.default_rng(0).permutation(len(pairs))[:sample]
-                asked = [pairs[place] for place in sorted(chosen)]
-                seconds, periods, differing = _peer(store, asked, found, hours, within_m)
-                peer_s[kind] = sum(seconds) * len(pairs) / max(len(asked), 1)
-                wrong += differing
-                figures = {"pairs": len(pairs), "timed": len(asked), "periods": periods}
-                spread = {"least_s": min(seconds, default=0), "most_s": max(seconds, default=0)}
-                print_figures({"peer": kind}, {**figures, **spread, "disagreements": differing}, 3)
+    folder /= f"{robots}-robots-{humans}-people-{hours:g}-hours"
+    with Store(folder) as store:
+        # The last track of a kept store may be incomplete, and a replay resumes.
+        for name in [*names[0], *names[1]][max(len(store.tracks()) - 1, 0) :]:
+            replay_rows(store, {name: dense_rows(name, hours)}, name=name)
+    some_s, some = _ours(folder, "person-*", "robot-*", within_m)
+    all_s, found = _ours(folder, "*", "*", within_m)
+    peer_s, wrong = {}, 0
+    with Store(folder) as store:
+        for kind, pairs in kinds.items():
+            chosen = np.random.default_rng(0).permutation(len(pairs))[:sample]
+            asked = [pairs[place] for place in sorted(chosen)]
+            seconds, periods, differing = _peer(store, asked, found, hours, within_m)
+            peer_s[kind] = sum(seconds) * len(pairs) / max(len(asked), 1)
+            wrong += differing
+            figures = {"pairs": len(pairs), "timed": len(asked), "periods": periods}
+            spread = {"least_s": min(seconds, default=0), "most_s": max(seconds, default=0)}
+            print_figures({"peer": kind}, {**figures, **spread, "disagreements": differing}, 3)
     results = {
         "robots with people": (len(some), some_s, peer_s["robot and person"]),
         "all with all": (len(found), all_s, sum(peer_s.values())),
@@ -135,9 +138,13 @@ def main() -> int:
     parser.add_argument("--within", type=float, default=1.0, metavar="M")
     parser.add_argument("--sample", type=int, default=8, help="pairs of each kind for the peer")
     parser.add_argument("--every-pair", action="store_true", help="this takes hours")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the store for the next run")
     given = parser.parse_args()
     sample = None if given.every_pair else given.sample
-    return 0 if measure(given.robots, given.people, given.hours, given.within, sample) else 1
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = given.keep or Path(scratch)
+        passed = measure(folder, given.robots, given.people, given.hours, given.within, sample)
+    return 0 if passed else 1
 
 
 if __name__ == "__main__":
