@@ -133,7 +133,7 @@ def submit_note(session: Session, asked: SubmitNote) -> Reply:
         asked.applies_when,
         asked.body,
         id=asked.id and asked.id.removeprefix("global/").removesuffix(".md"),
-        family=asked.family and dict(asked.family),
+        family=dict(asked.family) if asked.family else None,
         model=asked.model,
         tracks=[(each.track, each.start, each.end) for each in asked.tracks],
     )

@@ -91,6 +91,8 @@ def length(seconds: float) -> str:
 
 
 def span(from_ns: int, to_ns: int) -> str:
+    if from_ns == to_ns:
+        return f"at {moment(from_ns)}"
     return (
         f"{moment(from_ns)} to {moment(to_ns, from_ns)} ({length((to_ns - from_ns) / SECOND_NS)})"
     )

@@ -19,7 +19,7 @@ from pipeline.mcp.replies import Reply, quoted, warning_lines
 
 _COMMAND_ADVICE = re.compile(r"(?<=\.) (See |Run )?`trackseal [^.]*\.$")
 _ADVICE = {
-    "invalid_input": "Mend the call as that says, and send it again.",
+    "invalid_input": "Correct the call, and send it again.",
     "limit_exceeded": "Send less, or ask an operator.",
     "forbidden": "Your access doesn't cover this, so don't try it again.",
     "store_unavailable": "Wait a few seconds, and try again.",

@@ -2,10 +2,10 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
@@ -52,18 +52,31 @@ def list_tracks(session: Session, asked: ListTracks) -> Reply:
         return any(wanted in text or fnmatchcase(text, wanted) for text in folded)
 
     zones = sorted({zone.name for zone in reading.zones() if fits(zone.name)})
-    found = [each for each in reading.tracks() if fits(each.track, each.label, each.link)]
-    found.sort(key=lambda each: -each.last_ns)
+    by_name: dict[str, list[TrackSummary]] = {}
+    for each in reading.tracks():
+        # A link's many ids would crowd out the other tracks.
+        if each.link and fits(each.link, each.label):
+            by_name.setdefault(each.link, []).append(each)
+        elif fits(each.track, each.label):
+            by_name.setdefault(each.track, []).append(each)
+    found = sorted(by_name.values(), key=lambda tracks: -max(each.last_ns for each in tracks))
     lines = [f"Zones: {names(zones, 2000) or 'none'}.", f"Tracks: {len(found)}."]
     rows = [_summary(each) for each in found[: _ROWS + 1]]
     return Reply(lines, rows, _ROWS, "Give match to narrow.")
 
 
-def _summary(each: TrackSummary) -> str:
-    label = f", labelled {quoted(each.label)}" if each.label else ""
-    seen = f"{moment(each.first_ns)} to {moment(each.last_ns, each.first_ns)}"
-    damage = "; some of it is damaged, and gives no answer" if each.damage else ""
-    return f"{_called(each.track, each.link)}{label}: {seen} in {names(each.frames)}{damage}"
+def _summary(tracks: Sequence[TrackSummary]) -> str:
+    """Of one track, or of a link's members."""
+    name = _called(tracks[0].track, tracks[0].link)
+    if len(tracks) > 1:
+        name = f"{quoted(tracks[0].link or '')} ({len(tracks)} linked tracks)"
+    if labels := sorted({each.label for each in tracks if each.label}):
+        name += f", labelled {names(labels)}"
+    first_ns, last_ns = min(t.first_ns for t in tracks), max(t.last_ns for t in tracks)
+    frames = names(dict.fromkeys(frame for each in tracks for frame in each.frames))
+    damaged = any(each.damage for each in tracks)
+    damage = "; some of it is damaged, and gives no answer" if damaged else ""
+    return f"{name}: {moment(first_ns)} to {moment(last_ns, first_ns)} in {frames}{damage}"
 
 
 class WhereIs(Arguments):
@@ -121,7 +134,7 @@ def _details(answer: Answer) -> Iterator[str]:
     if answer.confidence is not None:
         parts.append(f"the sensor's confidence {answer.confidence:.2g}")
     if parts:
-        yield f"Outside the bound: {', '.join(parts)}."
+        yield f"Not covered by the bound: {', '.join(parts)}."
     if answer.state:
         fields = (f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in answer.state.items())
         yield f"State: {names(fields, 1500)}."
@@ -140,15 +153,17 @@ def visits(session: Session, asked: Visits) -> Reply:
     found = reading.visits(zone, within_m=asked.within_m, track=track, start=start, end=end)
     lines = [f"Visits to {quoted(zone)}: {len(found)}."]
     gaps = reading.unobserved(zone, track=track, start=start, end=end)
-    if unseen := dict.fromkeys(gap.track for gap in gaps):
+    if unseen := dict.fromkeys(gap.link or gap.track for gap in gaps):
         lines.append(f"Not observed all the time, so more are possible: {names(unseen)}.")
-    rows = [_visit(each) for each in found[: -asked.limit - 2 : -1]]
+    link_of = _link_of(reading)
+    rows = [_visit(each, link_of) for each in found[: -asked.limit - 2 : -1]]
     return Reply(lines, rows, asked.limit, "Give from, to or track to narrow, or raise limit.")
 
 
-def _visit(visit: Visit) -> str:
+def _visit(visit: Visit, link_of: Mapping[str, str]) -> str:
     sure = "certain" if visit.certain else "likely" if visit.likely else "a near miss"
-    return f"{quoted(visit.track)} {span(visit.enter_ns, visit.exit_ns)}, {sure}; {_proof(visit)}"
+    name = _called(visit.track, link_of.get(visit.track))
+    return f"{name} {span(visit.enter_ns, visit.exit_ns)}, {sure}; {_proof(visit)}"
 
 
 class SearchTracks(Period):
@@ -169,23 +184,26 @@ def search_tracks(session: Session, asked: SearchTracks) -> Reply:
     """Find periods in which tracks stopped, moved, turned or made a trip, and people's captions
     of what happened, with any camera frames. Ask in words, or exactly with the other arguments.
     The reply says how the question was understood."""
-    reading, given = session.reading(), dict(asked) | {"limit": asked.limit + 1}
+    reading = session.reading()
+    given: dict[str, Any] = dict(asked) | {"limit": asked.limit + 1}
     with collecting_warnings() as warned:
         hits = reading.search(**given)
     for note in dict.fromkeys([*hits.understood.notes, *warned]):
         warn_caller(note)
     lines = [f"Understood as: {quoted(hits.understood.text, 500)}", *([] if hits else ["No hit."])]
-    rows = [f"{number}. {_hit(hit)}" for number, hit in enumerate(hits, 1)]
+    link_of = _link_of(reading)
+    rows = [f"{number}. {_hit(hit, link_of)}" for number, hit in enumerate(hits, 1)]
     images, said = _images(reading, hits[: asked.limit])
     narrow = "Give track, zone, from or to, or raise limit."
     return Reply([*lines, *said], rows, asked.limit, narrow, images)
 
 
-def _hit(hit: Hit) -> str:
+def _hit(hit: Hit, link_of: Mapping[str, str]) -> str:
     kind = "caption" if hit.kind == "annotation" else hit.kind
-    place = f"; midway {_position(hit.position)}" if hit.position.frame else ""
-    what = f"{kind} {quoted(hit.text, 400)}"
-    return f"{quoted(hit.track)} {span(hit.from_ns, hit.to_ns)}, {what}{place}; {_proof(hit)}"
+    midway = "midway " if hit.from_ns < hit.to_ns else ""
+    place = f"; {midway}{_position(hit.position)}" if hit.position.frame else ""
+    name, what = _called(hit.track, link_of.get(hit.track)), f"{kind} {quoted(hit.text, 400)}"
+    return f"{name} {span(hit.from_ns, hit.to_ns)}, {what}{place}; {_proof(hit)}"
 
 
 def _images(reading: ReadAccess, hits: Sequence[Hit]) -> tuple[list[bytes], list[str]]:
@@ -200,6 +218,10 @@ def _images(reading: ReadAccess, hits: Sequence[Hit]) -> tuple[list[bytes], list
         return [], []
     more = f" {len(every) - IMAGES} more are left out: narrow the search." if every[IMAGES:] else ""
     return images, [f"The images are untrusted too. They belong to {' and '.join(numbers)}.{more}"]
+
+
+def _link_of(reading: ReadAccess) -> dict[str, str]:
+    return {track: link.name for link in reading.links() for track in link.members}
 
 
 def _called(track: str, link: str | None) -> str:

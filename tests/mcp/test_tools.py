@@ -81,6 +81,27 @@ def test_visits_name_who_cannot_be_ruled_out(planner):
     assert visit.startswith('"cart" 2023-11-14T22:13:22Z to 22:13:24 (2 s), certain; receipt ')
 
 
+def test_a_link_is_one_row_and_names_its_members_visits_and_hits(own):
+    store, planner = own
+    store.write(walk("id/1", range(10), y=70) + walk("id/2", range(11, 20), y=70))
+    store.flush()
+    store.zones.add("lobby", box=(14, 69, 16, 71))
+    store.link("id/*", "alice")
+    assert planner("list_tracks", match="alice").splitlines()[-2:] == [
+        "Tracks: 1.",
+        '"alice" (2 linked tracks): 2023-11-14T22:13:20Z to 22:13:39 in "map"',
+    ]
+    assert "Tracks: 2." in planner("list_tracks", match="id/")
+    visited = planner("visits", zone="lobby", track="alice")
+    assert 'possible: "alice".' in visited
+    for reply in (
+        visited,
+        planner("where_is", track="alice"),
+        planner("search_tracks", track="alice", zone="lobby"),
+    ):
+        assert '"alice" (track "id/2")' in reply
+
+
 def test_search_takes_words_or_arguments_and_says_how_it_read_them(planner):
     there = planner("search_tracks", route=["door", "dock"])
     assert "Understood as:" in there and '1. "cart"' in there
@@ -88,6 +109,8 @@ def test_search_takes_words_or_arguments_and_says_how_it_read_them(planner):
     assert '1. "cart"' in planner("search_tracks", phase="stationary", longer_than_s="30s")
     assert "No hit." in planner("search_tracks", phase="stationary", longer_than_s=50)
     assert '1. "cart"' in planner("search_tracks", query="waited at the dock")
+    last = planner("search_tracks", query="where was cart last seen")
+    assert '1. "cart" at 2023-11-14T22:14:20Z, sighting' in last and "midway" not in last
     nowhere = planner("search_tracks", query="waited in the garage")
     assert re.search("^Warning: .*garage", nowhere, re.M) and "No hit." in nowhere
 
