@@ -124,28 +124,40 @@ def _write_listed(values: Words, constant: bool, out: _Bytes, at: int) -> int:
     return at
 
 
-@inlined_early
+@inner
 def _write_block(values: Words, spare: Words, out: _Bytes, at: int) -> int:
     """Values or deltas, counted up from the least or both ways from the median: the shortest."""
-    fewest, end, first = _UNBEATEN, at, _zigzag(values[0])
+    fewest, first, best = _UNBEATEN, _zigzag(values[0]), (0, 0, _ZERO, _ONE, _ZERO, 0, 0, 0)
     for deltas in range(2):
         numbers = spare[_NUMBERS][: len(values) - deltas]
-        for row in range(len(numbers)):
-            numbers[row] = values[row + 1] - values[row] if deltas else values[row]
-        base, step = _count_up(numbers)
+        _fill_terms(values, deltas, numbers)
+        least, step = _count_up(numbers)
         for signed in range(2):
-            if signed:
-                base += step * _count_from_median(numbers)
+            median = _count_from_median(numbers) if signed else _ZERO
             bits, k, class_code = _best_code(numbers, spare[_COUNTS])
-            fields = deltas * _varint_size(first) + _varint_size(_zigzag(base)) + _varint_size(step)
-            if 8 * fields + bits < fewest:
-                fewest = 8 * fields + bits
-                head = coding.BLOCK | deltas * coding.DELTAS | signed * coding.SIGNED
-                out[at], out[at + 1] = head | class_code, k
-                end = _write_varint(first, out, at + 2) if deltas else at + 2
-                end = _write_varint(step, out, _write_varint(_zigzag(base), out, end))
-                end = _write_numbers(numbers, bits, k, class_code, out, end)
-    return end
+            fields = _varint_size(_zigzag(least + step * median)) + _varint_size(step)
+            size = 8 * (fields + deltas * _varint_size(first)) + bits
+            if size < fewest:
+                fewest = size
+                best = deltas, signed, least, step, median, bits, k, class_code
+    deltas, signed, least, step, median, bits, k, class_code = best
+    if not (deltas and signed):  # The last that was tried is still at hand.
+        numbers = spare[_NUMBERS][: len(values) - deltas]
+        _fill_terms(values, deltas, numbers)
+        for row in range(len(numbers)):
+            number = numbers[row] - least if step == _ONE else (numbers[row] - least) // step
+            numbers[row] = _zigzag(number - median) if signed else number
+    out[at] = coding.BLOCK | deltas * coding.DELTAS | signed * coding.SIGNED | class_code
+    out[at + 1] = k
+    end = _write_varint(first, out, at + 2) if deltas else at + 2
+    end = _write_varint(step, out, _write_varint(_zigzag(least + step * median), out, end))
+    return _write_numbers(numbers, bits, k, class_code, out, end)
+
+
+@inner
+def _fill_terms(values: Words, deltas: int, terms: Words) -> None:
+    for row in range(len(terms)):
+        terms[row] = values[row + 1] - values[row] if deltas else values[row]
 
 
 @inner
