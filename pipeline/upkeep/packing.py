@@ -8,10 +8,14 @@ Each step takes a few epochs of one partition, and may be cut off anywhere:
 """
 
 import math
+import os
+import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import islice
+from functools import partial
+from itertools import compress, islice
 from typing import NamedTuple
 
 from pipeline.events import records, wire
@@ -41,6 +45,8 @@ from pipeline.views.tracks.epochs import (
 
 _STEP_ROWS = 2**19
 _STEP_EPOCHS = 256
+_THREADS = 4
+_COUNTING = threading.Lock()
 
 
 @dataclass(slots=True)
@@ -60,7 +66,7 @@ def pack(
 ) -> Packed:
     """Pack all that is checkpointed, and free the raw records that are `keep_raw_s` old."""
     done = Packed()
-    for _ in pack_steps(backend, done, partitions, keep_raw_s):
+    for _ in pack_steps(backend, done, partitions, keep_raw_s, side_by_side=True):
         pass
     done.freed_bytes = max(0, done.freed_bytes)
     return done
@@ -73,25 +79,47 @@ def pack_steps(
     keep_raw_s: float = 0,
     *,
     only_pruned: bool = False,
+    side_by_side: bool = False,
 ) -> Iterator[None]:
-    """With `only_pruned`, it writes just the packs of epochs that have no source any more."""
+    """With `only_pruned`, it writes just the packs of epochs that have no source any more.
+
+    With `side_by_side`, each turn at the lock takes a step in every partition, on all cores.
+    """
     wanted = range(backend.log.partitions) if partitions is None else sorted(partitions)
     backend.tracks.sync(wanted)
     before_ms = (time.time() - keep_raw_s) * 1000 if keep_raw_s else math.inf
-    for partition in wanted:
-        # No further than the present head, or a busy partition would never be finished.
-        until = backend.tracks.head(partition).end
-        if only_pruned:
-            until = backend.log.bounds(Topic.OBSERVATIONS)[partition].start
-        drop_old_snapshots(backend.log, partition)
+    # No further than the present head, or a busy partition would never be finished.
+    until = {partition: backend.tracks.head(partition).end for partition in wanted}
+    if only_pruned:
+        until = {p: backend.log.bounds(Topic.OBSERVATIONS)[p].start for p in wanted}
+
+    def succeeds(action: Callable[[_Step], bool], partition: int) -> bool:
         try:
-            while _Step(backend, partition, done, until, before_ms).has_work():
-                with backend.log.lock(UPKEEP_LOCK):
-                    backend.tracks.sync([partition])
-                    _Step(backend, partition, done, until, before_ms).run()
-                yield
+            return action(_Step(backend, partition, done, until[partition], before_ms))
         except VerificationError as error:
             done.left_out.append(f"Partition {partition} is not packed to its end. {error}")
+            return False
+
+    for partition in wanted:
+        drop_old_snapshots(backend.log, partition)
+    for group in [[*wanted]] if side_by_side else [[partition] for partition in wanted]:
+        while group := [partition for partition in group if succeeds(_Step.has_work, partition)]:
+            with backend.log.lock(UPKEEP_LOCK):
+                backend.tracks.sync(group)
+                group = [*compress(group, _for_each(partial(succeeds, _Step.run), group))]
+            yield
+    done.left_out.sort()
+
+
+def _for_each(work: Callable[[int], bool], partitions: list[int]) -> list[bool]:
+    """Hashing, coding and SQLite all release the GIL."""
+    if len(partitions) == 1:
+        return [work(*partitions)]
+    threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _THREADS), thread_name_prefix="pack")
+    try:
+        return [*threads.map(work, partitions)]
+    finally:
+        threads.shutdown(cancel_futures=True)
 
 
 class _Encoded(NamedTuple):
@@ -119,10 +147,11 @@ class _Step:
     def has_work(self) -> bool:
         return next(self._to_free(), None) is not None or next(self._to_pack(), None) is not None
 
-    def run(self) -> None:
+    def run(self) -> bool:
         if next(self._to_free(), None) is None:
             self._pack()
         self._free()
+        return True
 
     def _to_pack(self) -> Iterator[CheckpointRow]:
         """Raises if the very next epoch is damaged. Later damage only ends the list."""
@@ -164,8 +193,12 @@ class _Step:
             total_bytes += sum(map(len, epoch.records))
             packs.append(Pack(place, epoch.signed, epoch.stored_ms, (*listed,), end, total_bytes))
         log.append([Entry(Topic.PACKS, partition, encode_pack(pack)) for pack in packs])
-        self._done.segments += sum(len(epoch.ids) for epoch in epochs)
-        self._done.freed_bytes -= sum(map(len, values))
+        self._count(sum(len(epoch.ids) for epoch in epochs), -sum(map(len, values)))
+
+    def _count(self, segments: int, freed_bytes: int) -> None:
+        with _COUNTING:
+            self._done.segments += segments
+            self._done.freed_bytes += freed_bytes
 
     def _encode_next(self) -> list[_Encoded]:
         epochs: list[_Encoded] = []
@@ -214,7 +247,7 @@ class _Step:
             if rows > _STEP_ROWS or count == _STEP_EPOCHS:
                 break
         if cut:
-            self._done.freed_bytes += expire_raw(self._log, self._partition, cut).bytes
+            self._count(0, expire_raw(self._log, self._partition, cut).bytes)
 
     def _prove(self, pack: Pack) -> int:
         """Raise unless the epoch's raw records are needless. Return the count of its rows."""
