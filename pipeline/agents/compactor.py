@@ -37,7 +37,7 @@ from pipeline.tracks.windows import Window, Windows
 # A paused worker may wake and write an old checkpoint, so the topic's last needn't be the head.
 _CHECKPOINTS_TO_CONFIRM = 3
 # Below this, handing a window to another thread costs more than sealing it.
-_PARALLEL_ROWS = limits.WINDOW_ROWS
+_PARALLEL_ROWS = 2048
 
 
 class Compactor(Agent):

@@ -94,7 +94,7 @@ def _upkeep(wiring: Wiring, log: KafkaLog, host: Host, stopping: threading.Event
     def active() -> bool:
         return (Topic.OBSERVATIONS, 0) in host.settled
 
-    upkeep = Upkeep(wiring, failed, active)
+    upkeep = Upkeep(wiring, failed, lambda: active() and not host.is_catching_up)
     jobs = upkeep.packing, upkeep.retention, upkeep.checking, compaction
     with upkeep.running(*jobs), sending_webhooks(wiring, failed, active):
         stopping.wait()

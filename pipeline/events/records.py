@@ -25,6 +25,8 @@ CAPTURE_ID_BYTES = 8
 # A fleet sends the same names in every record, so the last few lists of them are cached.
 _CACHED_LISTS = 32
 _CACHED_NAMES = 2048
+# Shared, and read-only like the other columns: `np.zeros` would hand over the GIL each time.
+_FIRST_FRAME = np.frombuffer(bytes(4 * limits.RECORD_ROWS), np.int32)
 
 
 @dataclass(frozen=True, slots=True)
@@ -232,7 +234,7 @@ def _checked_partition(name: str, partitions: int) -> int:
 def _rows(columns: Any, frames: tuple[str, ...], count: int) -> Rows:
     if type(columns) is not dict or not columns.keys() <= {"t_ns", "xyz", "frame", *EXTRAS}:
         raise FormatError("The record holds a column that this release doesn't know.")
-    frame, lowest, highest = np.zeros(count, np.int32), 0, 0
+    frame, lowest, highest = _FIRST_FRAME[:count], 0, 0
     if "frame" in columns:
         frame = np.frombuffer(columns["frame"], "<i4").reshape(count)
         lowest, highest = frame.min(initial=0), frame.max(initial=LOST)

@@ -30,6 +30,8 @@ RETRY_S = 30.0
 # A deposed leader that doesn't know it yet gives an old end, though not for this long.
 STALE_END_S = 30.0
 WAITING_BYTES = 16 * 2**20
+BACKLOG_RECORDS = 500
+CATCH_UP_S = 60.0
 # Steps at least this far apart take records in bulk, and leave the GIL to Faust in between.
 _GATHER_S = 0.02
 
@@ -92,6 +94,7 @@ class Host:
         self._log = self._environment.log
         self._clock = clock
         self._ticked_at = self._asked_at = -TICK_S
+        self._behind_since: float | None = None
         self._changed = threading.Condition()
         self._reassigned = False
         self._offered: dict[Task, list[Record]] = {}
@@ -117,6 +120,12 @@ class Host:
         """Enough is waiting: offer no more for now."""
         return self._offered_bytes >= WAITING_BYTES
 
+    @property
+    def is_catching_up(self) -> bool:
+        """Other work should wait for a backlog, though not for one that lasts."""
+        since = self._behind_since
+        return since is not None and self._clock() < since + CATCH_UP_S
+
     def needs(self, agent: str) -> bool:
         """False while the agent has nothing to do. It reads what it missed from the log."""
         return self._needs.get(agent, True)
@@ -125,9 +134,10 @@ class Host:
         if not self.needs(task.agent):
             return
         with self._changed:
+            if not self._offered:
+                self._changed.notify()
             self._offered.setdefault(task, []).append(record)
             self._offered_bytes += len(record.value) + 256
-            self._changed.notify()
 
     def run(self, stopping: threading.Event) -> None:
         """Work until `stopping` is set, and keep trying while the log can't be reached."""
@@ -306,4 +316,8 @@ class Host:
             if now - state.moved_at >= STALL_S:
                 state.recover_until = state.end
             due += state.agent.due(time.time_ns())
+        if sum(state.end - state.position for state in self.tasks.values()) < BACKLOG_RECORDS:
+            self._behind_since = None
+        elif self._behind_since is None:
+            self._behind_since = now
         self._store(due)

@@ -311,3 +311,19 @@ class TestTheAudit:
         found = " ".join(scene.breaches())
         assert "differ from an offline fold" in found
         assert "verify fails" in found
+
+
+def test_other_work_waits_for_a_backlog_but_not_for_ever(scene, monkeypatch):
+    monkeypatch.setattr(host_module, "BACKLOG_RECORDS", RECORDS // 2)
+    host = scene.host()
+    scene.hand(host, [0])
+    assert host.is_catching_up
+    scene.now += host_module.CATCH_UP_S
+    assert not host.is_catching_up
+    scene.idle(host)
+    scene.log.append([Entry(*PARTITION, encode_record(Barrier()))] * RECORDS)
+    scene.now += host_module.TICK_S
+    host.step()
+    assert host.is_catching_up
+    scene.idle(host)
+    assert not host.is_catching_up
