@@ -143,8 +143,8 @@ class MappedDecoder(Decoder):
 
     def feed_all(self, messages: Sequence[Message]) -> None:
         """Messages of one JSON observation each, as most are, are parsed together."""
-        values = self._json.parse_small([message.payload for message in messages])
-        if values and {*map(type, values)} == {dict} and not _any_has(values, self._inner[0]):
+        values = self._json.parse_objects([message.payload for message in messages])
+        if values and not any(map(contains, values, repeat(self._inner[0]))):
             self._objects += values
             self._messages += messages
         else:
@@ -191,10 +191,6 @@ class MappedDecoder(Decoder):
             self._add(message, item)
         else:
             self._reject(message, "syntax", "An observation must be an object.")
-
-
-def _any_has(objects: list[Any], key: str) -> bool:
-    return any(map(contains, objects, repeat(key)))
 
 
 class _BodyDecoder(MappedDecoder):

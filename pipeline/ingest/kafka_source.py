@@ -36,6 +36,8 @@ _PERMANENT_ERRORS = (
 
 _Offsets = dict[TopicPartition, int]
 _logger = logging.getLogger(__name__)
+# A named tuple's own constructor is written in Python, and takes twice as long.
+_message = partial(tuple.__new__, Message)
 
 
 class KafkaSource(Source):
@@ -173,7 +175,7 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
         offsets = {partition: records[-1].offset + 1 for partition, records in found.items()}
         self._uncommitted |= offsets
         messages = [
-            Message(r.value or b"", r.topic, r.offset, _stamp_ns(r.timestamp), r.key)
+            _message((r.value or b"", r.topic, r.offset, _stamp_ns(r.timestamp), r.key, False))
             for records in found.values()
             for r in records
         ]

@@ -57,19 +57,22 @@ class JsonParser:
         except (ValueError, ArithmeticError):
             raise InputError("Not valid JSON: it must be UTF-8, with numbers in range.") from None
 
-    def parse_small(self, payloads: Sequence[bytes]) -> list[Any] | None:
-        """What `parse` gives for each, with no step of Python for any. None if one needs more."""
+    def parse_objects(self, payloads: Sequence[bytes]) -> list[dict[str, Any]] | None:
+        """What `parse` gives for each, much sooner. None unless all are small and plain objects."""
         if self._in_array or max(map(len, payloads), default=0) > _SMALL_BYTES:
             return None
-        objects, arrays = (map(bytes.count, payloads, repeat(start)) for start in b"{[")
-        if max(map(add, objects, arrays), default=0) > NESTING:
-            return None
-        if self._long_time.search(b"".join(payloads)):
+        joined = b"".join(payloads)
+        if b"[" in joined or joined.count(b"{") > len(payloads):
+            objects, arrays = (map(bytes.count, payloads, repeat(start)) for start in b"{[")
+            if max(map(add, objects, arrays)) > NESTING:
+                return None
+        if self._long_time.search(joined):
             payloads = list(map(partial(self._long_time.sub, _quoted), payloads))
         try:
-            return list(map(orjson.loads, payloads))
+            values = list(map(orjson.loads, payloads))
         except orjson.JSONDecodeError:
             return None
+        return values if set(map(type, values)) == {dict} else None
 
 
 def without_schema_id(payload: bytes) -> bytes:

@@ -41,7 +41,9 @@ class Repeats:
 
     def fresh(self, hashes: list[int]) -> Mask:
         """Which rows repeat neither a remembered row nor an earlier one of these."""
-        unseen = set(hashes) - self._newer - self._older
+        unseen = set(hashes)
+        if not (unseen.isdisjoint(self._newer) and unseen.isdisjoint(self._older)):
+            unseen = unseen - self._newer - self._older
         fresh = np.full(len(hashes), len(unseen) == len(hashes))
         if 0 < len(unseen) < len(hashes):
             first = dict(zip(reversed(hashes), range(len(hashes) - 1, -1, -1), strict=True))

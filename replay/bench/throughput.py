@@ -41,7 +41,7 @@ from replay.bench.rig import (
 )
 
 _BATCH = 500
-_TARGETS = {"single": 2.0, "track": 1.0, "mixed": 1.0}
+_TARGETS = {"single": 4.0, "track": 1.0, "mixed": 1.0}
 _LINE = (
     "{case}, {observations:,} observations: Quix Streams {peer_per_s:,.0f}/s ({peer_cpu_s:.1f} s "
     "of CPU), Trackseal {per_s:,.0f}/s ({cpu_s:.1f} s), {ratio:.2f} times (target {target:g})"
