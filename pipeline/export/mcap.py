@@ -1,10 +1,10 @@
 """An MCAP file of standard ROS 2 messages, which Foxglove, Rerun and `ros2 bag` read."""
 
 import re
-from collections.abc import Iterator
-from typing import IO, Any, cast
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pipeline.events.errors import InputError, LimitError, missing_extra
 from pipeline.events.times import SECOND_NS, format_time
@@ -14,8 +14,9 @@ from pipeline.kernels.degrees import is_geographic, to_degrees
 from pipeline.queries.lines import Line
 
 try:
-    from mcap.writer import Writer
     from rosbags.typesys import Stores, get_typestore
+
+    from pipeline.export.mcap_file import McapFile, Messages
 except ImportError:
     raise missing_extra("ros", "An MCAP export") from None
 
@@ -25,6 +26,10 @@ _FIX = "sensor_msgs/msg/NavSatFix"
 _TF = "tf2_msgs/msg/TFMessage"
 _CHANNELS = 65_535
 _END_NS = 2**31 * SECOND_NS
+_LITTLE_ENDIAN_CDR = np.array([0, 1, 0, 0], np.uint8)
+
+# Values of one type in a message: a row for each message, or a single row that all of them share.
+_Field = NDArray[Any]
 
 
 def write_mcap(output: Output) -> None:
@@ -43,8 +48,7 @@ def write_mcap(output: Output) -> None:
 class _Bag:
     def __init__(self, sink: Sink) -> None:
         self._store = get_typestore(Stores.ROS2_HUMBLE)
-        self._writer = Writer(cast(IO[bytes], sink))
-        self._writer.start(profile="ros2")
+        self._file = McapFile(sink, "ros2")
         self._schemas: dict[str, int] = {}
         self._channels: dict[str, int] = {}
         self._names: dict[tuple[str, str], str] = {}
@@ -55,21 +59,25 @@ class _Bag:
         """A pose and a transform for each row, and a path for the whole line at its start."""
         name = self._name(line)
         about = {"track": line.track, "frame": line.frame}
-        poses = list(self._poses(line))
-        times = line.rows.t_ns.tolist()
-        path = self._make(_PATH, poses[0].header, poses)
-        self._send(f"/{name}/path", about, times[0], path)
-        fixes = list(self._fixes(line, poses, name)) if is_geographic(line.frame) else []
+        t_ns, xyz = line.rows.t_ns, line.rows.xyz
+        stamps = np.column_stack(np.divmod(t_ns, SECOND_NS)).astype("<u4")
+        poses = np.column_stack([xyz, quaternions(line.rows)]).astype("<f8")
+        frame, child = _string(line.frame), _string(name)
+        path = self._channel(f"/{name}/path", _PATH, about)
+        self._file.add_messages(t_ns[:1], {path: _path(stamps, frame, poses)})
+        fields = {
+            self._channel(f"/{name}/pose", _POSE, about): [stamps, *frame, poses],
+            self._channel("/tf", _TF, {}): [_count(1), stamps, *frame, *child, poses],
+        }
+        if is_geographic(line.frame):
+            fields[self._channel(f"/{name}/fix", _FIX, about)] = [stamps, *child, *_fix(line)]
         # A further part of a stretch starts on a row that was already sent.
         first, self._stretch = int(line.stretch == self._stretch), line.stretch
-        for row in range(first, len(poses)):
-            self._send(f"/{name}/pose", about, times[row], poses[row])
-            self._send("/tf", {}, times[row], self._transform(poses[row], name))
-            if fixes:
-                self._send(f"/{name}/fix", about, times[row], fixes[row])
+        messages = {channel: _cdr(len(t_ns), own)[first:] for channel, own in fields.items()}
+        self._file.add_messages(t_ns[first:], messages)
 
     def finish(self) -> None:
-        self._writer.finish()  # type: ignore[no-untyped-call]
+        self._file.finish()
 
     def _name(self, line: Line) -> str:
         """A legal ROS name, different for each track and frame, and from the frames so far."""
@@ -86,45 +94,53 @@ class _Bag:
             self._names[key] = name
         return self._names[key]
 
-    def _poses(self, line: Line) -> Iterator[Any]:
-        rows, make = line.rows, self._make
-        columns = rows.t_ns.tolist(), rows.xyz.tolist(), quaternions(rows).tolist()
-        for t_ns, xyz, turn in zip(*columns, strict=True):
-            stamp = make("builtin_interfaces/msg/Time", *divmod(t_ns, SECOND_NS))
-            pose = make(
-                "geometry_msgs/msg/Pose",
-                make("geometry_msgs/msg/Point", *xyz),
-                make("geometry_msgs/msg/Quaternion", *turn),
-            )
-            yield make(_POSE, make("std_msgs/msg/Header", stamp, line.frame), pose)
-
-    def _transform(self, pose: Any, child: str) -> Any:
-        at, make = pose.pose.position, self._make
-        shift = make("geometry_msgs/msg/Vector3", at.x, at.y, at.z)
-        moved = make("geometry_msgs/msg/Transform", shift, pose.pose.orientation)
-        return make(_TF, [make("geometry_msgs/msg/TransformStamped", pose.header, child, moved)])
-
-    def _fixes(self, line: Line, poses: list[Any], child: str) -> Iterator[Any]:
-        x, y, z = line.rows.xyz.T
-        status = self._make("sensor_msgs/msg/NavSatStatus", 0, 0)
-        places = np.column_stack([*to_degrees(line.frame, x, y), z]).tolist()
-        for pose, place in zip(poses, places, strict=True):
-            header = self._make("std_msgs/msg/Header", pose.header.stamp, child)
-            yield self._make(_FIX, header, status, *place, np.zeros(9), 0)
-
-    def _make(self, kind: str, *fields: Any) -> Any:
-        return self._store.types[kind](*fields)
-
-    def _send(self, topic: str, about: dict[str, str], t_ns: int, message: Any) -> None:
-        kind = message.__msgtype__
+    def _channel(self, topic: str, kind: str, about: dict[str, str]) -> int:
         if kind not in self._schemas:
             text, _ = self._store.generate_msgdef(kind, ros_version=2)
-            self._schemas[kind] = self._writer.register_schema(kind, "ros2msg", text.encode())
+            self._schemas[kind] = self._file.add_schema(kind, "ros2msg", text.encode())
         if topic not in self._channels:
             if len(self._channels) == _CHANNELS:
                 raise LimitError(f"An MCAP holds {_CHANNELS} topics. Choose tracks with --track.")
             metadata = {"offered_qos_profiles": "", **about}
             schema = self._schemas[kind]
-            self._channels[topic] = self._writer.register_channel(topic, "cdr", schema, metadata)
-        data = bytes(self._store.serialize_cdr(message, kind))
-        self._writer.add_message(self._channels[topic], t_ns, data, t_ns)
+            self._channels[topic] = self._file.add_channel(topic, "cdr", schema, metadata)
+        return self._channels[topic]
+
+
+def _path(stamps: _Field, frame: list[_Field], poses: _Field) -> Messages:
+    """The first pose is aligned after the header. Each later one starts on a multiple of 8."""
+    head = _cdr(1, [stamps[0], *frame, _count(len(poses)), stamps[0], *frame, poses[0]])
+    later = _cdr(len(poses) - 1, [stamps[1:], *frame, poses[1:]])[:, len(_LITTLE_ENDIAN_CDR) :]
+    return np.concatenate([head, later.reshape(1, -1)], axis=1)
+
+
+def _fix(line: Line) -> list[_Field]:
+    """A NavSatFix after its header: a plain fix, of no stated service and unknown covariance."""
+    x, y, z = line.rows.xyz.T
+    status, service = np.zeros(1, "i1"), np.zeros(1, "<u2")
+    place = np.column_stack([*to_degrees(line.frame, x, y), z]).astype("<f8")
+    return [status, service, place, np.zeros(9, "<f8"), np.zeros(1, "u1")]
+
+
+def _count(count: int) -> _Field:
+    return np.array([count], "<u4")
+
+
+def _string(text: str) -> list[_Field]:
+    data = text.encode() + b"\0"
+    return [_count(len(data)), np.frombuffer(data, np.uint8)]
+
+
+def _cdr(count: int, fields: list[_Field]) -> Messages:
+    """`count` messages in ROS 2's encoding, where a value starts on a multiple of its size."""
+    starts, size = [], 0
+    for field in fields:
+        starts.append(size := size + -size % field.itemsize)
+        size += field.shape[-1] * field.itemsize
+    messages = np.zeros((count, len(_LITTLE_ENDIAN_CDR) + size), np.uint8)
+    head, body = messages[:, : len(_LITTLE_ENDIAN_CDR)], messages[:, len(_LITTLE_ENDIAN_CDR) :]
+    head[:] = _LITTLE_ENDIAN_CDR
+    for start, field in zip(starts, fields, strict=True):
+        data = np.ascontiguousarray(field).view(np.uint8)
+        body[:, start : start + data.shape[-1]] = data
+    return messages

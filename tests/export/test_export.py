@@ -189,6 +189,38 @@ def test_mcap_holds_ros2_messages_that_its_own_schemas_decode(store, tmp_path):
     assert all(part.isidentifier() and part.isascii() for t in poses for part in t.split("/")[1:])
 
 
+def test_mcap_messages_are_what_rosbags_encodes_for_names_of_any_length(tmp_path, monkeypatch):
+    monkeypatch.setattr("pipeline.export.target.LINE_ROWS", 2)
+    names = [("r" * (1 + n // 2), "f" * (1 + n)) for n in range(8)] + [("bus", "EPSG:32633")]
+    with Store(tmp_path / "store") as store:
+        for part in (range(3), range(3, 5)):
+            store.write(
+                [seen(t, s, s, 2, z=3, frame=f, yaw=math.pi) for t, f in names for s in part]
+            )
+            store.flush()
+        store.export(path := tmp_path / "out.mcap", source=True)
+    poses, moves, fixes, paths = [], [], [], []
+    with AnyReader([path]) as bag:
+        for connection, _, data in bag.messages():
+            message = bag.deserialize(data, connection.msgtype)
+            assert bytes(bag.typestore.serialize_cdr(message, connection.msgtype)) == data
+            kind = connection.topic.rpartition("/")[2]
+            {"pose": poses, "tf": moves, "fix": fixes, "path": paths}[kind].append(message)
+    moves = [move for message in moves for move in message.transforms]
+    wanted = sorted((f, T0 // S + s, 99, s, 2, 3, 1) for _, f in names for s in range(5))
+
+    def row(header, at, turn):
+        return header.frame_id, header.stamp.sec, header.stamp.nanosec, at.x, at.y, at.z, turn.z
+
+    assert sorted(row(m.header, m.pose.position, m.pose.orientation) for m in poses) == wanted
+    placed = [(m.header, m.transform.translation, m.transform.rotation) for m in moves]
+    assert sorted(row(*each) for each in placed) == wanted
+    assert [[p.pose.position.x for p in m.poses] for m in paths] == [[0, 1, 2]] * 9 + [
+        [2, 3, 4]
+    ] * 9
+    assert [(m.header.frame_id, m.altitude) for m in fixes] == [("bus", 3)] * 5
+
+
 def test_bundle_verifies_with_its_source(store, tmp_path):
     done = store.export(path := tmp_path / "r1.bundle", track="r1", source=True)
     report = store.verify(path, require="verified")
@@ -243,7 +275,8 @@ def test_empty_period_gives_an_empty_export_and_a_warning(store, format):
 
 
 def test_mcap_without_the_extra_gives_the_install_command(store, monkeypatch):
-    monkeypatch.delitem(sys.modules, "pipeline.export.mcap", raising=False)
+    for module in ("mcap", "mcap_file"):
+        monkeypatch.delitem(sys.modules, f"pipeline.export.{module}", raising=False)
     monkeypatch.setitem(sys.modules, "mcap.writer", None)
     with pytest.raises(InputError, match=r"pip install .*\[ros\]"):
         store.export(io.BytesIO(), "mcap")
