@@ -54,12 +54,13 @@ def within(
 
     Each row of `margins_m` has a margin for every edge. From and to are shares of the edge.
     """
+    p0, p1 = np.asfortranarray(p0), np.asfortranarray(p1)
     # The distance changes no faster than one moves, which settles most edges from their middle.
     spare = margins_m - signed_distance(region, (p0 + p1) / 2)
     half = np.hypot(*(p1 - p0).T) / 2 + _ROUNDING_M
     whole_row, whole = np.nonzero(spare > half)
     row, edge = np.nonzero(np.abs(spare) <= half)
-    part, start, stop = _parts(region, p0[edge], p1[edge], margins_m[row, edge])
+    part, start, stop = _parts(region, _take(p0, edge), _take(p1, edge), margins_m[row, edge])
     return (
         np.concatenate([whole_row, row[part]]),
         np.concatenate([whole, edge[part]]),
@@ -79,11 +80,13 @@ def _parts(region: Region, p0: Floats, p1: Floats, margin_m: Floats) -> tuple[In
         edges.append(edge + some.start)
         shares.append(share)
     edge, share = np.concatenate(edges), np.concatenate(shares)
-    order = np.lexsort((share, edge))
+    # As `lexsort`, but faster: numpy sorts keys of up to 16 bits by radix.
+    order = np.argsort(share)
+    order = order[np.argsort(edge[order].astype(np.min_scalar_type(len(p0))), kind="stable")]
     edge, share = edge[order], share[order]
     part = np.flatnonzero(edge[1:] == edge[:-1])
     edge, start, stop = edge[part], share[part], share[part + 1]
-    middle = p0[edge] + (p1[edge] - p0[edge]) * ((start + stop) / 2)[:, None]
+    middle = _take(p0, edge) + _take(p1 - p0, edge) * ((start + stop) / 2)[:, None]
     inside = signed_distance(region, middle) <= margin_m[edge] + _ON_THE_LINE_M
     return edge[inside], start[inside], stop[inside]
 
@@ -102,6 +105,11 @@ def _crossings(region: Region, p0: Floats, p1: Floats, radius: Floats) -> tuple[
         shares = np.concatenate([beside, [closest - half, closest + half]]).reshape(-1, len(p0))
     found = (shares > 0) & (shares < 1)
     return np.nonzero(found)[1], shares[found]
+
+
+def _take(xy: Floats, rows: Ints) -> Floats:
+    """Column after column, since numpy is slow on rows of two."""
+    return xy.T.take(rows, axis=1).T
 
 
 def _chunks(count: int, region: Region) -> list[slice]:

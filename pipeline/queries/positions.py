@@ -20,6 +20,7 @@ from pipeline.queries.scope import Named, Scope, Tracks, warn_of_bare_date
 from pipeline.queries.visits import area_in, competing, last_visit
 from pipeline.queries.zones import find_zones, zone_regions
 from pipeline.tracks.answers import Answer, answers, freshest, placed_answers, preference
+from pipeline.tracks.steady import steady_answers
 from pipeline.tracks.transforms import Placement
 from pipeline.views.tracks.reader import TrackReader
 from pipeline.views.tracks.state import State, state_at
@@ -63,11 +64,16 @@ def where(
 def snapshot(scope: Scope, at: Time, tracks: Tracks, frame: str | None) -> list[Answer]:
     at_ns = asked_ns(at)
     reader, names = scope.many(tracks, strict=False)
+    runs = reader.steady_runs(names, at_ns).values()
+    steady = {answer.track: answer for answer in steady_answers(runs, at_ns)}
     found, states, left_out = [], [], []
     for named in _each(scope, reader, tracks, names):
         try:
             left_out += [] if frame is None else unplaced(reader, named.tracks, [frame])
-            (answer,) = _positions(named, [at_ns], frame, motion=True)
+            if own := None if named.link else steady.get(named.tracks[0]):
+                answer = _brought_into(reader, own, frame)
+            else:
+                (answer,) = _positions(named, [at_ns], frame, motion=True)
             if answer.frame:
                 states.append(state_at(reader, answer.track, at_ns))
                 found.append(answer)
@@ -132,6 +138,15 @@ def _each(scope: Scope, reader: TrackReader, tracks: Tracks, names: list[str]) -
 
 def _unknown(named: Named, at_ns: int) -> Answer:
     return Answer(named.link or named.tracks[0], "unknown", at_ns, at_ns, link=named.link)
+
+
+def _brought_into(reader: TrackReader, answer: Answer, frame: str | None) -> Answer:
+    """The answer of a track that has one frame. It is `unknown` if that doesn't reach `frame`."""
+    if frame in (None, answer.frame):
+        return answer
+    if placements := placements_of(reader, answer.track, frame):
+        return placed_answers([answer], placements[0])[0]
+    return Answer(answer.track, "unknown", answer.at_ns, answer.at_ns)
 
 
 def _positions(

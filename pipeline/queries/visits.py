@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from pipeline.events.rows import Ints
 from pipeline.kernels.regions import Region
 from pipeline.queries.placed import uncovered
 from pipeline.queries.scope import Period
+from pipeline.tracks.steady import steady_visits
 from pipeline.tracks.transforms import Placement
 from pipeline.tracks.visits import (
     Near,
@@ -89,7 +91,7 @@ def find_visits(
         for group in competing(reader, map(area_of, frames))
         for visit in _visits_to(reader, names, group, period, exact)
     ]
-    return sorted(found, key=lambda visit: (visit.enter_ns, visit.frame, visit.track))
+    return sorted(found, key=attrgetter("enter_ns", "frame", "track"))
 
 
 def last_visit(
@@ -115,6 +117,24 @@ def last_visit(
 
 
 def _visits_to(
+    reader: TrackReader, tracks: Sequence[str], group: Sequence[Area], period: Period, exact: bool
+) -> list[Visit]:
+    # A track with a steady run has one frame, so its group has one area.
+    runs = reader.steady_runs(tracks, period[0])
+    region, placement = group[0]
+    runs = {track: run for track, run in runs.items() if run.frame == placement.frame}
+    steady = list(steady_visits(runs.values(), region, period, placement.error_m))
+    others = [track for track in tracks if track not in runs]
+    rest = _visits_on_lines(reader, others, group, period, exact) if others else []
+    return _through(placement, steady) + rest
+
+
+def _through(placement: Placement, visits: list[Visit]) -> list[Visit]:
+    names = placement.transforms
+    return [replace(visit, transforms=names) for visit in visits] if names else visits
+
+
+def _visits_on_lines(
     reader: TrackReader, tracks: Sequence[str], group: Sequence[Area], period: Period, exact: bool
 ) -> list[Visit]:
     found: dict[str, list[Visit]] = defaultdict(list)
@@ -153,9 +173,9 @@ def _visits_in(
         span = max(period[0], int(merged[0, 0])), min(period[1], int(merged[-1, 1]))
         lines = [reader.timeline(track, other.frame, *span) for other in better]
         _, firsts, lasts = overlaps(firsts, lasts, *uncovered(lines))
-    error_m, names = area.placement.error_m, area.placement.transforms
+    error_m = area.placement.error_m
     visits = visits_along(track, area.frame, parts, area.region, (firsts, lasts), error_m)
-    return [replace(visit, transforms=names) for visit in visits] if names else visits
+    return _through(area.placement, visits)
 
 
 def _near(
@@ -187,10 +207,7 @@ def _near(
 
 def _provisional_periods(reader: TrackReader, track: str, frame: str) -> list[list[int]]:
     """The tail has no index: look at all of it, and at any bridge that leads to it."""
-    periods = []
-    for item in reader.tail(track).evidence(track):
-        if trace := item.trace(frame):
-            gap_ns = item.max_gap_ns
-            low, high = int(trace.t_ns.min()) - gap_ns, int(trace.t_ns.max()) + gap_ns
-            periods.append([max(low, -limits.TIME_NS), min(high, limits.TIME_NS)])
-    return periods
+    return [
+        [max(first_ns - gap_ns, -limits.TIME_NS), min(last_ns + gap_ns, limits.TIME_NS)]
+        for first_ns, last_ns, gap_ns in reader.tail(track).periods(track, frame)
+    ]

@@ -6,8 +6,9 @@ whose error covers the lines of all runs at that time covers every observation a
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from dataclasses import dataclass, field, fields, replace
+from operator import attrgetter
+from typing import Any, Literal
 
 import numpy as np
 
@@ -68,6 +69,18 @@ class Answer:
     unbounded: tuple[str, ...] = ()
     transforms: tuple[str, ...] = ()
     link: str | None = None
+
+
+_PLACES = {each.name: place for place, each in enumerate(fields(Answer))}
+_values = attrgetter(*_PLACES)
+
+
+def changed(answer: Answer, **changes: Any) -> Answer:
+    """As `dataclasses.replace`, in half the time: a snapshot does this for every track."""
+    values = list(_values(answer))
+    for name, value in changes.items():
+        values[_PLACES[name]] = value
+    return Answer(*values)
 
 
 def preference(answer: Answer) -> tuple[object, ...]:
@@ -208,9 +221,14 @@ def _motion(line: Timeline, run: int, anchor: int) -> _Motion:
 
 
 def _between(line: Timeline, start: int, end: int, error_m: float) -> _Motion:
+    step = (line.xyz[end] - line.xyz[start]).tolist()
+    return motion_of(step, int(line.t_ns[end] - line.t_ns[start]), error_m)
+
+
+def motion_of(step: Sequence[float], step_ns: int, error_m: float) -> _Motion:
     """A move that is no longer than the line's own error shows no direction."""
-    dx, dy, dz = (line.xyz[end] - line.xyz[start]).tolist()
-    speed = math.hypot(dx, dy, dz) * SECOND_NS / int(line.t_ns[end] - line.t_ns[start])
+    dx, dy, dz = step
+    speed = math.hypot(dx, dy, dz) * SECOND_NS / step_ns
     return speed, math.atan2(dy, dx) if math.hypot(dx, dy) > error_m else None
 
 

@@ -42,6 +42,11 @@ class SortedChanges:
     def __len__(self) -> int:
         return len(self._changes)
 
+    @property
+    def last_ns(self) -> int:
+        """The time of the last change. There must be one."""
+        return self._times[-1]
+
     def last_by(self, at_ns: int) -> int | None:
         """The time of the last change up to `at_ns`."""
         return self._times[end - 1] if (end := bisect_right(self._times, at_ns)) else None

@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pipeline.events.envelope import Envelope
 from pipeline.events.policy import Policy
@@ -112,7 +113,11 @@ class Evidence:
 
 def cite(evidence: Sequence[Evidence], places: Iterable[int]) -> tuple[tuple[Receipt, ...], bool]:
     """The receipts of those places in `evidence`, and whether any of them is provisional."""
-    found = [evidence[place].receipt for place in sorted(set(places))]
+    return cited([evidence[place].receipt for place in sorted(set(places))])
+
+
+def cited(found: Sequence[Receipt | None]) -> tuple[tuple[Receipt, ...], bool]:
+    """Each receipt once, and whether there was a None, which stands for provisional rows."""
     return tuple({receipt.id: receipt for receipt in found if receipt}.values()), not all(found)
 
 
@@ -211,13 +216,19 @@ class Timeline:
         closing = np.concatenate([holes.before[~holes.bridged], self.leader[-1:]])
         return self.first_ns[opening], self.last_ns[closing]
 
-    def edges(self) -> Edges:
-        starts_edge = np.ones(len(self.t_ns), np.bool_)
+    def edges(self, beyond: NDArray[np.uint8] | None = None) -> Edges:
+        """With some bits for each anchor in `beyond`, only the edges whose ends share none."""
+        if beyond is None:
+            beyond = np.zeros(len(self.t_ns), np.uint8)
+        starts_edge = (beyond & np.append(beyond[1:], beyond[:1])) == 0
         starts_edge[self.last_anchor] = False
         inner = np.flatnonzero(starts_edge)
         lone = self.first_anchor[self.anchor_counts == 1]
-        holes = self.holes
-        before, after = holes.before[holes.bridged], holes.after[holes.bridged]
+        lone = lone[beyond[lone] == 0]
+        before, after = self.holes.before, self.holes.after
+        shared = beyond[self.last_anchor[before]] & beyond[self.first_anchor[after]]
+        bridged = self.holes.bridged & (shared == 0)
+        before, after = before[bridged], after[bridged]
         errors = self.run_error_m
         return Edges(
             np.concatenate([inner, lone, self.last_anchor[before]]),

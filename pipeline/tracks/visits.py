@@ -10,12 +10,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pipeline.events.rows import Floats, Ints, Mask
 from pipeline.events.times import SECOND_NS
 from pipeline.kernels.regions import Region, signed_distance, within
 from pipeline.tracks.runs import starts_of
-from pipeline.tracks.timeline import Evidence, Receipt, Timeline, cite
+from pipeline.tracks.timeline import Receipt, Timeline, cited
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,33 +49,44 @@ class Visit:
 
 @dataclass(frozen=True, slots=True)
 class Near:
-    """Edges that pass near a region. Each array has a row for an edge, and then its two ends."""
+    """Edges that pass near a region. Each array has a row for an edge, and then its two ends.
+
+    `sources` are places in `receipts`, where None stands for provisional rows.
+    """
 
     t_ns: Ints
     xy: Floats
     error_m: Floats
     sources: Ints
-    evidence: list[Evidence]
+    receipts: list[Receipt | None]
 
 
 def near_edges(line: Timeline, region: Region, periods: Ints) -> Near:
     """The edges near `region` that lie wholly in one of `periods`, which are sorted and apart."""
-    edges = line.edges()
+    edges = line.edges(sides_beyond(region, line.xyz, line.run_error_m.max(initial=0)))
     x, y = line.xyz[:, 0], line.xyz[:, 1]
-    # An edge is far when both of its ends are beyond the same side of the region's box.
-    margin = edges.error_m.max(initial=0) + _slack(region)
-    (x0, y0), (x1, y1) = region.bounds
-    beyond = np.zeros(len(x), np.uint8)
-    for side in (x < x0 - margin, x > x1 + margin, y < y0 - margin, y > y1 + margin):
-        beyond += beyond + side
-    keep = np.flatnonzero((beyond[edges.start] & beyond[edges.end]) == 0)
-    ends = np.column_stack([edges.start[keep], edges.end[keep]])
+    ends = np.column_stack([edges.start, edges.end])
     place = np.searchsorted(periods[:, 0], line.t_ns[ends[:, 0]], "right") - 1
     inside = (place >= 0) & (line.t_ns[ends[:, 1]] <= periods[place, 1])
     ends = ends[inside]
     sources = line.run_evidence[line.anchor_run[ends]]
     xy = np.stack([x[ends], y[ends]], axis=2)
-    return Near(line.t_ns[ends], xy, edges.error_m[keep][inside], sources, line.evidence)
+    receipts = [item.receipt for item in line.evidence]
+    return Near(line.t_ns[ends], xy, edges.error_m[inside], sources, receipts)
+
+
+def sides_beyond(region: Region, xyz: Floats, error_m: float) -> NDArray[np.uint8]:
+    """For each point, a bit for each side of the region's box that it is beyond by over `error_m`.
+
+    An edge is far from the region when its two ends share a bit.
+    """
+    x, y = xyz[:, 0].copy(), xyz[:, 1].copy()
+    margin = error_m + _slack(region)
+    (x0, y0), (x1, y1) = region.bounds
+    beyond = np.zeros(len(x), np.uint8)
+    for side in (x < x0 - margin, x > x1 + margin, y < y0 - margin, y > y1 + margin):
+        beyond += beyond + side
+    return beyond
 
 
 def visits_along(
@@ -105,7 +117,7 @@ def visits_along(
     starts, earliest, latest = merge_periods(low[may], high[may])
     estimates = _estimates(earliest, latest, low[~may], high[~may], level[~may] == 2)
     columns = (column.tolist() for column in (*estimates, earliest, latest))
-    proofs = _proofs(near.evidence, near.sources[edge[may]], starts)
+    proofs = _proofs(near.receipts, near.sources[edge[may]], starts)
     return [
         Visit(track, frame, enter_ns, exit_ns, first, last, inside_s, sure, *proof)
         for enter_ns, exit_ns, inside_s, sure, first, last, proof in zip(
@@ -139,16 +151,17 @@ def joined_visits(visits: Sequence[Visit]) -> list[Visit]:
 
 
 def _proofs(
-    evidence: list[Evidence], sources: Ints, starts: Ints
+    receipts: list[Receipt | None], sources: Ints, starts: Ints
 ) -> list[tuple[tuple[Receipt, ...], bool]]:
     """What each visit cites. Most lie in one segment, and share its citation."""
     flat, cuts = sources.ravel(), 2 * starts
     lows, highs = np.minimum.reduceat(flat, cuts), np.maximum.reduceat(flat, cuts)
-    alone = [((item.receipt,), False) if item.receipt else ((), True) for item in evidence]
+    alone = [((receipt,), False) if receipt else ((), True) for receipt in receipts]
     proofs: list[tuple[tuple[Receipt, ...], bool]] = [alone[low] for low in lows.tolist()]
     cuts = np.append(cuts, len(flat))
     for visit in np.flatnonzero(lows != highs).tolist():
-        proofs[visit] = cite(evidence, flat[cuts[visit] : cuts[visit + 1]].tolist())
+        places = set(flat[cuts[visit] : cuts[visit + 1]].tolist())
+        proofs[visit] = cited([receipts[place] for place in sorted(places)])
     return proofs
 
 
@@ -192,17 +205,17 @@ def overlaps(low: Ints, high: Ints, firsts: Ints, lasts: Ints) -> tuple[Ints, In
 def _joined(parts: Sequence[Near]) -> Near:
     if len(parts) == 1:
         return parts[0]
-    evidence: list[Evidence] = []
+    receipts: list[Receipt | None] = []
     sources = []
     for part in parts:
-        sources.append(part.sources + len(evidence))
-        evidence += part.evidence
+        sources.append(part.sources + len(receipts))
+        receipts += part.receipts
     return Near(
         np.concatenate([part.t_ns for part in parts]),
         np.concatenate([part.xy for part in parts]),
         np.concatenate([part.error_m for part in parts]),
         np.concatenate(sources),
-        evidence,
+        receipts,
     )
 
 

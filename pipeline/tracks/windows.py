@@ -4,6 +4,7 @@ Rows wait as bytes, row after row, so taking a slice costs one append however ma
 They become arrays only when the window is read. A long record of one track waits as it came.
 """
 
+import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,22 +14,45 @@ import numpy as np
 from pipeline.events import limits
 from pipeline.events.policy import Policy
 from pipeline.events.records import Slices
-from pipeline.events.rows import LOST, Ints, Rows, used_codes
+from pipeline.events.rows import EXTRAS, LOST, Ints, Rows, used_codes
 from pipeline.events.state import WINDOW_CHANGES, Change
 
 _FIXED_COLUMNS = 5  # t_ns, x, y, z, frame
 _STREAK_RECORDS = 32
 _LONG_ROWS = 256
+_read_int = struct.Struct("q").unpack_from
 
 
-class _Table(NamedTuple):
-    """Rows of `_FIXED_COLUMNS` and then `extras`, eight bytes a value."""
+class Table(NamedTuple):
+    """Rows of `_FIXED_COLUMNS` and then `extras`, eight bytes a value.
+
+    `data` can't grow while an array views it. `between` and the `_at` methods leave no view, so
+    one thread may call them while another adds rows.
+    """
 
     extras: tuple[str, ...]
     data: bytearray
 
     def values(self) -> Ints:
         return np.frombuffer(self.data, np.int64).reshape(-1, _FIXED_COLUMNS + len(self.extras))
+
+    def columns(self) -> Rows:
+        """Views of the data. The frames are places in the window's `frames`."""
+        table = self.values()
+        floats = table.view(np.float64)
+        extras = {name: floats[:, _FIXED_COLUMNS + i] for i, name in enumerate(self.extras)}
+        return Rows(table[:, 0], floats[:, 1:4], table[:, 4].astype(np.int32), (), extras)
+
+    def between(self, start: int, stop: int) -> bytearray:
+        row_bytes = 8 * (_FIXED_COLUMNS + len(self.extras))
+        return self.data[start * row_bytes : stop * row_bytes]
+
+    def time_at(self, row: int) -> int:
+        t_ns: int = _read_int(self.data, 8 * (_FIXED_COLUMNS + len(self.extras)) * row)[0]
+        return t_ns
+
+    def frame_at(self, row: int) -> int:
+        return int(Table(self.extras, self.between(row, row + 1)).values()[0, 4])
 
 
 @dataclass(slots=True)
@@ -42,11 +66,26 @@ class Window:
     last_offset: int
     frames: list[str]
     count: int = 0
-    chunks: list[Rows | _Table] = field(default_factory=list)
+    chunks: list[Rows | Table] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
 
     def rows(self) -> Rows:
         return Rows.concat([self._unpacked(chunk) for chunk in self.chunks]).canonical()
+
+    def table(self) -> Table:
+        """All rows as one chunk, with every column that any of them has."""
+        first = self.chunks[0]
+        if len(self.chunks) == 1 and isinstance(first, Table):
+            return first
+        extras = tuple(name for name in EXTRAS if any(name in c.extras for c in self.chunks))
+        table, rest = Table(extras, bytearray()), self.chunks
+        if isinstance(first, Table) and first.extras == extras:
+            table, rest = first, self.chunks[1:]
+        for rows in map(self._unpacked, rest):
+            codes = [*map(self.frames.index, rows.frames)]
+            table.data.extend(_packed(rows, codes, extras).tobytes())
+        self.chunks = [table]
+        return table
 
     def spans(self) -> list[tuple[str, int, int, int]]:
         """Each frame's name, first and last time, and count of observations."""
@@ -60,7 +99,7 @@ class Window:
                 found.append((self.frames[code], int(mine.min()), int(mine.max()), len(mine)))
         return found
 
-    def _times(self, chunk: Rows | _Table) -> tuple[Ints, Ints]:
+    def _times(self, chunk: Rows | Table) -> tuple[Ints, Ints]:
         """Each row's time, and its frame's place in `frames`."""
         if isinstance(chunk, Rows):
             codes = np.array([*map(self.frames.index, chunk.frames), LOST])
@@ -68,24 +107,19 @@ class Window:
         table = chunk.values()
         return table[:, 0], table[:, 4]
 
-    def _unpacked(self, chunk: Rows | _Table) -> Rows:
+    def _unpacked(self, chunk: Rows | Table) -> Rows:
         if isinstance(chunk, Rows):
             return chunk
-        table = chunk.values()
-        floats = table.view(np.float64)
-        return Rows(
-            table[:, 0].copy(),
-            floats[:, 1:4].copy(),
-            *used_codes(table[:, 4].astype(np.int32), self.frames),
-            {name: floats[:, _FIXED_COLUMNS + i].copy() for i, name in enumerate(chunk.extras)},
-        )
+        rows = chunk.columns()
+        extras = {name: values.copy() for name, values in rows.extras.items()}
+        return Rows(rows.t_ns.copy(), rows.xyz.copy(), *used_codes(rows.frame, self.frames), extras)
 
     def take(self, extras: tuple[str, ...], data: memoryview) -> None:
         last = self.chunks[-1] if self.chunks else None
-        if isinstance(last, _Table) and last.extras == extras:
+        if isinstance(last, Table) and last.extras == extras:
             last.data.extend(data)
-        else:
-            self.chunks.append(_Table(extras, bytearray(data)))
+        elif data:
+            self.chunks.append(Table(extras, bytearray(data)))
 
 
 @dataclass(slots=True)
@@ -154,7 +188,8 @@ class Windows:
         if len(record.tracks) == 1 and len(record.rows) >= _LONG_ROWS:
             self._settle()
             return self._deal(offset, record, record.counts, None, record.changes)
-        table = self._packed(record.rows)
+        codes = [self._frame_codes[name] for name in record.rows.frames]
+        table = _packed(record.rows, codes, tuple(record.rows.extras))
         if self._streak and self._streak.take(offset, record, table):
             return []
         self._settle()
@@ -223,14 +258,15 @@ class Windows:
             if self._frame_codes.setdefault(name, len(self.frames)) == len(self.frames):
                 self.frames.append(name)
 
-    def _packed(self, rows: Rows) -> Ints:
-        codes = np.array([*(self._frame_codes[name] for name in rows.frames), LOST])
-        table = np.empty((len(rows), _FIXED_COLUMNS + len(rows.extras)), np.int64)
-        floats = table.view(np.float64)
-        table[:, 0] = rows.t_ns
-        for axis in range(3):
-            floats[:, 1 + axis] = rows.xyz[:, axis]
-        table[:, 4] = codes.take(rows.frame)
-        for index, values in enumerate(rows.extras.values()):
-            floats[:, _FIXED_COLUMNS + index] = values
-        return table
+
+def _packed(rows: Rows, codes: list[int], extras: tuple[str, ...]) -> Ints:
+    """The rows as a `Table` holds them. `codes` has one for each of their frames."""
+    table = np.empty((len(rows), _FIXED_COLUMNS + len(extras)), np.int64)
+    floats = table.view(np.float64)
+    table[:, 0] = rows.t_ns
+    for axis in range(3):
+        floats[:, 1 + axis] = rows.xyz[:, axis]
+    table[:, 4] = np.array([*codes, LOST]).take(rows.frame)
+    for index, name in enumerate(extras):
+        floats[:, _FIXED_COLUMNS + index] = rows.extra(name)
+    return table

@@ -1,4 +1,4 @@
-"""A large fleet on Kafka: a worker's memory, and the delay until a position can be queried.
+"""A large fleet: a worker's memory, the delay until a position can be queried, and live queries.
 
     python -m infra.broker -- python -m replay.bench.fleet [--json]
 
@@ -7,6 +7,10 @@ epoch    1,000 robots at 10 Hz for 15 minutes, written as fast as they go, in th
 churn    Two rounds of 100,000 new ids, with 6 observations each, through a bridge and a worker.
 delay    1,000 robots at 10 Hz in real time, one JSON message each, through a bridge. It is the
          time from sending a position until `where`, in another process, answers with it.
+queries  `snapshot`, and `visits` of the last minute to a random zone, on 1,000 robots at 10 Hz
+         with a minute sealed and five unsealed. Each call comes after a second's new rows of every
+         robot, and must see them. The peer gets the same rows in one Parquet file, written before
+         the clock starts, and only fetches those of the last second, or of the minute in the zone.
 
 Memory is the peak resident size, so this needs Linux. The exit code is 1 if a target is missed.
 """
@@ -14,16 +18,22 @@ Memory is the peak resident size, so this needs Linux. The exit code is 1 if a t
 import math
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
+from pyarrow import dataset
 
+from pipeline import Observation, Store
 from pipeline.events import limits
-from pipeline.events.errors import NotFoundError
+from pipeline.events.errors import NotFoundError, StoreError
 from pipeline.events.times import SECOND_NS
 from pipeline.ingest.intake import LINGER_S
-from replay.bench.measuring import new_parser
+from replay.bench.measuring import new_parser, timed
 from replay.bench.rig import (
     ROBOTS,
     TICK_NS,
@@ -36,12 +46,15 @@ from replay.bench.rig import (
     run_cases,
     wait_until,
 )
-from replay.demo.scenarios import START_NS
+from replay.demo.scenarios import START_NS, warehouse
 
 _IDS = 100_000
 _LIFE = 6
 _DELAY_TICKS = 300
 _WARM_UP_TICKS = 50
+_SEALED_S, _UNSEALED_S = 60, 300
+_ASKED = 40
+_TICKS_A_SECOND = SECOND_NS // TICK_NS
 
 
 def epoch(broker: str) -> Iterator[Result]:
@@ -116,8 +129,78 @@ def _delays(rig: Rig) -> list[float]:
     return [seen - sent for sent, seen in zip(sent_at, seen_at, strict=True)][_WARM_UP_TICKS:]
 
 
+def queries(broker: str) -> Iterator[Result]:
+    most_ms = {"snapshot": 50, "visits": 100}
+    for log in "embedded", "Kafka":
+        with new_rig(broker, embedded=log == "embedded") as rig:
+            if log == "Kafka":
+                rig.worker()
+            own_broker = broker if log == "Kafka" else None
+            with Store(rig.folder / "store", broker=own_broker, namespace=rig.name) as store:
+                times = _query_times(store, rig.folder / "dense.parquet")
+        for name, seconds in times.items():
+            p50, p95 = np.percentile(seconds, [50, 95]) * 1000
+            yield figure(f"{name}, {log} log: p50, ms", p50)
+            yield figure(f"{name}, {log} log: p95, ms", p95, most_ms.get(name))
+
+
+def _query_times(store: Store, dense: Path) -> dict[str, list[float]]:
+    """The seconds of each call, but for the first of each kind, which reads all unsealed rows."""
+    zones = warehouse(hours=0.01, tracks=1).zones
+    for name, box in zones.items():
+        store.zones.add(name, box=box)
+    history_s = _SEALED_S + _UNSEALED_S
+    sent = partial(_seconds_of_fleet, history_s + 2 * (_ASKED + 1))
+    rows = pd.concat(data for data, _ in sent())
+    rows.to_parquet(dense, index=False, row_group_size=65_536, compression="zstd")
+    peer, random, times = dataset.dataset(dense), np.random.default_rng(0), defaultdict(list)
+    t, x, y = map(dataset.field, ("t_ns", "x", "y"))
+    for second, (data, states) in enumerate(sent(), 1):
+        store.write(data)
+        store.write(states)
+        if second == _SEALED_S:
+            store.flush()
+        if second <= history_s:
+            continue
+        now_ns = START_NS + second * SECOND_NS
+        if second % 2:
+            name, wanted = "snapshot", (t >= now_ns - SECOND_NS)
+            found, took_s = timed(partial(store.snapshot, now_ns))
+            if sum(a.t_ns >= now_ns - TICK_NS and bool(a.state) for a in found) != ROBOTS:
+                raise StoreError("A snapshot lacks the latest position or state of some robot.")
+        else:
+            zone, from_ns = random.choice(list(zones)), now_ns - 60 * SECOND_NS
+            x0, y0, x1, y1 = zones[zone]
+            name, wanted = "visits", (t >= from_ns) & (x >= x0) & (x <= x1) & (y >= y0) & (y <= y1)
+            visits, took_s = timed(partial(store.visits, zone, start=from_ns, end=now_ns))
+        table, peer_s = timed(partial(peer.to_table, filter=wanted & (t < now_ns)))
+        if name == "visits" and {*table["track"].to_pylist()} - {v.track for v in visits}:
+            raise StoreError("The visits lack a robot that has a row in the zone.")
+        times[name].append(took_s)
+        times[f"Parquet's {name}"].append(peer_s)
+    return {name: seconds[1:] for name, seconds in times.items()}
+
+
+def _seconds_of_fleet(seconds: int) -> Iterator[tuple[pd.DataFrame, list[Observation]]]:
+    """Rows with jittered stamps, yaw and confidence. Each robot gets a new order once a minute."""
+    fleet, random = Fleet.of(seconds * _TICKS_A_SECOND), np.random.default_rng(0)
+    for second in range(seconds):
+        batch = fleet.batch(np.arange(ROBOTS), second * _TICKS_A_SECOND, _TICKS_A_SECOND)
+        columns = {
+            "track": pd.Categorical.from_codes(batch.track, pd.Index(batch.tracks)),
+            "t_ns": batch.rows.t_ns + random.integers(0, TICK_NS // 20, len(batch)),
+            **dict(zip("xyz", batch.rows.xyz.T, strict=True)),
+            "yaw": random.uniform(-math.pi, math.pi, len(batch)),
+            "confidence": random.uniform(0.8, 1, len(batch)),
+        }
+        t_ns = START_NS + second * SECOND_NS
+        state = {"order": f"order-{second}", "driving": True, "battery": 100 - second // 60}
+        robots = fleet.names[second % 60 :: 60]
+        yield pd.DataFrame(columns), [Observation(track=r, t_ns=t_ns, state=state) for r in robots]
+
+
 def main() -> int:
-    cases = {case.__name__: case for case in (epoch, churn, delay)}
+    cases = {case.__name__: case for case in (epoch, churn, delay, queries)}
     return run_cases(
         new_parser(__doc__), list(cases), lambda case, given: cases[case](given.broker)
     )

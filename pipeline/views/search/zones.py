@@ -5,7 +5,7 @@ A zone counts in every frame that its own reaches. The view keeps the transforms
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 from sqlite3 import Connection
@@ -188,28 +188,34 @@ class ZonesAt:
         # None for a zone that fills its box.
         self._regions: dict[tuple[str, Placement], Region | None] = {}
 
-    def names(self, frame: str, x: float, y: float) -> tuple[str, ...]:
-        """In order of name. The border counts as inside."""
+    def names(self, frame: str, xy: Floats) -> list[tuple[str, ...]]:
+        """Those of each point, in order of name. The border counts as inside."""
         if frame not in self._boxes:
             self._boxes[frame] = self._read_boxes(frame)
-        near: Mapping[str, Region | None]
         if (boxes := self._boxes[frame]) is None:
-            with self._database.connection() as db:
-                near = self._nearby.along(db, frame, np.array([(x, y)]))
-        else:
-            names, limits = boxes
-            places = (
-                np.flatnonzero((limits <= (x, y, -x, -y)).all(axis=1)).tolist() if names else []
-            )
-            near = {names[place][0]: self._region(*names[place]) for place in places}
-        return tuple(
-            name
-            for name, region in sorted(near.items())
-            if region is None or signed_distance(region, np.array([(x, y)]))[0] <= _BORDER_M
-        )
+            return [self._across_projections(frame, point) for point in xy[:, None]]
+        zones, limits = boxes
+        found: list[tuple[str, ...]] = [()] * len(xy)
+        step = _PAIRS_AT_ONCE // (len(zones) + 1) + 1
+        for start in range(0, len(xy), step):
+            x, y = xy[start : start + step].T
+            x0, y0, x1, y1 = limits.T[:, :, None]
+            in_box = (x0 <= x) & (y0 <= y) & (x1 <= -x) & (y1 <= -y)
+            for zone in np.flatnonzero(in_box.any(axis=1)).tolist():
+                points = start + np.flatnonzero(in_box[zone])
+                if region := self._region(*zones[zone]):
+                    points = points[signed_distance(region, xy[points]) <= _BORDER_M]
+                for point in points.tolist():
+                    found[point] += (zones[zone][0],)
+        return found
+
+    def _across_projections(self, frame: str, xy: Floats) -> tuple[str, ...]:
+        with self._database.connection() as db:
+            near = self._nearby.along(db, frame, xy)
+        return tuple(n for n in sorted(near) if signed_distance(near[n], xy)[0] <= _BORDER_M)
 
     def _read_boxes(self, frame: str) -> tuple[list[tuple[str, Placement]], Floats] | None:
-        """The zones and their x0, y0, -x1, -y1. None if those of another projection count too."""
+        """The zones by name, and their x0, y0, -x1, -y1. None if another projection's count too."""
         found: dict[str, tuple[Placement, list[float]]] = {}
         with self._database.connection() as db:
             for placement in [Placement(frame, frame), *_joined(db, "zones", frame)]:
@@ -219,6 +225,7 @@ class ZonesAt:
                 for name, *box in db.execute(sql, (placement.frame,)):
                     placed = _placed_box(box, placement) if placement.steps else None
                     found.setdefault(name, (placement, placed or box))
+        found = dict(sorted(found.items()))
         boxes = np.array([box for _, box in found.values()]).reshape(-1, 4) * (1, 1, -1, -1)
         return [(name, each[0]) for name, each in found.items()], boxes - _BORDER_M
 

@@ -3,11 +3,11 @@
 import json
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from cachetools import LRUCache
 
@@ -19,10 +19,12 @@ from pipeline.events.topics import Topic, partition_of
 from pipeline.log.interface import Log
 from pipeline.log.source import Source
 from pipeline.log.sqlite import Database
+from pipeline.tracks.changes import SortedChanges
 from pipeline.tracks.checkpoints import Kind
 from pipeline.tracks.damage import Fault
 from pipeline.tracks.frames import FrameRules
 from pipeline.tracks.segment import Segment, decode_segment
+from pipeline.tracks.steady import NEVER_NS, SteadyRun
 from pipeline.tracks.timeline import Evidence, Timeline
 from pipeline.tracks.transforms import FrameGraph
 from pipeline.views.site import SiteView
@@ -31,6 +33,9 @@ from pipeline.views.tracks.epochs import CheckpointRow, has_source
 from pipeline.views.tracks.tables import LOST_FRAME, STATE_FRAME
 from pipeline.views.tracks.tail import Tail
 from pipeline.views.tracks.turns import Turns
+
+if TYPE_CHECKING:
+    from pipeline.views.tracks.state import State
 
 # About 100 bytes an anchor once decoded, and as much as 40 anchors for a segment's own arrays.
 _CACHED_ANCHORS = 2_500_000
@@ -54,6 +59,10 @@ _STATE_BEFORE = f"""
         WHERE {_MINE} AND first_ns <= ?4 ORDER BY first_ns DESC LIMIT 1)
     CROSS JOIN levels CROSS JOIN spans USING (level)
     WHERE {_MINE} AND first_ns BETWEEN from_ns - width_ns AND ?4 AND last_ns >= from_ns"""
+_LAST = f"""
+    SELECT last_offset, id, first_ns, last_ns FROM spans INDEXED BY spans_by_last
+    WHERE {_MINE} AND last_ns = (SELECT last_ns FROM spans INDEXED BY spans_by_last
+        WHERE {_MINE} ORDER BY last_ns DESC LIMIT 1)"""
 _INT64 = 2**63 - 1
 
 
@@ -64,6 +73,20 @@ class Span(NamedTuple):
     id: bytes
     first_ns: int
     last_ns: int
+
+
+@dataclass(slots=True)
+class Sealed:
+    """What is known of a track's segments. All but `frames` is found out when first needed.
+
+    `ending` is the time of their last row, that of their last marker, and their last gap limit.
+    `state` is some provisional changes, the time from which they and the segments change nothing,
+    and the state from then on.
+    """
+
+    frames: set[str]
+    ending: tuple[int, int, int] | None = None
+    state: "tuple[SortedChanges | None, int, State] | None" = None
 
 
 class CheckedSegments:
@@ -171,7 +194,9 @@ class TrackReader:
         self.tails = tails
         self.holes = holes
         self._site = site or SiteView(log)
-        self._frames: dict[str, set[str]] = {}
+        self._sealed: dict[str, Sealed] = {}
+        # Taken now, since the view gives a tail a new one when its partition's segments change.
+        self._shared = {partition: tail.sealed for partition, tail in tails.items()}
 
     @cached_property
     def graph(self) -> FrameGraph:
@@ -204,14 +229,14 @@ class TrackReader:
         return found
 
     def has(self, track: str) -> bool:
-        return bool(self._sealed_frames(track)) or track in self.tail(track).tracks()
+        return bool(self._sealed_frames(track)) or self.tail(track).has(track)
 
     def has_state(self, track: str) -> bool:
         sealed = STATE_FRAME in self._sealed_frames(track)
         return sealed or bool(self.tail(track).sorted_changes(track))
 
     def frames(self, track: str) -> list[str]:
-        named = self._sealed_frames(track).union(span[0] for span in self.tail(track).spans(track))
+        named = self._sealed_frames(track) | self.tail(track).frames(track)
         found = sorted(named - {LOST_FRAME, STATE_FRAME})
         if not found:
             self.require_whole(track, -_INT64, _INT64)
@@ -228,6 +253,37 @@ class TrackReader:
     def spans(self, track: str, frame: str, from_ns: int, to_ns: int) -> list[Span]:
         """The segments that overlap the period in `frame`, in log order."""
         return self._select(_OVERLAPPING, track, frame, from_ns, to_ns)
+
+    def last_spans(self, track: str, frame: str) -> list[Span]:
+        """The segments that end last in `frame`."""
+        if frame not in self._sealed_frames(track):
+            return []
+        given = track, frame, self.tail(track).start
+        return list(map(Span._make, self.database.query(_LAST, given)))
+
+    def steady_runs(self, tracks: Iterable[str], from_ns: int) -> dict[str, SteadyRun]:
+        """For those tracks that have one, the provisional run that is all their line from then on.
+
+        There is none wherever `timeline` might find damage.
+        """
+        found = {}
+        for track in () if self.holes else tracks:
+            run = self.tail(track).steady_run(track)
+            if run and run.is_alone_from(from_ns, self._sealed_until(run)):
+                found[track] = run
+        return found
+
+    def sealed_of(self, track: str) -> Sealed:
+        """Read once: whatever is sealed later is in the tail."""
+        if (sealed := self._sealed.get(track)) is None:
+            shared = self._shared.get(self._partition(track), {})
+            if (sealed := shared.get(track)) is None:
+                rows = self.database.query("SELECT frame FROM frames WHERE track = ?", (track,))
+                sealed = Sealed({frame for (frame,) in rows})
+                if (tail := self.tails.get(self._partition(track))) and tail.has(track):
+                    shared[track] = sealed
+            self._sealed[track] = sealed
+        return sealed
 
     def state_spans(self, track: str, at_ns: int) -> list[Span]:
         """The segments whose changes may make up the track's state at that time."""
@@ -332,11 +388,23 @@ class TrackReader:
         return list(map(Span._make, sorted(rows)))
 
     def _sealed_frames(self, track: str) -> set[str]:
-        """Read once: whatever is sealed later is in the tail."""
-        if track not in self._frames:
-            rows = self.database.query("SELECT frame FROM frames WHERE track = ?", (track,))
-            self._frames[track] = {frame for (frame,) in rows}
-        return self._frames[track]
+        return self.sealed_of(track).frames
+
+    def _sealed_until(self, run: SteadyRun) -> int:
+        """The last time about which a question may need the segments of the run's track."""
+        sealed = self.sealed_of(run.track)
+        if not sealed.frames <= {run.frame, LOST_FRAME, STATE_FRAME}:
+            return _INT64
+        if sealed.ending is None:
+            rows, markers = (self.last_spans(run.track, f) for f in (run.frame, LOST_FRAME))
+            try:
+                gaps = [self.segments.evidence(span.id).max_gap_ns for span in rows]
+            except (NotFoundError, VerificationError):
+                return _INT64
+            row_ns, marker_ns = (each[0].last_ns if each else NEVER_NS for each in (rows, markers))
+            sealed.ending = row_ns, marker_ns, max(gaps, default=0)
+        row_ns, marker_ns, gap_ns = sealed.ending
+        return max(row_ns, marker_ns + max(gap_ns, run.max_gap_ns))
 
     def _partition(self, track: str) -> int:
         return partition_of(track, self.log.partitions)

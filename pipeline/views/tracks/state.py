@@ -7,6 +7,7 @@ from pipeline.events.state import LOOKBACK_NS, Change, Value, time_order
 from pipeline.tracks.changes import SortedChanges
 from pipeline.tracks.timeline import Receipt
 from pipeline.views.tracks.reader import TrackReader
+from pipeline.views.tracks.tables import STATE_FRAME
 
 # An offset that gives the log's order, and the receipt unless the changes are provisional.
 _Part = tuple[int, SortedChanges, Receipt | None]
@@ -22,6 +23,22 @@ class State(NamedTuple):
 
 
 def state_at(reader: TrackReader, track: str, at_ns: int) -> State:
+    """The latest state is kept until the track changes it, since most questions are about now."""
+    sealed, live = reader.sealed_of(track), reader.tail(track).sorted_changes(track)
+    if not (live or STATE_FRAME in sealed.frames):
+        return State({})
+    if (kept := sealed.state) and kept[0] is live and kept[1] <= at_ns and not reader.holes:
+        return kept[2]
+    state = _read_state(reader, track, at_ns)
+    if not live or live.last_ns <= at_ns:
+        # One more, since a break counts from just after its time.
+        ends = [span.last_ns + 1 for span in reader.last_spans(track, STATE_FRAME)]
+        if (from_ns := max([*ends, live.last_ns if live else -(2**63)])) <= at_ns:
+            sealed.state = live, from_ns, state
+    return state
+
+
+def _read_state(reader: TrackReader, track: str, at_ns: int) -> State:
     parts, from_ns = _stretch(reader, track, at_ns)
     for _, changes, _ in parts:
         from_ns = changes.unbroken_from(from_ns, at_ns)

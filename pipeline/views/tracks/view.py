@@ -275,6 +275,8 @@ class TrackView:
         if follower is not None and follower.next_offset >= end:
             self._followers[partition] = follower
             return True
+        if tail := self._tails.get(partition):
+            tail.sealed = {}
         head, cursor = self._stored(partition)
         if follower is None or follower.next_offset < cursor:
             trust = self.segments.trust
