@@ -59,6 +59,12 @@ def measure(folder: Path, fleet: Scenario, days: int) -> None:
             ),
             "visits, all tracks, all day": lambda s, i: s.visits(zone[i]),
             "search": lambda s, i: s.search(f"when did it wait at {zone[i]}?"),
+            "search, a trip": lambda s, i: s.search(f"from {zone[i - 1]} to {zone[i]}"),
+            "search, the next stop": lambda s, i: s.search(f"where did it go after {zone[i]}?"),
+            "search, a duration": lambda s, i: s.search(f"waited over {i + 1} s at {zone[i]}"),
+            "search, the longest visit": lambda s, i: s.search(f"the longest visit to {zone[i]}"),
+            "search, last seen": lambda s, i: s.search("where was it last seen?"),
+            "search, by meaning": lambda s, i: s.search(f"{track[i]} topping up its battery"),
         }
     for name, ask in queries.items():
         with Store(folder) as store:

@@ -22,14 +22,15 @@ from replay.gate.markdown import figure, plain, size, table
 from replay.gate.method import METHODS
 from replay.gate.questions import KINDS
 from replay.gate.results import LATENCY_MS, LEAST_RATIO, Check, Findings, Measures, Outcome
-from replay.gate.semantic import WORDINGS
+from replay.gate.semantic import TEXT_ONLY, WORDINGS
 
 _LIMITS = {"compression": "at least", "latency": "under", "receipt_coverage": "at least"}
 _READING = (
     "Stored bytes are the segments and checkpoints; the index and the retained source come on top. "
     "Score compaction gets the same number of bytes. The semantic questions are model-written, and "
     "the paraphrases share no word with any caption. Only the last method reads their text: the "
-    "other three are handed each one already parsed, which shows what their rows could answer."
+    "other three are handed the named ones and the paraphrases already parsed, which shows what "
+    "their rows could answer."
 )
 _COSTS: Mapping[str, Callable[[Measures], str]] = {
     "Stored": lambda m: size(m.stored_bytes),
@@ -129,12 +130,16 @@ def _workload(outcome: Outcome) -> Iterator[str]:
         f"answer is right within {outcome.tolerance_m:g} m or {outcome.tolerance_s:g} s of {truth}."
     )
     successes = [
-        [f"{title}, % right", *(f"{own.success[kind]:.1f}" for own in methods)]
-        for kind, title in (KINDS | WORDINGS).items()
-        if kind in methods[0].success
+        [f"{title}, % right", *(_percent(own.success.get(kind)) for own in methods)]
+        for kind, title in (KINDS | WORDINGS | TEXT_ONLY).items()
+        if kind in methods[-1].success
     ]
     costs = [[title, *map(cell, methods)] for title, cell in _COSTS.items()]
     yield table(["Measure", *METHODS.values()], [*costs[:6], *successes, *costs[6:]])
+
+
+def _percent(success: float | None) -> str:
+    return "not asked" if success is None else f"{success:.1f}"
 
 
 def _headline(findings: Findings) -> str:

@@ -20,9 +20,10 @@ from pipeline.events.errors import LimitError
 from pipeline.events.policy import Policy, PolicyRules
 from replay.demo.scenarios import SCENARIOS
 from replay.gate.method import METHODS
+from replay.gate.ordered import make_ordered
 from replay.gate.questions import accesses, make_questions
 from replay.gate.results import Findings, all_checks, notes_on, outcome_of
-from replay.gate.semantic import make_descriptions
+from replay.gate.semantic import make_descriptions, read_wordings
 from replay.gate.trial import Exam, Trial, peak_memory_bytes, run_trial
 from replay.gate.workload import Workload, capture_workload, scenario_workload, true_lines
 from replay.readers.interface import ReadOptions
@@ -71,7 +72,7 @@ def run_gate(plan: Plan, say: Callable[[str], None]) -> Findings:
     if model is None:
         notes.append(
             "No embedding model was loaded, so search matched words alone and can find no "
-            "paraphrase. The `semantic` extra brings one."
+            "place by a paraphrase. The `semantic` extra brings one."
         )
     sizes = "hours", "tracks", "questions", "descriptions", "runs", "seed"
     setup = {name: getattr(plan, name) for name in sizes}
@@ -88,8 +89,8 @@ def _exams(plan: Plan, captures: Sequence[Workload]) -> Iterator[Exam]:
         questions = make_questions(
             workload, true_lines(scenario, workload), plan.questions, plan.seed
         )
-        descriptions = make_descriptions(scenario, workload, plan.descriptions, plan.seed)
-        yield Exam(workload, questions, descriptions)
+        asked = scenario, workload, plan.descriptions, plan.seed, read_wordings()
+        yield Exam(workload, questions, [*make_descriptions(*asked), *make_ordered(*asked)])
     for workload in captures:
         yield Exam(workload, make_questions(workload, workload.lines, plan.questions, plan.seed))
 

@@ -17,7 +17,7 @@ from replay.gate import baselines
 from replay.gate.baselines import Access
 from replay.gate.method import Event, Footprint, Method, errors_m, errors_s, overstated
 from replay.gate.questions import Question
-from replay.gate.semantic import Description
+from replay.gate.semantic import WORDINGS, Description
 from replay.gate.stored import Stored, fresh_settings, index_bytes, replay_into
 from replay.gate.workload import Workload
 
@@ -84,6 +84,8 @@ class Trial:
 
 def run_trial(exam: Exam, method: str, model: str = "none", budget_bytes: int = 0) -> Trial:
     """`model` is for the hybrid, and `budget_bytes` for compaction by score."""
+    if method != "hybrid":
+        exam = replace(exam, descriptions=[d for d in exam.descriptions if d.kind in WORDINGS])
     if method in ("geometric", "hybrid"):
         return _through_the_pipeline(exam, model if method == "hybrid" else None)
     start = time.perf_counter()

@@ -90,6 +90,11 @@ def test_a_form_is_not_taken_for_observations(site):
         ("visits", {"zone": "dock", "within_m": 9}, lambda s: s.visits("dock", within_m=9)),
         ("unobserved", {"zone": "dock", **PERIOD}, lambda s: s.unobserved("dock", **SPAN)),
         ("phases", {"track": "acme/cart", **PERIOD}, lambda s: s.phases("acme/cart", **SPAN)),
+        (
+            "search",
+            {"phase": "moving", "longer_than_s": "2s", "pick": "last"},
+            lambda s: s.search(phase="moving", longer_than_s=2, pick="last"),
+        ),
         ("search", {"text": "moving", "limit": 1}, lambda s: s.search("moving", limit=1)),
         ("zones", {}, lambda s: list(s.zones)),
         ("digest", {}, lambda s: s.digest()),
@@ -174,6 +179,10 @@ def test_zones_labels_and_captions_can_be_written_found_and_removed(empty_site):
     (by_word,) = client.get("/v1/search?text=pallet&zone=bay/1").json()
     (by_vector,) = client.post("/v1/search", json={"embedding": [0.1, 1]}).json()
     assert by_word["text"] == by_vector["text"] == "a pallet fell"
+    explained = client.get("/v1/search?text=in the garage&explain=true").json()
+    warned = client.get("/v1/search?text=in the garage")
+    assert explained["hits"] == warned.json() == [] and explained["understood"]
+    assert explained["notes"] == [warned.headers["Trackseal-Warning"]]
     assert len(client.delete("/v1/zones?name=bay/1").json()) == 1
     assert client.get("/v1/zones").json() == []
 

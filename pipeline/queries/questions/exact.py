@@ -16,7 +16,6 @@ from pipeline.queries.questions.order import (
     EXACT,
     INDIRECT,
     PASSING,
-    Trip,
     in_one_line,
     next_to,
     stays_in,
@@ -27,6 +26,7 @@ from pipeline.queries.scope import ALL_TIME, Period, Scope
 from pipeline.queries.visits import find_visits
 from pipeline.queries.zones import find_zones, zone_regions
 from pipeline.tracks.phases import Kind, caption
+from pipeline.tracks.visits import Visit
 from pipeline.views.search.captions import Captions
 from pipeline.views.search.periods import Captioned, Filters, by_caption, whole_phase
 from pipeline.views.search.sequences import Phases, phases_of
@@ -41,6 +41,7 @@ Groups = Mapping[str, Sequence[str]]
 # A search looks this far, and then in growing steps, so recent hits cost the same on a long past.
 _PHASES_REACH_NS = 24 * TILE_NS
 _VISITS_REACH_NS = 2 * TILE_NS
+_VISITS_MARGIN_NS = TILE_NS // 2
 _GROWTH = 8
 
 
@@ -195,13 +196,17 @@ def _scores(phases: Phases, question: Question) -> Floats:
     limits = []
     for zones, after in ((question.after_zones, True), (question.before_zones, False)):
         if zones:
-            limits.append(np.zeros(len(phases)))
-            for index, score in next_to(phases, wanted, zones, after=after).items():
-                limits[-1][index] = score
+            stays = stays_in(phases, zones)
+            limits.append(next_to(phases, wanted, stays, after=after))
+            if question.phases == ("stationary",) and not question.zones:
+                # "The next stop" is more often the next place than a halt on the way there.
+                placed = next_to(phases, wanted & phases.matching(zones=None), stays, after=after)
+                limits[-1] = np.maximum(placed, limits[-1].clip(max=INDIRECT))
     if question.route:
         limits.append(np.zeros(len(phases)))
-        for trip in trips(phases, question.route):
-            limits[-1][trip.first : trip.last + 1] = trip.score
+        made = trips(phases, question.route)
+        for first, last, score in zip(made.first, made.last, made.score, strict=True):
+            limits[-1][first : last + 1] = score
     result: Floats = np.min([scores, *limits], axis=0)
     return result
 
@@ -211,52 +216,54 @@ def _wanted(phases: Phases, question: Question) -> Mask:
         return phases.matching(question.phases, question.zones)
     wanted = phases.matching(("stationary",), question.zones or None)
     if question.zones:
-        wanted[[stay.first for stay in stays_in(phases, question.zones) if not stay.stops]] = True
+        stays = stays_in(phases, question.zones)
+        wanted[stays.first[stays.stops == 0]] = True
     return wanted
 
 
 def _trips(searched: Searched, phases: Phases, question: Question, limit: int) -> list[Found]:
-    def found(trip: Trip) -> Found:
-        track, frame = phases.sources[phases.source[trip.last]]
-        own = phases.take(np.arange(trip.first, trip.last + 1))
-        text = f"{searched.called(track)} went from {' to '.join(trip.zones)}"
-        if trip.other_stops:
-            text += f", with {trip.other_stops:,} other stop{'s' * (trip.other_stops > 1)}"
-        if own.matching(("unobserved",)).any() or (own.from_ns[1:] > own.to_ns[:-1]).any():
+    route = [*filter(None, [question.after_zones, *question.route, question.before_zones])]
+    made, found = trips(phases, route), []
+    seen = ~phases.matching(("unobserved",))
+    seen_ns = np.append(0, ((phases.to_ns - phases.from_ns) * seen).cumsum())
+    for index in _leading(question, made.from_ns, made.to_ns, made.score, limit):
+        first, last, from_ns, to_ns = (int(column[index]) for column in made[:4])
+        track, frame = phases.sources[phases.source[max(first, last)]]
+        zones = (names[zone] for names, zone in zip(route, made.zones[:, index], strict=True))
+        text = f"{searched.called(track)} went from {' to '.join(zones)}"
+        if others := int(made.other_stops[index]):
+            text += f", with {others:,} other stop{'s' * (others > 1)}"
+        if seen_ns[last + 1] - seen_ns[first] < to_ns - from_ns:
             text += ", and was out of sight on the way"
-        period = int(own.from_ns[0]), int(own.to_ns[-1])
-        return Found(trip.score, Captioned(track, frame, *period, "trip", 0, text))
-
-    route = [*filter(None, [question.after_zones]), *question.route]
-    every = trips(phases, [*route, *filter(None, [question.before_zones])])
-    from_ns = phases.from_ns[[trip.first for trip in every]]
-    to_ns = phases.to_ns[[trip.last for trip in every]]
-    scores = np.array([trip.score for trip in every])
-    return [found(every[index]) for index in _leading(question, from_ns, to_ns, scores, limit)]
+        trip = Captioned(track, frame, from_ns, to_ns, "trip", 0, text)
+        found.append(Found(float(made.score[index]), trip))
+    return found
 
 
 def _visits(
     searched: Searched, groups: Groups, question: Question, window: Period, limit: int
 ) -> list[Found]:
-    """Visits are cut to the period that is read, so it reaches far enough to judge each length."""
-    margin_s = max(question.longer_than_s or 0, question.shorter_than_s or 0)
-    margin_ns = round((margin_s + 1) * SECOND_NS) if margin_s else 0
-    (from_ns, to_ns), (low, high) = searched.period, window
-    read = max(low - margin_ns, ALL_TIME[0]), min(high + margin_ns, ALL_TIME[1])
     tracks, found = [track for members in groups.values() for track in members], []
     for zone in question.zones:
-        regions = zone_regions(find_zones(searched.scope.view, zone))
-        for visit in find_visits(searched.reader, tracks, regions, read):
+        for visit in _whole_visits(searched, tracks, zone, window):
             period = visit.enter_ns, visit.exit_ns
-            # One that the window's own edge cuts is left to a wider window.
-            cut = from_ns < low >= visit.earliest_ns or to_ns > high <= visit.latest_ns
-            if cut or not visit.likely or period[1] < low or period[0] > high:
-                continue
-            if question.lasts((period[1] - period[0]) / SECOND_NS):
+            if visit.likely and question.lasts((visit.exit_ns - visit.enter_ns) / SECOND_NS):
                 text = f"{searched.called(visit.track)} was in {zone}"
                 visited = Captioned(visit.track, visit.frame, *period, "visit", 0, text)
                 found.append(Found(EXACT, visited))
     return found
+
+
+def _whole_visits(searched: Searched, tracks: list[str], zone: str, period: Period) -> list[Visit]:
+    """Visits are cut to the period that is read, so it grows until none that counts is cut."""
+    regions, margin_ns = zone_regions(find_zones(searched.scope.view, zone)), _VISITS_MARGIN_NS
+    while True:
+        read = max(period[0] - margin_ns, ALL_TIME[0]), min(period[1] + margin_ns, ALL_TIME[1])
+        every = find_visits(searched.reader, tracks, regions, read)
+        found = [v for v in every if v.exit_ns >= period[0] and v.enter_ns <= period[1]]
+        if read == ALL_TIME or all(read[0] < v.enter_ns and v.exit_ns < read[1] for v in found):
+            return found
+        margin_ns *= _GROWTH
 
 
 def _sightings(searched: Searched, last: bool, limit: int) -> list[Found]:

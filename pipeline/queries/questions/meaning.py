@@ -7,14 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.events.rows import Floats
-from pipeline.queries.questions.glossary import AT_REST, KINDS, MATTERS
+from pipeline.queries.questions.glossary import AT_REST, KINDS, MATTERS, UNSEEN
 from pipeline.queries.questions.question import Names
 from pipeline.views.search.captions import Embedder, Ranking
 
-_LEAST_COSINE = 0.4
+# By the number of words. Two unrelated words are closer than a sentence is to its own subject.
+_LEAST_COSINES = 0.5, 0.45, 0.4, 0.35
 # A zone that the site has may fit this much worse than a kind of place that it lacks.
-_ALLOWANCE = 0.05
+_ALLOWANCE = 0.1
 _AT_REST_COSINE = 0.45
+_UNSEEN_COSINE = 0.5
 # Each kind of zone is embedded once, which takes about a millisecond.
 MOST_KINDS = 2000
 
@@ -58,7 +60,8 @@ class Meaning:
             return None
         fit = self._fit(*texts)
         best = float(fit[:count].max())
-        if best < _LEAST_COSINE or best + _ALLOWANCE < fit[count:].max():
+        least = _LEAST_COSINES[: texts[0].count(" ") + 1][-1]
+        if best < least or best + _ALLOWANCE < fit[count:].max():
             return None
         # "Desk" fits the family of all desks as well as each of them, and the widest is meant.
         equal = (self._choices.zones[i] for i in np.flatnonzero(fit[:count] >= best - 1e-6))
@@ -70,6 +73,11 @@ class Meaning:
             return True
         resting = self._ranking.vectors(AT_REST, self._embedder) @ self._embedder.embed(text)
         return bool(resting.max() >= _AT_REST_COSINE)
+
+    def tells_of_gap(self, text: str) -> float:
+        """How well the words say that a track was not observed, or 0."""
+        unseen = self._ranking.vectors(UNSEEN, self._embedder) @ self._embedder.embed(text)
+        return float(unseen.max()) if unseen.max() >= _UNSEEN_COSINE else 0.0
 
     def _fit(self, *texts: str) -> Floats:
         vectors = self._ranking.vectors(self._choices.phrases, self._embedder)

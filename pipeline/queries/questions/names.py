@@ -118,6 +118,11 @@ class NameIndex:
                 best = Match(end, tuple(sorted(names)))
         return best
 
+    def is_led_by(self, token: Token) -> bool:
+        """Whether some name of several parts starts with it."""
+        parts = (self.parts[name] for name in self._by_part.get(token.key, ()))
+        return any(len(own) > 1 and own[0] == token.key for own in parts)
+
     def leads(self, token: Token, name: str) -> bool:
         return self.parts[name][0] in _singulars(token.key)
 

@@ -1,38 +1,52 @@
 """Trips, and what came next after a zone or just before it, in one track's phases."""
 
-from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.events.rows import Ints, Mask
+from pipeline.events.rows import Floats, Ints, Mask
 from pipeline.queries.questions.question import Names
 from pipeline.tracks.frames import is_odometry
 from pipeline.views.search.sequences import Phases
 
 # A question that names only a place is more often about a stop there than about passing by.
 EXACT, PASSING, INDIRECT = 0.9, 0.8, 0.7
+_RANKS = 2**20
 
 
-class Stay(NamedTuple):
-    """A run of phases in one zone, by their indexes. `rank` orders those that start in one move."""
+class Stays(NamedTuple):
+    """Runs of phases in one zone, by the phases' indexes, in order of `start`.
 
-    first: int
-    rank: int
-    last: int
-    zone: str
-    stops: Sequence[int]
+    `start` also orders the zones of one move. `zone` is an index into the zones asked for.
+    `first_stop` and `last_stop` mean something only where there are `stops`.
+    """
+
+    start: Ints
+    first: Ints
+    last: Ints
+    zone: Ints
+    stops: Ints
+    first_stop: Ints
+    last_stop: Ints
+
+    def take(self, chosen: Ints | Mask) -> "Stays":
+        return Stays(*(column[chosen] for column in self))
 
 
-class Trip(NamedTuple):
-    """It takes the phases from `first` to `last`, and makes `other_stops` in zones on the way."""
+class Trips(NamedTuple):
+    """Each takes the phases from `first` to `last`, and makes `other_stops` in zones on the way.
 
-    first: int
-    last: int
-    zones: Names
-    other_stops: int
-    score: float
+    `zones` has a row for each step of the route.
+    """
+
+    first: Ints
+    last: Ints
+    from_ns: Ints
+    to_ns: Ints
+    zones: Ints
+    other_stops: Ints
+    score: Floats
 
 
 def in_one_line(phases: Phases, zones: Names) -> Phases:
@@ -52,65 +66,60 @@ def in_one_line(phases: Phases, zones: Names) -> Phases:
     return phases.take(keep)
 
 
-def stays_in(phases: Phases, zones: Names) -> list[Stay]:
-    """In order of their starts. A gap that begins in the zone doesn't end the stay."""
-    inside = np.flatnonzero(phases.matching(zones=zones))
-    runs: list[tuple[int, int, str, list[int], list[int]]] = []
-    latest: dict[str, tuple[list[int], list[int]]] = {}
-    wanted, forms = set(zones), phases.forms.listed
-    for index, form in zip(inside.tolist(), phases.form[inside].tolist(), strict=True):
-        kind, own = forms[form]
-        for rank, zone in enumerate(own):
-            if zone not in wanted:
-                continue
-            if zone not in latest or latest[zone][0][-1] != index - 1:
-                latest[zone] = [], []
-                runs.append((index, rank, zone, *latest[zone]))
-            latest[zone][0].append(index)
-            if kind == "stationary":
-                latest[zone][1].append(index)
-    return [Stay(first, rank, run[-1], zone, stops) for first, rank, zone, run, stops in runs]
+def stays_in(phases: Phases, zones: Names) -> Stays:
+    """A gap that begins in the zone doesn't end the stay."""
+    parts = [np.empty((4, 0), np.int64)]
+    for number, zone in enumerate(zones):
+        if (ranks := phases.forms.ranks(zone)) is not None:
+            inside = np.concatenate([[False], ranks[phases.form] >= 0, [False]])
+            first, stop = np.flatnonzero(inside[1:] != inside[:-1]).reshape(-1, 2).T
+            start = first * _RANKS + ranks[phases.form[first]]
+            parts.append(np.array([start, first, stop - 1, np.full(len(first), number)]))
+    table = np.hstack(parts)
+    start, first, last, zone_of = table[:, np.argsort(table[0], kind="stable")]
+    stops = np.flatnonzero(phases.matching(("stationary",)))
+    low, high = np.searchsorted(stops, first), np.searchsorted(stops, last, "right")
+    stops = np.append(stops, -1)
+    return Stays(start, first, last, zone_of, high - low, stops[low], stops[high - 1])
 
 
-def trips(phases: Phases, route: Sequence[Names]) -> list[Trip]:
+def trips(phases: Phases, route: Sequence[Names]) -> Trips:
     """From a stay in the first zone to the next in the last, with no return to the first."""
-    steps = [stays_in(phases, zones) for zones in route]
-    stops_before = np.append(0, phases.matching(("stationary",), None).cumsum())
-    best: dict[tuple[int, int], Trip] = {}
-    for goal in steps[-1]:
-        chain = [goal]
-        for stays in reversed(steps[:-1]):
-            if not (earlier := bisect_left(stays, chain[0][:2])):
-                break
-            chain.insert(0, stays[earlier - 1])
-        else:
-            trip, start = _trip(chain, stops_before), chain[0][:2]
-            if trip.first <= trip.last and (start not in best or trip.score > best[start].score):
-                best[start] = trip
-    return list(best.values())
-
-
-def _trip(chain: Sequence[Stay], stops_before: Ints) -> Trip:
+    chain = [stays_in(phases, route[-1])]
+    for zones in reversed(route[:-1]):
+        stays = stays_in(phases, zones)
+        earlier = np.searchsorted(stays.start, chain[0].start) - 1
+        chain = [stays.take(earlier[earlier >= 0]), *(own.take(earlier >= 0) for own in chain)]
     origin, *between, goal = chain
-    left = [stop for stop in origin.stops if stop < chain[1].first]
-    first = left[-1] + 1 if left else min(origin.last, chain[1].first)
-    last = goal.stops[0] - 1 if goal.stops else goal.first
-    stops = int(stops_before[last + 1] - stops_before[first])
-    others = max(stops - sum(len(stay.stops) for stay in between), 0)
-    score = INDIRECT if others else EXACT if left and goal.stops else PASSING
-    return Trip(first, last, tuple(stay.zone for stay in chain), others, score)
+    # One zone may lie inside another, so the origin's stay can outlast the trip.
+    stops = np.append(-1, np.flatnonzero(phases.matching(("stationary",))))
+    until = np.minimum(origin.last, chain[1].first - 1)
+    left = stops[np.searchsorted(stops, until, "right") - 1]
+    starts, ends = left >= origin.first, goal.stops > 0
+    first = np.where(starts, left + 1, np.minimum(origin.last, chain[1].first))
+    last = np.where(ends, goal.first_stop - 1, goal.first)
+    from_ns = np.where(starts, phases.to_ns[left], phases.from_ns[first])
+    to_ns = np.where(ends, phases.from_ns[goal.first_stop], phases.to_ns[last])
+    placed = np.append(0, phases.matching(("stationary",), None).cumsum())
+    others = (placed[last + 1] - placed[first] - sum(own.stops for own in between)).clip(0)
+    score = np.where(others, INDIRECT, np.where(starts & ends, EXACT, PASSING))
+    # Of the trips from one stay, the first of the best.
+    order = np.lexsort((-score, origin.start))
+    order = order[from_ns[order] < to_ns[order]]
+    best = order[np.unique(origin.start[order], return_index=True)[1]]
+    zones_of = np.array([own.zone for own in chain])
+    columns = first, last, from_ns, to_ns, zones_of, others, score
+    return Trips._make(column[..., best] for column in columns)
 
 
-def next_to(phases: Phases, wanted: Mask, zones: Names, *, after: bool) -> dict[int, float]:
-    """The nearest `wanted` phase after each stay in the zones, or before it, with its score."""
-    indexes = np.flatnonzero(wanted).tolist()
-    found: dict[int, float] = {}
-    for stay in stays_in(phases, zones):
-        if after:
-            place = bisect_left(indexes, stay.stops[-1] + 1 if stay.stops else stay.last)
-        else:
-            place = bisect_left(indexes, stay.stops[0] if stay.stops else stay.first + 1) - 1
-        if 0 <= place < len(indexes):
-            index = indexes[place]
-            found[index] = max(found.get(index, 0), EXACT if stay.stops else PASSING)
-    return found
+def next_to(phases: Phases, wanted: Mask, stays: Stays, *, after: bool) -> Floats:
+    """A score for the nearest `wanted` phase after each stay, or before it, and 0 for the rest."""
+    indexes, scores = np.flatnonzero(wanted), np.zeros(len(phases))
+    if after:
+        place = np.searchsorted(indexes, np.where(stays.stops, stays.last_stop + 1, stays.last))
+    else:
+        bound = np.where(stays.stops, stays.first_stop, stays.first + 1)
+        place = np.searchsorted(indexes, bound) - 1
+    found = (place >= 0) & (place < len(indexes))
+    np.maximum.at(scores, indexes[place[found]], np.where(stays.stops, EXACT, PASSING)[found])
+    return scores

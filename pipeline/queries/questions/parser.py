@@ -7,7 +7,7 @@ time. One place is a zone, and several are a route, unless a stop at one of two 
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 
 from pipeline.queries.questions.names import Known
 from pipeline.queries.questions.question import MOST_STEPS, Names, Pick, Question
@@ -35,9 +35,9 @@ class Reading:
     """A question, with the parts of its text that captions and the model need.
 
     `verbs` pairs each verb with its phase, if any. `predicate` is the text after the subject, and
-    `description` the part of it from the first word that remains. Of the question's `words`, the
-    `vague` ones leave an answer true. Of its `unsupported` ones, `times` are dates or clock times.
-    A `named` subject is a name or a label, and no general word such as "robot".
+    `description` the part of it from the first word that remains. `impersonal` is all but the
+    subject. Of the question's `words`, the `vague` ones leave an answer true. Of its `unsupported`
+    ones, `times` are dates or clock times. A `named` subject is no general word such as "robot".
     """
 
     question: Question = field(default_factory=Question)
@@ -46,6 +46,7 @@ class Reading:
     verbs: tuple[tuple[str, Kind | None], ...] = ()
     predicate: str = ""
     description: str = ""
+    impersonal: str = ""
     vague: Names = ()
     times: Names = ()
     misnamed: bool = False
@@ -121,6 +122,7 @@ class _Parser:
             unsupported=tuple(dict.fromkeys(unsupported)),
         )
         predicate = self._items[start:]
+        rest = [item for item in self._items if item.role not in (Role.TRACK, Role.GROUP)]
         first = next((i for i, item in enumerate(predicate) if item.role in _NOUNS), 0)
         first -= first > 0 and predicate[first - 1].role in ARTICLES
         return Reading(
@@ -129,7 +131,10 @@ class _Parser:
             places=tuple(place.text for place in places if place.zones),
             verbs=tuple((i.text, PHASES.get(i.role)) for i in self._items if i.role in _VERBS),
             predicate=_joined(predicate),
-            description=_joined(predicate[first:]),
+            impersonal=_joined(rest),
+            description=_joined(
+                predicate[first:] if _NOUNS & {i.role for i in predicate} else rest
+            ),
             vague=vague,
             times=times,
             named=any(tuple(text.lower().split()) not in SUBJECTS for text in self._subject),
@@ -161,7 +166,8 @@ class _Parser:
                 elif item.role is Role.GROUP and self._names_a_track(index):
                     continue
                 else:
-                    repeats = item.names and chosen and chosen.issubset(item.names)
+                    is_plain = not item.vague and items[index - 1].role is not Role.WORD
+                    repeats = is_plain and item.names and chosen and chosen.issubset(item.names)
                     items[index] = item._replace(role=Role.FILLER if repeats else Role.WORD)
                     continue
             if not item.names:
@@ -206,6 +212,8 @@ class _Parser:
             return False
         if item.text.lower().endswith(("ly", "ing", "ed")) and not item.text[0].isupper():
             return False
+        if before is Role.THE and after in _VERBS and Role.ZONE in self._roles:
+            return index == 1 or items[index - 2].role is Role.AUXILIARY  # "did the cat stop at A"
         asked = before in (Role.AUXILIARY, Role.WHERE_IS)
         named = item.text.istitle() and before not in ARTICLES | PREPOSITIONS | PLACE_VERBS
         if index == 0:
@@ -329,13 +337,18 @@ class _Parser:
                     (self._unsupported if place.zones else self._words).append(place.text)
             places = [place for place in places if place is kept or place.role is not Role.AT]
         clause.places = sorted(places, key=lambda place: _IN_ORDER[place.role])
-        if clause.joint and not places:
-            self._unsupported.append(_joined([clause.joint, *clause.items[:3]]))
 
     def _order(self, clauses: list[_Clause]) -> Question:
         steps = [(clause, place) for clause in clauses for place in clause.places]
         mains = [clause for clause in clauses if not clause.joint]
         main = next((c for c in reversed(mains) if c.phases), mains[-1])
+        loose = [(c.joint, c.items) for c in clauses if c.joint and not c.places]
+        if len(steps) == 1 and (question := self._beside(loose, *steps[0])):
+            return question
+        for joint, items in loose:
+            # "Left less than a minute after stopping there" only says how long it stopped.
+            is_length = Role.DURATION in self._roles and all(i.role not in _NOUNS for i in items)
+            (self._vague if is_length else self._unsupported).append(_joined([joint, *items[:3]]))
         if not steps:
             if len({clause.phases for clause in mains} - {()}) > 1:
                 self._unsupported.extend(self._texts(Role.THEN))
@@ -360,11 +373,35 @@ class _Parser:
         on_the_way = main.phases if main.dwells and not dwelling else ()
         return Question(route=zones[:MOST_STEPS], phases=on_the_way)
 
+    def _beside(
+        self, loose: list[tuple[Item, list[Item]]], clause: _Clause, place: _Place
+    ) -> Question | None:
+        """As in "it was at A; where was it before?" and "once at A, where did it go?"."""
+        if any(item.role in _NOUNS | _VERBS for _, items in loose for item in items):
+            return None
+        roles = [item.role for item in self._items]
+        if clause.joint or Role.DURATION in roles:
+            return None
+        if any(pair == (Role.EARLIER, Role.STOP) for pair in pairwise(roles)):
+            return Question(before_zones=place.zones)
+        if Role.WHERE not in roles:
+            return None
+        words = [joint.text.lower() for joint, _ in loose]
+        looks_back = any(word.startswith(("before", "prior", "prece")) for word in words)
+        if looks_back or (Role.EARLIER in roles and place.role is not Role.FROM):
+            return Question(before_zones=place.zones)
+        asked = roles[roles.index(Role.WHERE) :]
+        if roles[: roles.index(Role.WHERE)][-1:] == [Role.FROM] and place.role is Role.TO:
+            return Question(before_zones=place.zones)
+        goes_on = Role.ZONE not in asked and Role.FROM not in asked and Role.GO in asked
+        return Question(after_zones=place.zones) if loose or goes_on else None
+
     def _at_one_place(
         self, clauses: list[_Clause], main: _Clause, clause: _Clause, place: _Place
     ) -> Question:
         asks_where = Role.WHERE in self._roles
-        phases = () if asks_where and not main.dwells else main.phases
+        says_how = main.dwells or (main.has(Role.MOVE, Role.PASS) and not asks_where)
+        phases = main.phases if says_how else ()
         if clause.joint:
             self._leave_unchecked(clause)
             if clause.joint.role is Role.BEFORE:
@@ -376,7 +413,7 @@ class _Parser:
         if place.role is Role.FROM:
             leaving: tuple[Kind, ...] = () if asks_where else ("moving",)
             return Question(after_zones=place.zones, phases=phases if main.dwells else leaving)
-        if asks_where and clause.has(Role.FROM):  # "where did it come from to reach A?"
+        if asks_where and clause.has(Role.FROM, Role.LEAVE):  # "where did it come from to reach A?"
             return Question(before_zones=place.zones)
         on_the_way = any(i.text.lower().endswith(("way", "route")) for i in clause.items)
         if clause.dwells and on_the_way and place.role is Role.TO:
@@ -406,6 +443,9 @@ class _Parser:
                 if shorter is not None:
                     question = replace(question, shorter_than_s=shorter)
         question = replace(question, pick=self._pick(question))
+        nearest = "first" if question.after_zones else "last" if question.before_zones else None
+        if question.pick == nearest and not any(i.text.lower() == "time" for i in self._items):
+            question = replace(question, pick=None)  # "the last stop before A" is the one before
         is_long = question.longer_than_s is not None or question.pick == "longest"
         only_stays = Role.STAY in self._roles and Role.STOP not in self._roles
         if question.zones and is_long and only_stays and question.phases == ("stationary",):
@@ -431,6 +471,9 @@ class _Parser:
             self._unsupported += self._texts(Role.NOW)
         elif present and not picks:
             return "last"
+        asks_where = Role.WHERE in self._roles or "locate" in map(str.lower, self._texts(Role.SEEN))
+        if asks_where and not (picks or self._words) and question == Question():
+            return "last"  # "where did it end up?"
         return _PICKS[picks[0].role] if picks else None
 
     def _lists(self) -> bool:

@@ -42,7 +42,34 @@ def scan(text: str, known: Known) -> list[Item]:
         end, item = _item_at(tokens, start, known, items)
         items.append(item._replace(text=spelled(tokens[start:end])))
         start = end
-    return _with_negations(items)
+    return _with_negations(_with_between(_in_context(items)))
+
+
+def _in_context(items: list[Item]) -> list[Item]:
+    """Words whose role depends on what follows them."""
+    for index, item in enumerate(items):
+        word = item.text.lower()
+        ahead = [i.role for i in items[index + 1 : index + 4] if i.role not in ARTICLES]
+        if word == "for" and ahead[:1] == [Role.ZONE]:
+            if any(i.role in (Role.LEAVE, Role.GO, Role.ZONE) for i in items[:index]):
+                items[index] = item._replace(role=Role.TO)  # "set out for the dock"
+        elif word in ("origin", "destination") and not ahead:
+            items.insert(index + 1, Item(Role.WHERE, ""))
+        elif word == "current" and not ahead:
+            items[index] = item._replace(role=Role.WORD)  # "drawing current"
+    return items
+
+
+def _with_between(items: list[Item]) -> list[Item]:
+    """ "Between A and B" is from A to B."""
+    told = [i for i, item in enumerate(items) if item.role not in ARTICLES | {Role.AREA}]
+    for at, first, joint, second in zip(told, told[1:], told[2:], told[3:], strict=False):
+        roles = {items[first].role, items[second].role}
+        is_pair = items[joint].role is Role.AND and Role.ZONE in roles
+        if is_pair and items[at].text.lower() == "between":
+            items[at] = items[at]._replace(role=Role.FROM)
+            items[joint] = items[joint]._replace(role=Role.TO)
+    return items
 
 
 def _item_at(
@@ -64,12 +91,16 @@ def _item_at(
         return _with_number(tokens, subject_end, group, known)
     if role is Role.LAST and (following := duration_at(tokens, end)):
         role = Role.FILLER if following.comparison != "recent" else role  # "did it last over 5 s"
+    if tokens[start].lower == "having" and phrase_at(ROLES, tokens, end)[1] in (*ARTICLES, None):
+        role = role if role is not Role.AFTER else Role.FILLER  # "having a bite"
     if role in _NOUNS_TOO and end == start + 1 and _in_place_name(before):
         role = Role.WORD  # "in the parking lot"
     if role:
         return end, Item(role, "")
     end = _word_end(tokens, start)
     word = tokens[start:end]
+    if len(word) > 1 and known.zones.is_led_by(word[0]) and _expects_place(before):
+        return end, Item(Role.ZONE, "")  # "desk-east", where there are only other desks
     if not any(token.is_number or token.lower in NUMBERS for token in word):
         is_adverb = len(word[-1].text) > 5 and word[-1].lower.endswith(ADVERB_ENDINGS)
         return end, Item(Role.VAGUE if is_adverb else Role.WORD, "")

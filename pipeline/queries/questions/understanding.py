@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 
+from pipeline.queries.questions.glossary import PHRASES
 from pipeline.queries.questions.meaning import Guess, Meaning
 from pipeline.queries.questions.names import Known
 from pipeline.queries.questions.parser import Reading, parse
@@ -34,20 +35,13 @@ def plan_of(
 ) -> Plan:
     """`given` has the arguments, which replace what the text says of the same things."""
     reading = literal = parse(text, known)
-    guesses = _guess_places(reading, meaning) if meaning and not given.zones else {}
-    if guesses:
-        reading = parse(text, known, {place: guess.zones for place, guess in guesses.items()})
-    question, words = reading.question, _telling(reading)
-    is_open = not (question.is_placed or given.is_placed or _is_blocked(question))
-    describes = words and is_open and question.phases in ((), ("stationary",))
-    if meaning and describes and (guess := meaning.zones(reading.description)):
-        guesses[reading.description] = guess
-        question = replace(question, zones=guess.zones)
-    if guesses:
-        # What describes the place is no further thing to look for.
-        words, question = (), _with_stop(question)
+    question, guesses = reading.question, dict[str, Guess]()
+    if meaning and not given.is_placed:
+        reading, question, guesses = _with_meaning(text, known, reading, meaning)
+    # What describes a place is no further thing to look for.
+    words = () if guesses and not literal.places else _telling(reading)
     notes = [
-        f"{_quoted([place])} names no zone. By its meaning it was taken as {listed(guess.zones)}."
+        f"By its meaning, {_quoted([place])} was taken as {listed(guess.zones) or 'a gap'}."
         for place, guess in guesses.items()
     ]
     if has_period and reading.times:
@@ -83,14 +77,37 @@ def _is_blocked(question: Question) -> bool:
     return bool(question.unknown_places or question.unknown_tracks or question.unsupported)
 
 
-def _guess_places(reading: Reading, meaning: Meaning) -> dict[str, Guess]:
-    places = () if reading.misnamed else reading.question.unknown_places[:_MOST_GUESSES]
-    context = [reading.description] if len(places) == 1 and _telling(reading) else []
-    return {place: guess for place in places if (guess := meaning.zones(place, *context))}
+def _with_meaning(
+    text: str, known: Known, reading: Reading, meaning: Meaning
+) -> tuple[Reading, Question, dict[str, Guess]]:
+    """Read it again with the zones that its other words describe."""
+    question, guesses = reading.question, dict[str, Guess]()
+    places = question.unknown_places[:_MOST_GUESSES]
+    if question.unknown_tracks or (reading.misnamed and not PHRASES.issuperset(places)):
+        return reading, question, guesses
+    is_unclear = (places or _telling(reading)) and not (reading.places or question.wants_sighting)
+    if is_unclear and reading.subject and (cosine := meaning.tells_of_gap(reading.impersonal)):
+        gap = replace(_nowhere(question), phases=("unobserved",))
+        return reading, gap, {reading.impersonal: Guess((), cosine)}
+    is_story = _telling(reading) and not (reading.places or len(places) > 1)
+    if is_story and set(question.phases) <= {"stationary", "moving"}:
+        # "Heats up lunch in the microwave": the whole of it tells of a stop somewhere.
+        if guess := meaning.zones(reading.description, *places):
+            question = _with_stop(replace(_nowhere(question), zones=guess.zones, phases=()))
+            guesses[reading.description] = guess
+        return reading, question, guesses
+    if guesses := {place: guess for place in places if (guess := meaning.zones(place))}:
+        reading = parse(text, known, {place: guess.zones for place, guess in guesses.items()})
+        question = _with_stop(reading.question)
+    return reading, question, guesses
+
+
+def _nowhere(question: Question) -> Question:
+    return replace(question, zones=(), route=(), after_zones=(), before_zones=(), unknown_places=())
 
 
 def _with_stop(question: Question) -> Question:
-    """A place that is described by what is done there means a stop."""
+    """A place that is described, and not named, means a stop there."""
     is_bare = question.zones and not (question.phases or question.wants_visits)
     return replace(question, phases=("stationary",)) if is_bare else question
 

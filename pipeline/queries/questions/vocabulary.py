@@ -49,6 +49,7 @@ class Role(Enum):
     SHORTEST = auto()
     WHERE = auto()
     WHERE_IS = auto()
+    EARLIER = auto()
     NOW = auto()
     NOT = auto()
     AUXILIARY = auto()
@@ -93,7 +94,12 @@ _ROLES = {
         {_COME}|brought|ground to a halt|stop|standstill|rest, at a halt|stop|standstill,
         {_TAKE}|on|have|had|having a break|breather|rest|pause, stay*|remain* put, in place,
         in one place|spot, put|puts|putting|set|sets|setting|laid down, placed, stored, stowed,
-        stashed, kept, deposited, abandoned, put away, stationed, settle*, camp*, untouched""",
+        stashed, kept, deposited, abandoned, put away, stationed, settle*, camp*, untouched,
+        {_COME} to a complete|full|dead|total halt|stop|standstill|rest, {_GO} nowhere, perch*,
+        zero speed|velocity|movement|motion, speed|velocity zero, speed|velocity of|was zero,
+        docked, berthed, moored, anchored, planted, positioned, situated, holed|laid up, chill*,
+        stand*|stood by, at ease, in position, unattended, inert, immobility, stillness,
+        wait* its|his|her|their turn, cease* to move, not {_GO} anywhere, without leaving""",
     Role.STAY: """
         stay*, remain*, linger*, loiter*, spend*, spent, hang*|hung, hang*|hung out|about,
         dawdle*, tarry, tarried, lounging, occupy, occupies, occupied, occupying, stint*,
@@ -116,10 +122,14 @@ _ROLES = {
         absence*, disappear*, disappearance*, vanish*, offline, off line, dropout*, drop* out,
         outage*, blackout*, black* out, silent, silence*, disconnect*, disconnection*, hidden,
         occluded, occlusion*, obscured, blind spot*, dead zone*|spot*, {_GO} dark|quiet|blank,
-        off the radar|grid|map|air, out of range|reach|touch|frame""",
+        off the radar|grid|map|air, out of range|reach|touch|frame,
+        hole*|break*|lapse*|interruption* in, no idea|clue, unknown, blind to, unmonitored,
+        unrecorded, unreported, awol, mia, not know|tell, nobody|none knew|saw,
+        nobody could see|tell|find, can not tell, miss, misses, missed, undetectable,
+        had|have|has nothing on|for|from|about""",
     Role.VISIT: f"""
         visit*, present, presence, call* at|in, drop*|pop*|swing*|swung|{_COME} by|in,
-        show*|shown|turn* up, appear*, attend*""",
+        show*|shown|turn* up, in and out of, appear*, attend*""",
     Role.LEAVE: f"""
         leave*, left, depart*, departure*, exit*, quit*, vacate*, set|sets|setting off|out,
         pull* out|away, start*|begin*|began|begun|originate* at|in|on|from|out|off, origin,
@@ -133,17 +143,19 @@ _ROLES = {
     Role.SEEN: """
         see*, seen, saw, spotted, sighted, sighting*, observe*, detect*, tracked, visible, locate*,
         find*, found, heard, hear, known, recorded, logged, online, connected, reachable, available,
-        picked up by, accounted for, in sight|view|range""",
+        picked up by, pick* up on, sensed, sense, monitored, register*, accounted for,
+        in sight|view|range""",
     Role.SIGNAL: """
         signal*, sight, view, track*, trace*, sign, contact, coverage, connection, connectivity,
         visibility, data, reading*, fix, fixes, position*, location*, observation*, detection*,
         update*, report*, telemetry, feed, transmit*, transmission*, send*, respond*, ping*,
-        sensor*, camera*, radar, tracker*, gps, localisation, localization, whereabouts""",
+        sensor*, camera*, radar, tracker*, gps, localisation, localization, whereabouts,
+        coordinate*, pose, poses, sensing, measurement*, heartbeat*""",
     Role.CEASE: "cease*, fail*, lack*, interrupted, interruption*, cut out|off",
     Role.AT: """
         at, in, on, by, near, inside, within, around, beside, besides, next to, close to, upon,
         alongside, under, underneath, beneath, behind, atop, on top of, in front of, among,
-        amongst, over, nearby, adjacent to""",
+        amongst, between, over, nearby, adjacent to""",
     Role.FROM: "from, out of, off",
     Role.TO: "to, into, onto, toward, towards",
     Role.VIA: "through, thru, via, past, across, along, by way of",
@@ -151,19 +163,31 @@ _ROLES = {
     Role.A: "a, an, any, some, one of",
     Role.AREA: "zone*, area*, room|rooms, place|places, spot|spots, region*, station|stations",
     Role.THEN: """
-        then, next, later, later on, afterwards, afterward, subsequently, thereafter, followed by,
+        then, next, subsequent, later, later on, afterwards, afterward, subsequently, thereafter,
+        followed by,
         after that|this|which, following that|this, from there, onward, onwards""",
-    Role.AFTER: "after, following, having, preceded by, before that|this",
-    Role.BEFORE: "before, prior to, ahead of, preceding, precede*",
+    Role.AFTER: """
+        after, following, followed, follows, having, preceded by, before that|this, subsequent to,
+        succeeding, done at|with|in, finish* with, upon leaving, later than,
+        was|had|has finished at""",
+    Role.BEFORE: """
+        before, prior to, ahead of, preceding, precede*, lead*|led up to,
+        previous to, earlier than""",
     Role.AND: "and, but, plus",
     Role.OR: "or",
     Role.OBJECT: "for a|an, with, because, due to, owing to",
-    Role.FIRST: "first, earliest, initial, initially, originally, 1 st",
-    Role.LAST: "last, latest, final, most recent|recently, newest",
-    Role.LONGEST: "longest, lengthiest, slowest, most time",
-    Role.SHORTEST: "shortest, briefest, quickest, fastest",
+    Role.FIRST: "first, earliest, initial, initially, originally, 1 st, oldest, opening, original",
+    Role.LAST: """
+        last, latest, final, most recent|recently, newest, freshest, up to date, most up to date,
+        most current""",
+    Role.LONGEST: """
+        longest, lengthiest, slowest, most time|prolonged|extended|protracted, biggest, greatest,
+        largest, max, maximum, peak, record stay|stop|wait|dwell, longest lasting|running,
+        top dwell|stop|wait|stay, stay*|wait*|stop* the most""",
+    Role.SHORTEST: "shortest, briefest, quickest, fastest, minimum, smallest, least time",
     Role.WHERE: "where, which|what zone*|place*|area*|room*|location*, whereto",
     Role.WHERE_IS: "where is|are",
+    Role.EARLIER: "previous, previously, earlier, beforehand, prior",
     Role.NOW: "now, currently, current, at present, at the moment",
     Role.NOT: "not, no, never, without, cannot, unable, nobody, none, nothing, nowhere, no longer",
     Role.AUXILIARY: "did, does, do, was, were, is, are, has, have, had",
@@ -180,22 +204,24 @@ _ROLES = {
         moment*, period*, occasion*, instance*, case|cases, event*, episode*, interval*, stretch,
         stretches, spell*, span*, duration*, length, record|records, history, log|logs, activity,
         timestamp*, lasts, lasted, lasting, start*, begin*, began, begun, end*, finish*, continue*,
-        eventually, finally, earlier, previous, previously, beforehand, recent, recently, lately,
+        eventually, finally, recent, recently, lately,
         straight, directly, direct, right, immediately, soon, shortly, completely, entirely, fully,
         totally, temporarily, simply, somewhere, anywhere, anything, something, anytime, whenever,
         a while|bit, awhile, at all|once, at any|some|what|which|one point|time|times|stage|moment,
         in total|all|question|particular, in a row, in one go, at a time|stretch, on end,
         in that|this order|sequence, in order|sequence, sequence*, continuous, continuously, single,
         uninterrupted, unbroken, nonstop, on which|what occasion*, in|at|during which, able,
-        supposed, way, one, ones, anymore, any more|longer, system, hey, hi, ok, okay, yes""",
+        supposed, way, one, ones, anymore, any more|longer, system, any idea, evidence, confirm,
+        retrieve, query, name, window, timeframe, using, hey, hi, ok, okay, yes""",
     Role.VAGUE: """
         long, longer, lengthy, prolonged, extended, ages, brief, briefly, short, quick, momentarily,
-        how many|often|much, count, total, usually, typically, often, quickly, slowly, suddenly""",
+        how many|often|much, count, total, usually, typically, often, quickly, slowly, suddenly,
+        only, together""",
     Role.UNSUPPORTED: """
         except, excluding, apart|aside from, other|rather than, instead, outside, away from,
-        far from, neither, nor, unless, avoid*, skip*, bypass*, else, elsewhere, only, always,
-        twice, thrice, second, third, fourth, fifth, penultimate, most, least, average, between,
-        together, simultaneously, same time, meet, meets, met, faster, slower, fast, speed*,
+        far from, neither, nor, unless, avoid*, skip*, bypass*, else, elsewhere, always,
+        twice, thrice, second, third, fourth, fifth, penultimate, most, least, average,
+        simultaneously, same time, meet, meets, met, faster, slower, fast, speed*,
         farthest, furthest, nearest, closest, how far, distance, backwards, clockwise,
         anticlockwise, counterclockwise, turn* left|right, than""",
     Role.TIME: """
@@ -222,7 +248,7 @@ _SUBJECTS = {
     "thing": (
         "object*, thing*, item*, asset*, tag|tags, equipment, gear",
         """tool*, toolbox, toolboxes, toolkit*, kit|kits, box, boxes, crate*, pallet*, parcel*,
-        package*, container*, tote*, bag|bags""",
+        package*, container*, tote*, bag|bags, tool chest|case|box|kit""",
     ),
     "": ("unit|units, device*, target*", ""),
 }
@@ -230,19 +256,22 @@ _SUBJECTS = {
 _COMPARISONS = {
     "over": """
         more|longer|greater than, over, above, beyond, past, exceed*, in excess of, upwards of,
-        top*, outlast*""",
+        top*, outlast*, overstay*, surpass*, overran, overrun*, north of, after""",
     "from": "at least, no|not less|shorter|fewer than, minimum, minimum of, not under",
-    "under": "less|shorter|fewer|briefer|quicker|faster than, under, below",
+    "under": """
+        less|shorter|fewer|briefer|quicker|faster than, under, below, before, over before, shy of,
+        short of, fall*|fell short of, not last|reach|take|hit, not even""",
     "up to": """
         at most, no|not more|longer than, up to, within, inside, inside of, maximum, maximum of,
-        max, not over|exceeding""",
+        max, not over|exceed|exceeding, never exceed*, not last|stay more|longer than""",
     "about": "about, around, roughly, approximately, nearly, almost, exactly",
     "between": "between",
-    "recent": "last|past|previous",
+    "recent": "the|this last|past|previous, last, previous",
 }
 _TRAILING = {
     "from": "or|and more|longer|over|above|up, plus, at least, minimum",
     "up to": "or less|shorter|under|fewer|below, at most, maximum, max, tops",
+    "under": "had|have|has passed|elapsed, was|were up",
     "ago": "ago, earlier",
 }
 _UNITS = {

@@ -23,14 +23,25 @@ class Forms:
     def __init__(self) -> None:
         self.listed: list[tuple[str, tuple[str, ...]]] = []
         self._numbers: dict[tuple[str, tuple[str, ...]], int] = {}
+        self._holders: dict[str, dict[int, int]] = defaultdict(dict)
         self._masks: dict[tuple[object, ...], Mask] = {}
 
     def number(self, kind: str, zones: tuple[str, ...]) -> int:
         if (kind, zones) not in self._numbers:
             self._numbers[kind, zones] = len(self.listed)
+            for rank, zone in enumerate(zones):
+                self._holders[zone][len(self.listed)] = rank
             self.listed.append((kind, zones))
             self._masks.clear()
         return self._numbers[kind, zones]
+
+    def ranks(self, zone: str) -> Ints | None:
+        """Where the zone comes among each form's zones, or -1. None if no form has it."""
+        if not (holders := self._holders.get(zone)):
+            return None
+        ranks = np.full(len(self.listed), -1)
+        ranks[list(holders)] = list(holders.values())
+        return ranks
 
     def matching(self, kinds: tuple[Kind, ...], zones: tuple[str, ...] | None) -> Mask:
         if (kinds, zones) not in self._masks:

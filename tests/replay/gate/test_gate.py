@@ -62,7 +62,8 @@ def test_a_sound_pipeline_passes_and_leaves_a_report_but_no_store(monkeypatch, t
     assert 0.09 < geometric["fidelity"]["max_error_m"] <= 0.1 < score["fidelity"]["max_error_m"]
     assert geometric["stored_bytes"] < geometric["source_bytes"] < dense["stored_bytes"]
     assert hybrid["peak_memory_bytes"] > dense["peak_memory_bytes"]
-    assert hybrid["success"]["named"] > 0 == hybrid["success"]["paraphrase"]
+    exact = ("named", "ordered", "timed", "unanswerable")
+    assert min(hybrid["success"][kind] for kind in exact) > 80 > hybrid["success"]["paraphrase"]
     assert "words alone" in found["notes"][-1]
     assert [path.name for path in tmp_path.iterdir()] == ["gate-report"]
     folder = tmp_path / "gate-report"

@@ -20,6 +20,7 @@ from replay.gate import semantic
 from replay.gate.baselines import Access, Tables, by_score, scores
 from replay.gate.line import Line
 from replay.gate.method import Claims, Event, errors_m, errors_s, overstated
+from replay.gate.ordered import make_ordered
 from replay.gate.questions import make_questions
 from replay.gate.semantic import make_descriptions
 from replay.gate.trial import Exam, run_trial
@@ -106,7 +107,7 @@ def test_dense_storage_answers_nearly_every_question_truly(name):
     scenario = SCENARIOS[name](0, 2.0, 1)
     workload = scenario_workload(scenario, PolicyRules())
     questions = make_questions(workload, true_lines(scenario, workload), 40, 0)
-    descriptions = make_descriptions(scenario, workload, 40, 0)
+    descriptions = make_descriptions(scenario, workload, 40, 0, semantic.read_wordings())
     success = run_trial(Exam(workload, questions, descriptions), "dense").marks.success
     assert len(success) == 7 and min(success.values()) >= 95
     nothing = Tables(workload, {})
@@ -118,6 +119,24 @@ def test_dense_storage_answers_nearly_every_question_truly(name):
         assert not description.is_met_by(Event(true.track, true.from_ns - 10**15, true.to_ns))
 
 
+def test_ordered_and_timed_questions_fail_a_search_that_ignores_order_and_time():
+    scenario = SCENARIOS["warehouse"](0, 2.0, 1)
+    workload = scenario_workload(scenario, PolicyRules())
+    asked = make_ordered(scenario, workload, 60, 0, semantic.read_wordings())
+    (track,) = scenario.tracks
+
+    def latest_stop(description):
+        named = (s for s in track.stops if s.place in description.text)
+        stops = [Event(track.name, *s[1:]) for s in named if s.from_ns <= description.to_ns]
+        return stops[-1] if stops else Event(track.name, 0, 1)
+
+    for kind in semantic.TEXT_ONLY:
+        own = [each for each in asked if each.kind == kind]
+        assert len(own) == 60
+        assert all(each.is_met_by(each.truth[0] if each.truth else None) for each in own)
+        assert np.mean([each.is_met_by(latest_stop(each)) for each in own]) < 0.8
+
+
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_no_paraphrase_shares_a_word_or_its_stem_with_any_caption(name):
     scenario = SCENARIOS[name](0, 0.01, 9)
@@ -127,11 +146,12 @@ def test_no_paraphrase_shares_a_word_or_its_stem_with_any_caption(name):
         for kind in get_args(Kind)
         for zone in scenario.zones
     ]
-    paraphrases = [text for own in semantic.STOP_PARAPHRASES[name].values() for text in own]
+    wordings = semantic.read_wordings()["paraphrase"][name]
+    paraphrases = [text for own in wordings.values() for text in own]
     with closing(sqlite3.connect(":memory:")) as db:
         db.execute("CREATE VIRTUAL TABLE captions USING fts5(text, tokenize='porter')")
         db.execute("INSERT INTO captions VALUES (?)", (" ".join(texts),))
-        words = " ".join([*paraphrases, *semantic.GAP_PARAPHRASES, "waiting"]).split()
+        words = " ".join([*paraphrases, "waiting"]).split()
         found = "SELECT 1 FROM captions(?)"
         assert [w for w in words if db.execute(found, (f'"{w}"',)).fetchone()] == ["waiting"]
 
