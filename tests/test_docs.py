@@ -73,6 +73,7 @@ def test_the_shell_examples_run(tmp_path, monkeypatch):
     assert run("demo").code == 0
     monkeypatch.setenv("TRACKSEAL_STORE", "trackseal-demo/store")
     follow("docs/queries.md")
+    follow("docs/search.md")
     follow("docs/investigate.md")
     follow("docs/alerts.md")
     follow("docs/incidents.md")
