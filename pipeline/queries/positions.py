@@ -13,7 +13,7 @@ from pipeline.events.notices import warn_caller
 from pipeline.events.rows import Ints
 from pipeline.events.times import SECOND_NS, Time, asked_ns
 from pipeline.kernels.degrees import is_geographic, to_degrees
-from pipeline.queries.details import with_details
+from pipeline.queries.details import add_details, with_details
 from pipeline.queries.links import members_at, require_frame
 from pipeline.queries.placed import placements_of, unplaced, warn_of_unplaced
 from pipeline.queries.scope import Named, Scope, Tracks, warn_of_bare_date
@@ -80,7 +80,7 @@ def snapshot(scope: Scope, at: Time, tracks: Tracks, frame: str | None) -> list[
         except VerificationError as error:
             found.append(replace(_unknown(named, at_ns), damage=str(error)))
             states.append(State({}))
-    found = with_details(scope.view, found, states)
+    add_details(scope.view, found, states)
     warn_of_unplaced(reader, left_out, frame or "")
     if tracks is None:
         unknown = (hole for hole in reader.holes if hole.suspect.track is None)
@@ -133,7 +133,9 @@ def _each(scope: Scope, reader: TrackReader, tracks: Tracks, names: list[str]) -
     recorded = scope.links() if reader.holes else {}  # damage may hide a whole member
     for name, members in scope.grouped(tracks, names).items():
         link = None if members == [name] else name
-        yield Named(reader, sorted({*members, *recorded.get(name, ())}), link)
+        yield Named(
+            reader, sorted({*members, *recorded[name]}) if name in recorded else members, link
+        )
 
 
 def _unknown(named: Named, at_ns: int) -> Answer:

@@ -6,9 +6,8 @@ whose error covers the lines of all runs at that time covers every observation a
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, fields, replace
-from operator import attrgetter
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 
@@ -69,18 +68,6 @@ class Answer:
     unbounded: tuple[str, ...] = ()
     transforms: tuple[str, ...] = ()
     link: str | None = None
-
-
-_PLACES = {each.name: place for place, each in enumerate(fields(Answer))}
-_values = attrgetter(*_PLACES)
-
-
-def changed(answer: Answer, **changes: Any) -> Answer:
-    """As `dataclasses.replace`, in half the time: a snapshot does this for every track."""
-    values = list(_values(answer))
-    for name, value in changes.items():
-        values[_PLACES[name]] = value
-    return Answer(*values)
 
 
 def preference(answer: Answer) -> tuple[object, ...]:

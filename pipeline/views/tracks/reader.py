@@ -194,6 +194,7 @@ class TrackReader:
         self.tails = tails
         self.holes = holes
         self._site = site or SiteView(log)
+        self._tail_of: dict[str, Tail] = {}
         self._sealed: dict[str, Sealed] = {}
         # Taken now, since the view gives a tail a new one when its partition's segments change.
         self._shared = {partition: tail.sealed for partition, tail in tails.items()}
@@ -214,7 +215,9 @@ class TrackReader:
         return TrackReader(self.log, self.database, self.segments, empty, self.holes, self._site)
 
     def tail(self, track: str) -> Tail:
-        return self.tails[self._partition(track)]
+        if (tail := self._tail_of.get(track)) is None:
+            tail = self._tail_of[track] = self.tails[self._partition(track)]
+        return tail
 
     def names(self) -> list[str]:
         """Every track, in order. The reader must be of all tracks."""

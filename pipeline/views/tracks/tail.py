@@ -43,9 +43,10 @@ class Tail:
         self._lock = threading.Lock()
         self._windows = Windows()
         self._sorted: dict[str, SortedChanges] = {}
+        self._restated: set[str] = set()  # since they were sorted
         self._closed: dict[str, list[Window]] = defaultdict(list)
         self._steady: dict[str, SteadyRun | None] = {}  # None until an unsteady window closes
-        self._grown: set[str] = set()
+        self._grown: set[str] = set()  # since their runs were extended
         self._spans: dict[tuple[str, int], tuple[int, list[tuple[str, int, int, int]]]] = {}
         self._evidence: FIFOCache[tuple[str, int], tuple[int, Evidence]] = FIFOCache(_DENSE_WINDOWS)
 
@@ -68,6 +69,7 @@ class Tail:
                         self._closed[window.track].append(window)
                         self._steady.pop(window.track, None)
                     self._grown.update(record.tracks)
+                    self._restated.update(record.changes)
                     self._rows += len(record.rows) + sum(map(len, record.changes.values()))
                 self._next += 1
             return self._next >= end
@@ -104,12 +106,10 @@ class Tail:
 
     def sorted_changes(self, track: str) -> SortedChanges | None:
         with self._lock:
-            windows = self._of(track)
-            if not (count := sum(len(window.changes) for window in windows)):
-                return None
-            if len(self._sorted.get(track, ())) != count:
-                self._sorted[track] = SortedChanges([c for w in windows for c in w.changes])
-            return self._sorted[track]
+            if track in self._restated:
+                self._sorted[track] = SortedChanges([c for w in self._of(track) for c in w.changes])
+                self._restated.remove(track)
+            return self._sorted.get(track)
 
     def has(self, track: str) -> bool:
         with self._lock:
