@@ -13,7 +13,7 @@ import numpy as np
 from pipeline.events import limits
 from pipeline.events.errors import InputError, LimitError, NotFoundError
 from pipeline.events.notices import warn_caller
-from pipeline.events.rows import Ints
+from pipeline.events.rows import Floats, Ints
 from pipeline.events.times import SECOND_NS
 from pipeline.queries.edges import (
     PIECE_NS,
@@ -27,7 +27,7 @@ from pipeline.queries.edges import (
 from pipeline.queries.gaps import Gap
 from pipeline.queries.placed import names_of, placements_of
 from pipeline.queries.scope import ALL_TIME, Period, Scope, Tracks
-from pipeline.tracks.edges import concatenated, shared, touches, union
+from pipeline.tracks.edges import concatenated, shared, steady_speeds, touches, union
 from pipeline.tracks.encounters import Approaches, Encounter, Lines, approaches, joined, merged
 from pipeline.tracks.runs import starts_of
 from pipeline.tracks.timeline import Evidence, Receipt
@@ -62,7 +62,9 @@ def find_encounters(
 ) -> list[Encounter]:
     """The encounters in the order in which they start, or the first `limit` of them."""
     if not 0 <= within_m <= limits.COORDINATE_M:
-        raise InputError("The distance must be 0 or more metres.")
+        raise InputError(
+            f"The distance must be 0 or more metres, and at most {limits.COORDINATE_M:,.0f}."
+        )
     if limit is not None and limit < 1:
         raise InputError("The limit must be 1 or more.")
     sides = _sides(scope, track, other, frame)
@@ -293,7 +295,7 @@ class _Comparison:
             names = one.track, other.track, one.placement.into
             return names, (names_of([one.placement, other.placement]),)
 
-        speeds = edges.speed_m_per_s[found.edges].T
+        speeds = self._speeds(found).T
         columns = [
             found.earliest_ns,
             found.latest_ns,
@@ -315,6 +317,15 @@ class _Comparison:
         return [
             Encounter(*(who[0] + values + who[1] + cited)) for who, values, cited in rows if who
         ]
+
+    def _speeds(self, found: Approaches) -> Floats:
+        """Both tracks' speeds at each closest approach."""
+        speeds, lines = self._edges.speed_m_per_s[found.edges], self._line_of[found.edges]
+        for line in np.unique(lines).tolist():
+            mine = np.nonzero(lines == line)
+            t_ns = found.closest_ns[mine[0]]
+            speeds[mine] = steady_speeds(self._parts[line].line, t_ns, speeds[mine])
+        return speeds
 
     def _sort_evidence(self) -> list[Evidence]:
         """By track and time, so that an encounter cites a range of it."""

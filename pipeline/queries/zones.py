@@ -84,7 +84,9 @@ def areas(
     if sum(area is not None for area in (zone, box, near)) != 1:
         raise InputError("Give exactly one of a zone, a box, or a point and radius (near).")
     if not 0 <= within_m <= limits.COORDINATE_M:
-        raise InputError("The distance must be 0 or more metres.")
+        raise InputError(
+            f"The distance must be 0 or more metres, and at most {limits.COORDINATE_M:,.0f}."
+        )
     frames = known_frames(reader, tracks)
     if zone is not None:
         regions = zone_regions(find_zones(view, zone, frame), within_m=within_m)

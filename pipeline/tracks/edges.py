@@ -14,6 +14,10 @@ from pipeline.tracks.timeline import Timeline
 from pipeline.tracks.transforms import Placement
 from pipeline.tracks.visits import merge_periods, overlaps
 
+# `speedAt` in the incident page's scene.js follows the same rule.
+_STEADY_NS = SECOND_NS
+_SHARP_COSINE = 0.5**0.5
+
 
 class EdgeTable(NamedTuple):
     """A row for each edge. `t_ns`, `xy` and `sources` then have its two ends.
@@ -80,6 +84,32 @@ def dense_edges(line: Timeline) -> EdgeTable:
     alone[start] = alone[end] = False
     start, end = np.append(start, every[alone]), np.append(end, every[alone])
     return _table(line, start, end, np.zeros(len(start)))
+
+
+def steady_speeds(line: Timeline, t_ns: Ints, speeds: Floats) -> Floats:
+    """`speeds` at those times, but the straight way over a second where noise makes a zigzag.
+
+    A zigzag is two turns of over 45 degrees in that second. There, the edges of someone who stands
+    still are as fast as a runner's.
+    """
+    main = np.flatnonzero(line.flags[line.anchor_run] != STRAY)
+    times, first = np.unique(line.t_ns[main], return_index=True)
+    if len(times) < 4:
+        return speeds
+    xyz, (firsts, lasts) = line.xyz[main[first]], line.stretches
+    dx, dy = np.diff(xyz[:, :2], axis=0).T
+    steps = np.hypot(dx, dy)
+    sharp = dx[:-1] * dx[1:] + dy[:-1] * dy[1:] < _SHARP_COSINE * steps[:-1] * steps[1:]
+    turns_ns = times[1:-1][sharp]
+    stretch = np.searchsorted(firsts, t_ns, "right") - 1
+    low = np.maximum(t_ns - _STEADY_NS // 2, firsts[stretch])
+    high = np.minimum(t_ns + _STEADY_NS // 2, lasts[stretch])
+    noisy = np.searchsorted(turns_ns, high) - np.searchsorted(turns_ns, low, "right") >= 2
+    ends = np.stack([low[noisy], high[noisy]]) - times[0]
+    way = [np.diff(np.interp(ends, times - times[0], axis), axis=0)[0] for axis in xyz.T]
+    found = speeds.copy()
+    found[noisy] = np.linalg.norm(way, axis=0) / (ends[1] - ends[0]) * SECOND_NS
+    return np.where(np.isnan(speeds), np.nan, found)
 
 
 def overlapping_runs(line: Timeline) -> Ints:

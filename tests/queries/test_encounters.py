@@ -92,6 +92,19 @@ def test_encounters_agree_with_the_dense_data_across_frames(seed, small_pieces):
         assert (listed == np.isnan(dense_at(track, times)[:, 0])).all()
 
 
+@pytest.mark.parametrize("exact", [False, True])
+def test_noise_gives_no_speed_to_someone_who_stands_and_braking_stays_sharp(store, exact):
+    tag = legs((0, 0, 1), (20, 0, 1), hz=10)
+    tag[["x", "y"]] += np.random.default_rng(1).normal(0, 0.1, (len(tag), 2))
+    store.write(tag, track="tag")
+    store.write(legs((0, -20, 0), (9.9, -0.2, 0), (20, 4.85, 0), hz=10), track="robot")
+    store.flush()
+    (found,) = store.encounters("robot", "tag", within_m=2, exact=exact, end=T0 + 11 * S)[-1:]
+    assert found.other_speed_m_per_s < 0.4
+    braked_ns = found.closest_ns - (T0 + 99 * S // 10)
+    assert found.speed_m_per_s == pytest.approx(0.5 if braked_ns > 0 else 2)
+
+
 def test_a_tag_at_chest_height_in_its_own_frame_meets_a_robot_on_the_floor(store):
     store.write(legs((0, -10, 0), (20, 10, 0)), track="robot")
     store.write([Observation(track="robot", t_ns=T0 + 9 * S, state={"mode": "auto"})])

@@ -2,16 +2,17 @@
 
 import { fill, h } from "../../../web/console/js/dom.js";
 import { fitWidth, pathOf, roundNumber, svg } from "./drawing.js";
-import { distance, nearestTime, pointOn, together } from "./scene.js";
+import { distance, nearestTime, pointOn, speedAt, together } from "./scene.js";
 import { clock, colourOf, listed, trackName } from "./words.js";
 
 const [HEIGHT, LEFT, TOP, BOTTOM] = [180, 34, 8, 160];
 
 export function charts(scene, lines, seek) {
-  const speeds = lines.map(({ track, edges }) => ({
-    colour: colourOf(track),
-    pieces: edges
+  const speeds = lines.map((line) => ({
+    colour: colourOf(line.track),
+    pieces: line.edges
       .filter(({ speed }) => speed !== null)
+      .map((edge) => ({ ...edge, speed: speedAt(line, (edge.t0 + edge.t1) / 2, edge) }))
       .flatMap((edge, i, all) => {
         const level = [
           [edge.t0, edge.speed],

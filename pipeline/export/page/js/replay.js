@@ -3,7 +3,7 @@
 import { fill, h, setText } from "../../../web/console/js/dom.js";
 import { charts } from "./charts.js";
 import { placeMap } from "./map.js";
-import { exactApproach, positionsAt, stateAt, topSpeed } from "./scene.js";
+import { exactApproach, positionsAt, speedAt, stateAt, topSpeed } from "./scene.js";
 import {
   bound,
   clock,
@@ -146,7 +146,7 @@ function standing(scene, line, t) {
           " and ",
         )
       : h("em", "not observed"),
-    positions.length > 0 && speed(positions[0].speed),
+    positions.length > 0 && speed(speedAt(line, t)),
     fields.length
       ? [
           listed(fields.map(([field, value]) => stateText(field, value))),

@@ -8,6 +8,7 @@ import { STRAY } from "./verifier/segment.js";
 import { hasMarker } from "./verifier/source.js";
 
 const LOOKBACK_NS = 15n * 60n * 10n ** 9n;
+const STEADY_S = 1;
 
 /**
  * @typedef {object} Edge
@@ -219,8 +220,30 @@ export function positionsAt({ lanes }, t) {
   return lanes.flatMap((lane) => {
     const edge = lane[leading(lane, ({ t0 }) => t0 <= t) - 1];
     if (!(edge?.t1 >= t)) return [];
-    return { p: pointOn(edge, t), error: edge.error + edge.placement.error_m, speed: edge.speed };
+    return { p: pointOn(edge, t), error: edge.error + edge.placement.error_m, edge };
   });
+}
+
+/**
+ * The speed of the edge at a time, but the straight way over a second where noise makes a zigzag:
+ * two turns of over 45 degrees in that second. `steady_speeds` in tracks/edges.py has the same rule.
+ */
+export function speedAt(line, t, edge = positionsAt(line, t)[0].edge) {
+  if (edge.speed === null) return null;
+  const [first, last] = line.spans[leading(line.spans, ([start]) => start <= t) - 1];
+  const [from, to] = [Math.max(t - STEADY_S / 2, first), Math.min(t + STEADY_S / 2, last)];
+  const [lane] = line.lanes;
+  let turns = 0;
+  for (let i = leading(lane, ({ t0 }) => t0 <= from); turns < 2 && lane[i]?.t0 < to; i++) {
+    if (i > 0 && isSharp(lane[i - 1], lane[i])) turns++;
+  }
+  if (turns < 2) return edge.speed;
+  return distance(positionsAt(line, from)[0].p, positionsAt(line, to)[0].p) / (to - from);
+}
+
+function isSharp(...edges) {
+  const [u, v] = edges.map(({ p0, p1 }) => [p1[0] - p0[0], p1[1] - p0[1]]);
+  return u[0] * v[0] + u[1] * v[1] < Math.SQRT1_2 * Math.hypot(...u) * Math.hypot(...v);
 }
 
 /** Calls `visit` with each two edges that share some time, and the period that they share. */
@@ -259,7 +282,7 @@ function approachOf(line, other) {
     if (!best || metres < best.metres) best = { t, metres, error, placing };
   });
   if (!best) return null;
-  const speeds = [line, other].map((each) => positionsAt(each, best.t)[0].speed);
+  const speeds = [line, other].map((each) => speedAt(each, best.t));
   return {
     ...best,
     error: Math.max(best.error, best.metres - least),
