@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -75,6 +76,12 @@ class Frames:
             shift_m=(0, 0) if shift_m is None else coordinates(shift_m, "X,Y"),
             error_m=error_m or 0.0,
         )
+        for frame in name, to:
+            if re.fullmatch(r"(?i)EPSG:\d+", frame) and not is_geographic(frame):
+                raise InputError(
+                    f"{frame} is not a projection in metres. Use the site's UTM zone, such as "
+                    "EPSG:32632."
+                )
         if is_geographic(name) and is_geographic(to):
             raise InputError("Projected EPSG frames convert into each other with no transform.")
         transform, probes = (given, _probes(given)) if points is None else _fitted(given, points)

@@ -79,6 +79,9 @@ def parse_yaml(text: str, name: object) -> Nav2Map:
     known = {key: fields[key] for key in Nav2Map.model_fields if key in fields}
     if not isinstance(known.get("mode", ""), str):
         known["mode"] = ""
+    match known.get("origin"):
+        case [x, y, "nan" | "-nan"]:  # ROS 1 saves this yaw for a map with no orientation
+            known["origin"] = x, y, 0
     return validated(Nav2Map, f"The map {name}", **known)
 
 

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -18,13 +19,20 @@ _FILE_BYTES = 4 * 2**20
 _SHEET_BYTES = 64 * 2**20
 _COLUMNS = 64
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
-# A comment, or a sum under the table. `#3` is the name of a point.
-_NO_POINT = re.compile(r"(?i)#(?!\d+$)|(?:grand )?(?:total|sum|mean|average):?$")
+# A comment, or a sum under the table. `#3` names a point, and `#N/A` is a spreadsheet's error.
+_NO_POINT = re.compile(
+    r"(?i)#(?!(?:\d+|N/A|[A-Z/0]+[!?])$)|(?:grand )?(?:total|sum|mean|average):?$"
+)
 _SIDES = (
     {"from", "source", "src"},
     {"to", "target", "dst", "dest", "destination"},
 )
 _AXES = {"x": 0, "east": 0, "easting": 0, "y": 1, "north": 1, "northing": 1}
+_UNITS_PER_M = {
+    "mm|millimet(re|er)s?": 1000.0,
+    "cm|centimet(re|er)s?": 100.0,
+    "ft|feet": 1 / 0.3048,
+}
 
 # A line's number, and its cells.
 _Row = tuple[int, list[str]]
@@ -34,11 +42,10 @@ def read_pairs(path: Path, frame: str, to: str) -> tuple[Floats, list[str]]:
     """A row for each point: x and y in `frame`, then in `to`. And how a message calls each."""
     rows = _sheet_rows(path) if path.suffix.lower() == ".xlsx" else _text_rows(path)
     rows = [(n, cells) for n, cells in rows if any(cells)]
-    heading: list[str] = []
-    # A title or a comment may stand above the headings.
+    above: list[list[str]] = []
     while rows and _is_heading(rows[0][1]):
-        cells = rows.pop(0)[1]
-        heading = cells if sum(map(bool, cells)) >= 4 else heading
+        above.append(rows.pop(0)[1])
+    heading = _heading(above)
     rows = [(number, cells) for number, cells in rows if not _NO_POINT.match(cells[0])]
     if len(rows) > PAIRS:
         raise LimitError(f"{path} has over {PAIRS:,} points. A few dozen are enough.")
@@ -46,14 +53,51 @@ def read_pairs(path: Path, frame: str, to: str) -> tuple[Floats, list[str]]:
         raise InputError(f"{path} holds no points. {_layout(frame, to)}")
     columns = _by_heading(heading, frame, to) or _by_place(path, heading, rows, frame, to)
     pairs = [[_number(path, number, cells, c) for c in columns] for number, cells in rows]
-    return np.array(pairs), [f"line {number}" for number, _ in rows]
+    names = {*_words(frame), *_words(to)}
+    per_m = [_units_per_m(heading[c], names) if c < len(heading) else 1.0 for c in columns]
+    return np.array(pairs) / per_m, [f"line {number}" for number, _ in rows]
+
+
+def _heading(above: Sequence[list[str]]) -> list[str]:
+    """Each column's heading, with what another line adds for an x and its y: a frame or a unit.
+
+    Such a line has the same text over both, or one merged cell. Titles and comments don't.
+    """
+    full = [cells for cells in above if sum(map(bool, cells)) >= 4]
+    if not (named := [cells for cells in full if _axes(cells)]):
+        return full[-1] if full else []
+    heading = list(own := named[-1])
+    xs, ys = _axes(own)
+    for cells in above:
+        padded: list[str] = cells + [""] * len(own)
+        spread = list(accumulate(padded, lambda left, cell: cell or left))
+        paired = all(spread[x] == spread[y] for x, y in zip(xs, ys, strict=True))
+        if paired and sum(map(bool, cells)) >= 2:
+            for column in (*xs, *ys):
+                words = [word for word in _words(spread[column]) if word not in _AXES]
+                heading[column] = " ".join([heading[column], *words])
+    return heading
+
+
+def _axes(heading: Sequence[str]) -> list[list[int]]:
+    """The two columns of x and the two of y, or nothing."""
+    axes: list[list[int]] = [[], []]
+    for column, words in enumerate(map(_words, heading)):
+        if len(named := {_AXES[word] for word in words if word in _AXES}) == 1:
+            axes[named.pop()].append(column)
+    return axes if [len(each) for each in axes] == [2, 2] else []
+
+
+def _units_per_m(heading: str, frame_words: set[str]) -> float:
+    words = set(_words(heading)) - frame_words
+    found = (n for unit, n in _UNITS_PER_M.items() if any(re.fullmatch(unit, w) for w in words))
+    return next(found, 1.0)
 
 
 def _is_heading(cells: Sequence[str]) -> bool:
     numbers, filled = sum(map(_is_number, cells)), sum(map(bool, cells))
-    return bool(
-        not numbers or _NO_POINT.match(cells[0]) or (filled < 4 and not _is_number(cells[0]))
-    )
+    title = filled < 4 and numbers < 3 and not _is_number(cells[0])
+    return bool(not numbers or _NO_POINT.match(cells[0]) or title)
 
 
 def _layout(frame: str, to: str) -> str:
@@ -118,22 +162,19 @@ def _by_heading(heading: Sequence[str], frame: str, to: str) -> list[int] | None
 
     Those that name a frame, or say from or to, may come in any order.
     """
-    axes: list[list[tuple[int, list[str]]]] = [[], []]
-    for column, words in enumerate(map(_words, heading)):
-        if len(named := {_AXES[word] for word in words if word in _AXES}) == 1:
-            axes[named.pop()].append((column, [word for word in words if word not in _AXES]))
-    if [len(each) for each in axes] != [2, 2]:
+    if not (axes := _axes(heading)):
         return None
     names = [set(_words(name)) for name in (frame, to)]
     marks = [names[side] - names[1 - side] for side in (0, 1)]
 
-    def side(words: list[str]) -> tuple[int, int]:
+    def side(column: int) -> tuple[int, int]:
+        words = [word for word in _words(heading[column]) if word not in _AXES]
         own, other = (len(mark.intersection(words)) for mark in marks)
         source, target = (len(mark.intersection(words)) for mark in _SIDES)
         return other - own, target - source
 
-    xs, ys = (sorted(each, key=lambda pair: side(pair[1])) for each in axes)
-    return [xs[0][0], ys[0][0], xs[1][0], ys[1][0]]
+    xs, ys = (sorted(each, key=side) for each in axes)
+    return [xs[0], ys[0], xs[1], ys[1]]
 
 
 def _by_place(

@@ -62,8 +62,9 @@ def test_a_nav2_map_lies_where_its_yaml_says_in_every_joined_frame(store, nav2):
         ((" 0.5", "\t5e-1"), None),
         (("\n", "\r\n"), None),
         (("image", "\ufeffimage"), None),
+        (("-10, 0]", "-10, -nan]"), None),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_each_form_of_a_map_gives_the_same_plan(store, nav2, change, image):
     nav2.write_bytes(YAML.replace(*change).encode())

@@ -120,6 +120,11 @@ def test_a_frame_that_no_track_reaches_gets_a_warning(store, nav2):
         store.maps.add(nav2, frame="map")
 
 
+def test_a_frame_in_degrees_takes_no_transform(store):
+    with pytest.raises(InputError, match="EPSG:4326 is not a projection in metres"):
+        store.frames.add("map", to="EPSG:4326", shift_m=(11.5, 48.1))
+
+
 def test_a_fit_covers_its_worst_residual(store):
     rng = np.random.default_rng(3)
     source = rng.uniform(0, 30, (12, 2))
@@ -168,8 +173,14 @@ def test_points_that_no_turn_and_shift_explain_are_refused(store, points, messag
         "".join(f'"door {n}, left",{line}\n' for n, line in enumerate(CSV.split())).encode(),
         ("id,x,y,z,X,Y\n" + "".join(f"1,{a},{b},2,{c},{d}\n" for a, b, c, d in PAIRS)).encode(),
         "".join('"' + line.replace(";", '","') + '"\n' for line in GERMAN.split()).encode(),
+        ("map,,uwb,\nx,y,x,y\n" + SWAPPED).encode(),
+        ("map,map,uwb,uwb\nx,y,x,y\n" + SWAPPED).encode(),
+        ("map x,map y,uwb x,uwb y\nm,m,m,m\n" + SWAPPED).encode(),
+        ("map to uwb mm\nx y x y\n" + CSV.replace(",", " ")).encode(),
+        b"x [mm],y [mm],x_cm,y_cm\n0,0,1000,250\n8000,0,1000,1050\n0,-6250,1625,250\n",
+        b"x,y,x,y\nmm,mm,m,m\n0,0,10,2.5\n8000,0,10,10.5\n0,-6250,16.25,2.5\n",
     ],
-    ids=range(13),
+    ids=range(19),
 )
 def test_points_are_read_as_people_save_them(tmp_path, data):
     (path := tmp_path / "points.csv").write_bytes(data)
@@ -184,6 +195,8 @@ def test_points_are_read_as_people_save_them(tmp_path, data):
         (CSV + "1,2,3", "line 4, column 4"),
         ("n/a,n/a,n/a,4\n" + CSV, "line 1"),
         (CSV.replace(".", ","), "line 1 has 5 numbers"),
+        ("x,y,x,y\n,2,3,4\n" + CSV, "line 2, column 1"),
+        (CSV + "#DIV/0!,2,3,4", "line 4, column 1"),
         ("x,y,lat,lon\n" + CSV, "holds degrees"),
     ],
 )
