@@ -135,7 +135,7 @@ def find_report(
         for alert in (alert for member in groups[name] for alert in raised[member]):
             if alert.t_ns >= period[0]:
                 tallies[max(bisect_right(starts, alert.t_ns) - 1, 0)].alerts[alert.rule] += 1
-        rows += (tally.row(name, b, timezone) for tally, b in zip(tallies, buckets, strict=True))
+        rows += (tally.row(name, b, zone.key) for tally, b in zip(tallies, buckets, strict=True))
     if source and any(row.from_anchors for row in rows):
         warn_caller(
             "Some of the source was pruned, so there the distance comes from anchors, and leaves "
@@ -337,7 +337,7 @@ def _date(text: Time) -> date:
 
 def _zone(name: str) -> ZoneInfo:
     try:
-        return ZoneInfo(name)
+        return ZoneInfo("UTC" if name == "utc" else name)  # as Grafana spells it
     except (KeyError, ValueError, OSError):
         raise InputError(
             f"There is no time zone {name[:60]!r}. Give a name such as Europe/Berlin, or UTC."

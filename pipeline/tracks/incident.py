@@ -9,6 +9,7 @@ import base64
 import codecs
 import hashlib
 import io
+import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -48,7 +49,9 @@ def sealed(page: bytes, signer: Signer) -> bytes:
 
 
 def resembles_incident(data: bytes) -> bool:
-    return any(data[_element(data, name)] for name in ("bundle", "seal"))
+    # A file that was cut short has no end to its bundle's element.
+    has_bundle = re.search(rb'<script id="bundle"[^<>]{0,200}>[^<]', data)
+    return bool(has_bundle or data[_element(data, "seal")])
 
 
 def check_incident(

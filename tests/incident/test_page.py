@@ -17,7 +17,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from playwright.sync_api import expect
 
-from pipeline import Observation, Policy, Store
+from pipeline import Observation, Policy, Store, verify_bundle
 from pipeline.events.envelope import Domain, Envelope, Signer
 from pipeline.events.records import encode_record
 from pipeline.export import incident_page
@@ -327,6 +327,27 @@ def test_the_page_tells_what_happened_and_what_is_proved(opened, folder):
     assert "e_stop: yes" in cart[3]
     page.get_by_role("button", name="Play").click()
     expect(page.locator("output")).not_to_have_text("22:13:52.0 UTC")
+
+
+def test_noise_gives_no_speed_to_someone_who_stands(opened, folder, tmp_path):
+    tag = legs((0, 0, 1), (20, 0, 1), hz=10)
+    tag[["x", "y"]] += np.random.default_rng(1).normal(0, 0.1, (len(tag), 2))
+    with Store(tmp_path) as store:
+        store.write(tag, track="tag")
+        store.write(legs((0, -10, 0), (20, 10, 0)), track="cart")
+        store.incident(folder / "noisy.html", at=T0 + 10 * S, around_s=5)
+        (met,) = store.encounters("cart", "tag", within_m=3)
+    said = re.search(r"speed of tag was then (\S+) m/s", words(opened("noisy.html", "verified")))
+    assert said[1] == f"{met.other_speed_m_per_s:.2f}" and float(said[1]) < 0.4
+
+
+def test_a_file_that_was_cut_short_fails_both_checks(opened, folder):
+    whole = (folder / "verified.html").read_bytes()
+    (cut := folder / "cut.html").write_bytes(whole[: whole.index(b'<script id="details"') - 999])
+    assert not verify_bundle(cut, public_pem(folder)).passed
+    page = opened("empty.html")
+    page.locator("input[type=file]").first.set_input_files([cut, public_pem(folder)])
+    has_verdict(page, "failed")
 
 
 def test_names_and_captions_stay_text_and_the_page_fits_a_phone_and_paper(opened):

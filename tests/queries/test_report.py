@@ -251,6 +251,7 @@ def test_bad_questions_are_refused(store, monkeypatch, tmp_path):
     ]:
         with pytest.raises(InputError, match=says):
             store.report(**options)
+    assert store.report(timezone="utc") == store.report()
     monkeypatch.setattr(query, "REPORT_ROWS", 5)
     with pytest.raises(LimitError, match="shorter period"):
         store.report(start=T0, by="day")

@@ -18,7 +18,7 @@ export const MAX_FILE_BYTES = 128 * 2 ** 20;
  */
 
 export const resemblesIncident = (text) =>
-  Boolean(element(text, "bundle") || element(text, "seal"));
+  /<script id="bundle"[^<>]{0,200}>[^<]/.test(text) || Boolean(element(text, "seal"));
 
 /** @returns {Promise<Outcome>} For the bytes of a bundle, or of a whole incident file. */
 export async function verifyFile(data, keys) {
