@@ -4,7 +4,6 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -69,8 +68,9 @@ def _heading(above: Sequence[list[str]]) -> list[str]:
     heading = list(own := named[-1])
     xs, ys = _axes(own)
     for cells in above:
-        padded: list[str] = cells + [""] * len(own)
-        spread = list(accumulate(padded, lambda left, cell: cell or left))
+        spread = cells + [""] * len(own)
+        for column in range(1, len(own)):
+            spread[column] = spread[column] or spread[column - 1]
         paired = all(spread[x] == spread[y] for x, y in zip(xs, ys, strict=True))
         if paired and sum(map(bool, cells)) >= 2:
             for column in (*xs, *ys):
