@@ -11,7 +11,7 @@ JS_BIN := $(VENV)/js/node_modules/.bin
 demo: $(VENV)/.base
 	@$(BIN)/trackseal demo
 	@echo
-	@echo "First put the command on your PATH: . $(BIN)/activate"
+	@echo "To have trackseal on your PATH, run: . $(BIN)/activate"
 
 install: $(VENV)/.base
 
@@ -42,11 +42,11 @@ constraints: bench
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Trackseal needs Python 3.11 or later: make PYTHON=python3.11")'
-	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
+	@$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
 
 $(VENV)/.base: pyproject.toml infra/constraints.txt | $(BIN)/python
 	@echo "Installing into $(VENV), once."
-	$(INSTALL) .
+	@$(INSTALL) . >$(VENV)/install.log 2>&1 || { cat $(VENV)/install.log >&2; exit 1; }
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml infra/constraints.txt | $(BIN)/python

@@ -3,17 +3,18 @@
 import shlex
 import shutil
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from pipeline.api.admin import Admin
 from pipeline.api.settings import Settings
 from pipeline.api.wiring import Wiring
-from pipeline.cli.shell import command, emit, wants_json, warn
+from pipeline.cli.shell import command, emit, warn
 from pipeline.events.errors import InputError
 
 _MARKER = ".trackseal-demo"
+_STEPS = "steps.txt"
 
 
 @command
@@ -26,13 +27,10 @@ def demo(
     from replay.demo.near_miss import show_incident  # slow to import
     from replay.demo.steps import show_alert, show_memory, show_tracks
 
-    def say(text: str) -> None:
-        if wants_json():
-            warn(text)
-        else:
-            emit(None, text)
-
     _clear(output)
+    warn("Running the demo on a made-up fleet. The first time, it also compiles its kernels.")
+    steps: list[str] = []
+    say = steps.append
     # Built from the defaults alone, so that no setting can point the demo at a real fleet.
     settings = Settings.model_construct(store=output.absolute() / "store", embedding_model="none")
     with Admin(wiring := Wiring(settings)) as store:
@@ -43,14 +41,30 @@ def demo(
         memory = show_memory(store, wiring.log, lambda text: say(f"   {text}"), *stop)
         say("\n7. A near miss becomes one file that anyone can open and check")
         incident = show_incident(store, output, say)
+    (output / _STEPS).write_text("\n".join(steps) + "\n", encoding="utf-8")
     console = f"trackseal serve --store {shlex.quote(str(output / 'store'))}"
-    shown = {"alert": alert, "memory": memory, "incident": incident}
-    emit(
-        {**tracks, **shown, "store": settings.store, "console": console},
-        f"\nThe picture is {tracks['picture']}. To open the console on this data, run:\n\n"
-        f"   {console}\n\n"
-        f"Open the incident file in a browser: {(output / 'incident.html').absolute().as_uri()}",
-    )
+    shown = {**tracks, "alert": alert, "memory": memory, "incident": incident}
+    shown |= {"store": settings.store, "console": console}
+    emit(shown, _summary(shown, output))
+
+
+def _summary(shown: dict[str, Any], folder: Path) -> str:
+    """The results and what to open, on one screen."""
+    alert, memory = shown["alert"], shown["memory"]
+    return f"""
+{shown["accepted"]:,} positions were signed into {shown["compact_bytes"]:,} bytes: \
+{shown["dense_bytes"] / shown["compact_bytes"]:.0f} times smaller.
+Asked for again, the worst was {shown["worst_error_m"]:.7f} m off. The bound is 0.1 m.
+A proof verified, and failed once one byte of it was changed.
+The rule {alert.rule} raised an alert for the track {alert.track}.
+An operator published a planner's note. A forged decision published \
+{memory["forged_published"]} files.
+
+Open:
+  A near miss   {(folder / "incident.html").absolute().as_uri()}
+  The tracks    {shown["picture"]}
+  Each step     {folder / _STEPS}
+  The console   {shown["console"]}"""
 
 
 def _clear(folder: Path) -> None:

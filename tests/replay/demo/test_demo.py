@@ -21,6 +21,7 @@ def test_the_demo_shows_both_halves_and_touches_no_other_store(tmp_path, monkeyp
     assert [alert["rule"] for alert in details["alerts"]] == ["protective-stop"]
     assert shown["console"] == "trackseal serve --store trackseal-demo/store"
     assert [path.name for path in tmp_path.iterdir()] == ["trackseal-demo"]
+    assert "altered.bundle: FAILED" in (tmp_path / "trackseal-demo/steps.txt").read_text()
 
 
 def test_the_demo_leaves_a_folder_of_other_files_alone(tmp_path):
