@@ -168,7 +168,7 @@ def _emit_alerts(found: Iterable[Alert], empty: str) -> None:
         "rule",
         "track",
         ("at", _place),
-        "value",
+        ("value", _value),
         ("receipt", lambda alert: alert.receipts[-1][:12] if alert.receipts else "provisional"),
         empty=empty,
     )
@@ -178,10 +178,16 @@ def _place(alert: Alert) -> str:
     return "" if alert.x is None else f"{alert.x:.2f}, {alert.y:.2f} in {alert.frame}"
 
 
+def _value(alert: Alert) -> str:
+    """A flag is spelled as in a rule, and in a track's state."""
+    text = "" if alert.value is None else str(alert.value)
+    return text.lower() if isinstance(alert.value, bool) else text
+
+
 def _line(alert: Alert) -> str:
     what = f"{alert.rule}: {alert.track}"
     if alert.ended_ns is None:
-        value = "" if alert.value is None else f" ({alert.value})"
+        value = "" if alert.value is None else f" ({_value(alert)})"
         return f"{rough_time(alert.t_ns)}  started  {what}{value}  {_place(alert)}".rstrip()
     lasted = duration(alert.t_ns, alert.ended_ns)
     return f"{rough_time(alert.ended_ns)}  ended    {what}, after {lasted}"

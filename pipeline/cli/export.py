@@ -136,9 +136,11 @@ def _contents(done: Exported, source: bool) -> str:
 
 
 def _reach(reach: Reach) -> str:
+    held = f"{short_time(reach.first_ns)} to {short_time(reach.last_ns)}"
+    if not (reach.before_s or reach.after_s):
+        return f"It holds {held}, and nothing outside the period."
     return (
-        f"Segments are whole, so it holds {short_time(reach.first_ns)} to "
-        f"{short_time(reach.last_ns)}: {reach.before_s:,.1f} s before the period, and "
+        f"Segments are whole, so it holds {held}: {reach.before_s:,.1f} s before the period, and "
         f"{reach.after_s:,.1f} s after it."
     )
 

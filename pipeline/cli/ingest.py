@@ -38,7 +38,7 @@ app = Group(help="Keep live telemetry from MQTT, RuView or Kafka.", no_args_is_h
 MaxError = Annotated[float | None, Option(metavar="M", help="The error bound, in metres.")]
 MaxErrorS = Annotated[float | None, seconds_option("The most seconds to an anchor.")]
 MaxGap = Annotated[float | None, seconds_option("Don't interpolate over longer gaps.")]
-Compress = Annotated[bool | None, Option(help="Without it, every observation is an anchor.")]
+Compress = Annotated[bool | None, Option(help="--no-compress keeps every observation.")]
 Resolution = Annotated[
     float | None, Option(metavar="M", help="Round positions to a power of ten, such as 0.001.")
 ]
@@ -91,7 +91,9 @@ def mqtt(
     ] = None,
     *,
     mapping: MappingFlags,
-    username: Annotated[str | None, Option(envvar="TRACKSEAL_MQTT_USERNAME")] = None,
+    username: Annotated[
+        str | None, Option(envvar="TRACKSEAL_MQTT_USERNAME", help="Or set TRACKSEAL_MQTT_USERNAME.")
+    ] = None,
     password_file: Annotated[
         Path | None, Option(help="A file with the password. Or set TRACKSEAL_MQTT_PASSWORD.")
     ] = None,

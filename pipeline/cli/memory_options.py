@@ -19,7 +19,8 @@ from pipeline.rpent.folder import Folder
 from pipeline.rpent.memory import Memory
 
 RobotOption = Annotated[
-    str | None, typer.Option("--robot", help="The robot. Default: the memory folder's name.")
+    str | None,
+    typer.Option("--robot", help="Default: the memory folder's, or the store's only one."),
 ]
 ActorOption = Annotated[
     str | None, typer.Option("--actor", help="Who decides. Default: your login name.")
