@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from aiokafka.errors import KafkaError
 from aiokafka.protocol.metadata import MetadataRequest
@@ -18,6 +18,21 @@ from pipeline.log.kafka_brokers import Brokers
 
 _NODES = (1, 2, 3)
 _PATIENCE_S = 120
+
+
+class _Partition(NamedTuple):
+    topic: str
+    number: int
+    leader: int
+    is_in_sync: bool
+
+
+def _partitions(metadata: Any) -> list[_Partition]:
+    return [
+        _Partition(topic, number, leader, len(in_sync) == len(replicas))
+        for _, topic, _, found in metadata.topics
+        for _, number, leader, replicas, in_sync, *_ in found
+    ]
 
 
 class Cluster:
@@ -65,7 +80,9 @@ class Cluster:
 
     def leader(self, topic: str, partition: int = 0) -> int:
         def leaders(reply: Any) -> list[int]:
-            return [p[2] for t in reply.topics for p in t[3] if (t[1], p[1]) == (topic, partition)]
+            return [
+                p.leader for p in _partitions(reply) if (p.topic, p.number) == (topic, partition)
+            ]
 
         reply = self._await(lambda reply: max(leaders(reply), default=0) > 0, "a leader")
         return leaders(reply)[0]
@@ -74,8 +91,8 @@ class Cluster:
         """Wait until the other brokers have noticed that `node` is gone."""
 
         def dropped(reply: Any) -> bool:
-            leaders = [partition[2] for topic in reply.topics for partition in topic[3]]
-            return node not in [*leaders, *(broker[0] for broker in reply.brokers)]
+            leaders = [partition.leader for partition in _partitions(reply)]
+            return node not in [*leaders, *(live for live, *_ in reply.brokers)]
 
         self._await(dropped, f"Kafka to drop broker {node}")
 
@@ -83,8 +100,7 @@ class Cluster:
         """Wait until every broker is up, and every replica is in sync."""
 
         def whole(reply: Any) -> bool:
-            partitions = [partition for topic in reply.topics for partition in topic[3]]
-            in_sync = all(len(isr) == len(replicas) for _, _, _, replicas, isr, *_ in partitions)
+            in_sync = all(partition.is_in_sync for partition in _partitions(reply))
             return in_sync and len(reply.brokers) == len(self.brokers)
 
         self._await(whole, "every replica to be in sync")

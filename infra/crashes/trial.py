@@ -201,6 +201,17 @@ class Trial:
         return interrupted
 
     def _inflict_all(self, users: Users, command: Interrupted | None) -> None:
+        inflict = {
+            Fault.KILL: self._kill,
+            Fault.TIMED_KILL: self._timed_kill,
+            Fault.JOIN: self._join,
+            Fault.LEAVE: self._leave,
+            Fault.PAUSE: self._pause,
+            Fault.BROKER_RESTART: self._broker_restart,
+            Fault.LEADER_KILL: self._leader_kill,
+            Fault.LEADER_FREEZE: self._leader_freeze,
+            Fault.CUT: self._cut,
+        }
         for _ in range(self._plan.workers):
             self._start_worker()
         self._await(lambda: any(worker.joined() for worker in self._workers), "an assignment")
@@ -211,7 +222,7 @@ class Trial:
             if command and number == int(self._plan.early):
                 command.start()
                 self._wait(self._chance.uniform(0, 2))
-            getattr(self, f"_{fault.name.lower()}")()
+            inflict[fault]()
             self._wait(self._chance.uniform(0, 2))
 
     def _kill(self) -> None:
@@ -273,7 +284,7 @@ class Trial:
         """Cut one worker off from a leader, or from every broker."""
         cluster, node = self._choose_leader(whole=False)
         self._await(lambda: self._proxied[-1].joined(), "the proxied worker")
-        proxies = self._chance.choice([[cluster.proxies[node]], [*cluster.proxies.values()]])
+        proxies = self._chance.choice([[cluster.proxies[node]], list(cluster.proxies.values())])
         for proxy in proxies:
             proxy.cut()
         try:
@@ -303,7 +314,8 @@ class Trial:
         if isinstance(kafka, Cluster) and not set(self._proxied) & set(self._workers):
             address = kafka.proxied_address
         worker = Worker(address, self._namespace, self._folder / "store", output, env=env)
-        self._proxied += [worker] * (address != kafka.address)
+        if address != kafka.address:
+            self._proxied.append(worker)
         self._started.append(worker)
         self._workers.append(worker)
 

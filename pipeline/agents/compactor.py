@@ -183,14 +183,14 @@ class Compactor(Agent):
         self._seal(self._windows.close_all())
         entries = self._sealed()
         checkpoint = Checkpoint(
-            self._namespace,
-            self._partition,
-            self._partitions,
-            self._head.end,
-            self.next_offset,
-            barrier.t_ns,
-            self._head.id,
-            (*self._ids, *self._damaged),
+            namespace=self._namespace,
+            partition=self._partition,
+            partitions=self._partitions,
+            start=self._head.end,
+            end=self.next_offset,
+            barrier_ns=barrier.t_ns,
+            previous=self._head.id,
+            segments=(*self._ids, *self._damaged),
         )
         envelope = self._signer.sign(Domain.CHECKPOINT, encode_checkpoint(checkpoint))
         self._open_epoch(Head(envelope.id, checkpoint.end))

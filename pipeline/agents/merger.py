@@ -98,7 +98,6 @@ def _read_snapshot(environment: Environment, path: Path) -> tuple[int, Ledger] |
         return None
     if fields.keys() != vars(Ledger("")).keys():  # an earlier release kept less
         return None
-    ledger = Ledger(**fields | {"decisions": set(fields["decisions"])})
-    return (
-        (end, ledger) if (keys, last_id) == (environment.trust.fingerprint, ledger.head) else None
-    )
+    if keys != environment.trust.fingerprint or last_id != fields["head"]:
+        return None
+    return end, Ledger(**fields | {"decisions": set(fields["decisions"])})

@@ -132,8 +132,13 @@ class Watcher(Agent):
         while len(tracks := watch.stored()) > APPEND_BYTES - 256:
             by_age = sorted(watch.tracks, key=lambda name: watch.tracks[name].heard_ms)
             watch.drop(by_age[: len(by_age) // 4 + 1])
-        where = {"offset": self._next_offset, "appended_ms": self._appended_ms}
-        return encode(Snapshot(rules=watch.rules.end, tracks=tracks, **where))
+        snapshot = Snapshot(
+            offset=self._next_offset,
+            rules=watch.rules.end,
+            appended_ms=self._appended_ms,
+            tracks=tracks,
+        )
+        return encode(snapshot)
 
 
 def _alerts_since(log: Log, since_ms: int) -> frozenset[bytes]:

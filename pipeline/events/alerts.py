@@ -2,15 +2,13 @@
 
 from typing import Annotated, Any, TypeVar, cast
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
-from pipeline.events import limits, wire
-from pipeline.events.errors import FormatError, explain
+from pipeline.events import wire
+from pipeline.events.limits import Count, Stamp
 from pipeline.events.names import Name
 
 _Id = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
-_Offset = Annotated[int, Field(ge=0, lt=2**63)]
-_Time = Annotated[int, Field(ge=-limits.TIME_NS, le=limits.TIME_NS)]
 
 
 class _Record(BaseModel):
@@ -24,22 +22,22 @@ class Start(_Record):
     rule: Name
     track: Name
     frame: Name | None
-    t_ns: _Time
+    t_ns: Stamp
     x: float | None
     y: float | None
     value: bool | float | str | None
-    partition: _Offset
-    first_offset: _Offset
-    last_offset: _Offset
-    from_ns: _Time
-    to_ns: _Time
+    partition: Count
+    first_offset: Count
+    last_offset: Count
+    from_ns: Stamp
+    to_ns: Stamp
 
 
 class End(_Record):
     """It names no track and no place, so erasing the start erases all."""
 
     id: _Id
-    t_ns: _Time
+    t_ns: Stamp
 
 
 class Withdrawal(_Record):
@@ -54,18 +52,18 @@ class Snapshot(_Record):
     `rules` is the end of the edits that it has applied, and `appended_ms` the last record's.
     """
 
-    offset: _Offset
-    rules: _Offset
-    appended_ms: _Offset
+    offset: Count
+    rules: Count
+    appended_ms: Count
     tracks: bytes
 
 
 class Delivery(_Record):
     """A webhook has had all below `offset` of `alerts`. `failure` says why it gets no further."""
 
-    offset: _Offset
+    offset: Count
     failure: str | None = None
-    failing_since_ns: _Time | None = None
+    failing_since_ns: Stamp | None = None
 
 
 class Deliveries(_Record):
@@ -89,10 +87,7 @@ def encode(record: _Record) -> bytes:
 
 def decode(data: bytes, *kinds: type[_Kind]) -> _Kind:
     names = (kind.__name__.lower() for kind in kinds)
-    try:
-        found: _Kind = wire.unpack(data, {name: DECODERS[name] for name in names})
-    except ValidationError as error:
-        raise FormatError(f"The {error.title.lower()} is malformed: {explain(error)}.") from None
+    found: _Kind = wire.unpack_model(data, {name: DECODERS[name] for name in names})
     return found
 
 

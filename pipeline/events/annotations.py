@@ -4,10 +4,11 @@ import hashlib
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from pipeline.events import limits, wire
-from pipeline.events.errors import FormatError, InputError, explain
+from pipeline.events import wire
+from pipeline.events.errors import InputError
+from pipeline.events.limits import Count, Metres, Stamp
 from pipeline.events.names import Name
 
 CAPTION_CHARS = 2000
@@ -19,9 +20,7 @@ LINKED_TRACKS = 100_000
 ZONES = 10_000
 ZONE_CORNERS = 2000
 
-_Metres = Annotated[float, Field(ge=-limits.COORDINATE_M, le=limits.COORDINATE_M)]
-_Time = Annotated[int, Field(ge=-limits.TIME_NS, le=limits.TIME_NS)]
-Ring = Annotated[tuple[tuple[_Metres, _Metres], ...], Field(min_length=3, max_length=ZONE_CORNERS)]
+Ring = Annotated[tuple[tuple[Metres, Metres], ...], Field(min_length=3, max_length=ZONE_CORNERS)]
 
 
 class _Annotation(BaseModel):
@@ -60,8 +59,8 @@ class Caption(_Annotation):
     """Outside text about a period. `embedding` is empty, or a unit vector of float32."""
 
     track: Name
-    from_ns: _Time
-    to_ns: _Time
+    from_ns: Stamp
+    to_ns: Stamp
     text: str = Field(min_length=1, max_length=CAPTION_CHARS)
     embedding: bytes = Field(default=b"", max_length=4 * EMBEDDING_VALUES, strict=True)
 
@@ -99,7 +98,7 @@ class Member(_Annotation):
 class Removal(_Annotation):
     """Tells views that the tracks' annotations at these offsets were taken out of the log."""
 
-    offsets: tuple[Annotated[int, Field(ge=0, lt=2**63)], ...]
+    offsets: tuple[Count, ...]
 
 
 OfTrack = Label | Caption | Member
@@ -133,7 +132,4 @@ def encode_annotation(annotation: Annotation) -> bytes:
 
 
 def decode_annotation(data: bytes) -> Annotation:
-    try:
-        return wire.unpack(data, DECODERS)
-    except ValidationError as error:
-        raise FormatError(f"The {error.title.lower()} is malformed: {explain(error)}.") from None
+    return wire.unpack_model(data, DECODERS)

@@ -6,7 +6,8 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, ValidationInfo, field_validator
 
 from pipeline.events import wire
-from pipeline.events.drafts import Count, Draft, Message, Part, Stamp, Tag
+from pipeline.events.drafts import Draft, Message, Part, Tag
+from pipeline.events.limits import Count, Stamp
 from pipeline.events.names import Name
 
 DECISION_BYTES = 7 * 2**20

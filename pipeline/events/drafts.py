@@ -7,8 +7,9 @@ from typing import Annotated, ClassVar, Literal, Self
 import msgpack
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
-from pipeline.events import limits, wire
+from pipeline.events import wire
 from pipeline.events.errors import FormatError, InputError
+from pipeline.events.limits import Count, Stamp
 from pipeline.events.names import Name
 from pipeline.events.topics import Topic
 
@@ -53,8 +54,6 @@ def _tag(text: str) -> str:
 
 
 Tag = Annotated[str, AfterValidator(_tag)]
-Stamp = Annotated[int, Field(ge=-limits.TIME_NS, le=limits.TIME_NS)]
-Count = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class Part(BaseModel):

@@ -1,5 +1,9 @@
 """Limits, most of them part of the stored formats. docs/limits.md explains those."""
 
+from typing import Annotated
+
+from pydantic import Field
+
 NAME_BYTES = 256
 COORDINATE_M = 1e9
 # Under 2**62 on either side, the difference of any two stamps fits in an int64.
@@ -25,3 +29,8 @@ PARTITIONS = 1024
 REJECT_TEXT_CHARS = 2000
 # Writers and decoders keep state for this many tracks, however many ids a source invents.
 CACHED_TRACKS = 65_536
+
+# The types of records' fields. A Count, which may be an offset, fits in an int64.
+Count = Annotated[int, Field(ge=0, lt=2**63)]
+Metres = Annotated[float, Field(ge=-COORDINATE_M, le=COORDINATE_M)]
+Stamp = Annotated[int, Field(ge=-TIME_NS, le=TIME_NS)]

@@ -148,8 +148,11 @@ def _screen_reports(
             why = f"The track's name must be {_NAME_RULE}."
             rejects.append(Reject(reason="track", message=why, source=source, line=report.line))
         elif latest_ns is not None and t_ns > latest_ns:
-            place = {"source": source, "line": report.line, "track": track}
-            rejects.append(Reject.model_validate({"reason": "future", "message": _FUTURE, **place}))
+            rejects.append(
+                Reject(
+                    reason="future", message=_FUTURE, source=source, line=report.line, track=track
+                )
+            )
         else:
             reports.append(report)
     return replace(batch, reports=reports), rejects

@@ -44,6 +44,11 @@ class Rows:
         return cls(t_ns, xyz, np.zeros(len(t_ns), np.int32), (frame,), extras)
 
     @classmethod
+    def lost_at(cls, t_ns: Ints) -> "Rows":
+        """A `lost` marker at each time."""
+        return cls(t_ns, np.zeros((len(t_ns), 3)), np.full(len(t_ns), LOST, np.int32), ())
+
+    @classmethod
     def concat(cls, parts: Sequence["Rows"]) -> "Rows":
         if len(parts) == 1:
             return parts[0]

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from pipeline.events import wire
 from pipeline.events.annotations import Zone
-from pipeline.events.errors import FormatError, explain
+from pipeline.events.limits import Count
 from pipeline.events.names import Name, matches
 from pipeline.events.times import Seconds
 
@@ -106,7 +106,7 @@ class RuleEdit(BaseModel):
     added: Rule | None = None
     removed: Name | None = None
     zones: tuple[Zone, ...] = ()
-    ends: tuple[Annotated[int, Field(ge=0, lt=2**63)], ...] = ()
+    ends: tuple[Count, ...] = ()
 
 
 DECODERS: dict[str, wire.Decoders[RuleEdit]] = {"rules": {1: RuleEdit.model_validate}}
@@ -117,10 +117,7 @@ def encode_edit(edit: RuleEdit) -> bytes:
 
 
 def decode_edit(data: bytes) -> RuleEdit:
-    try:
-        return wire.unpack(data, DECODERS)
-    except ValidationError as error:
-        raise FormatError(f"The edit of the rules is malformed: {explain(error)}.") from None
+    return wire.unpack_model(data, DECODERS, "edit of the rules")
 
 
 @dataclass

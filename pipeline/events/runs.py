@@ -9,8 +9,9 @@ from typing import ClassVar, Literal
 from pydantic import Field, ValidationError
 
 from pipeline.events import wire
-from pipeline.events.drafts import Count, Message, Tag
+from pipeline.events.drafts import Message, Tag
 from pipeline.events.errors import FormatError
+from pipeline.events.limits import Count
 
 NOTES_PER_RECORD = 1000
 Source = Literal["planner", "runner"]

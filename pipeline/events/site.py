@@ -5,10 +5,10 @@ Images have a topic of their own, so that a question that needs a transform read
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from pipeline.events import limits, wire
-from pipeline.events.errors import FormatError, explain
+from pipeline.events.limits import Count, Metres
 from pipeline.events.names import Name
 
 TRANSFORMS = 1000
@@ -16,7 +16,6 @@ MAPS = 1000
 IMAGE_BYTES = 7 * 2**20
 IMAGE_SIDE = 16_384
 
-_Metres = Annotated[float, Field(ge=-limits.COORDINATE_M, le=limits.COORDINATE_M)]
 # A turn can carry a coordinate that is at its limit to well beyond it.
 _Shift = Annotated[float, Field(ge=-4 * limits.COORDINATE_M, le=4 * limits.COORDINATE_M)]
 _Degrees = Annotated[float, Field(ge=-360, le=360)]
@@ -62,7 +61,7 @@ class Map(_Record):
     width: int = Field(ge=1, le=IMAGE_SIDE)
     height: int = Field(ge=1, le=IMAGE_SIDE)
     resolution_m: float = Field(ge=1e-6, le=1e4)
-    origin_m: tuple[_Metres, _Metres]
+    origin_m: tuple[Metres, Metres]
     rotate_degrees: _Degrees
     media_type: Literal["image/png", "image/jpeg"]
     size_bytes: int = Field(ge=1, le=IMAGE_BYTES)
@@ -73,7 +72,7 @@ class StoredMap(_Record):
     """`offset` is that of its image in `maps`."""
 
     map: Map
-    offset: int = Field(ge=0, lt=2**63)
+    offset: Count
 
 
 class Removal(_Record):
@@ -102,10 +101,7 @@ def encode_site_edit(edit: SiteEdit) -> bytes:
 
 
 def decode_site_edit(data: bytes) -> SiteEdit:
-    try:
-        return wire.unpack(data, DECODERS)
-    except ValidationError as error:
-        raise FormatError(f"The edit of the site is malformed: {explain(error)}.") from None
+    return wire.unpack_model(data, DECODERS, "edit of the site")
 
 
 def encode_image(data: bytes) -> bytes:
@@ -113,7 +109,4 @@ def encode_image(data: bytes) -> bytes:
 
 
 def decode_image(record: bytes) -> bytes:
-    try:
-        return wire.unpack(record, IMAGE_DECODERS).data
-    except ValidationError as error:
-        raise FormatError(f"The image is malformed: {explain(error)}.") from None
+    return wire.unpack_model(record, IMAGE_DECODERS).data

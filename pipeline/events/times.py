@@ -19,10 +19,10 @@ from pipeline.events.errors import InputError
 from pipeline.events.notices import warn_caller
 
 SECOND_NS = 1_000_000_000
+DAY_NS = 86_400 * SECOND_NS
 Time = int | float | str | datetime
 
 _T = TypeVar("_T")
-_DAY_NS = 86_400 * SECOND_NS
 _UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _LENGTH = re.compile(r"(\d{1,9}(?:\.\d{1,9})?) ?([smhdw])", re.ASCII)
 _BEFORE_NOW = re.compile(r"^(now ?- ?|-)")
@@ -111,7 +111,7 @@ def to_days(value: Any) -> Any:
     """The same for an age in days, which takes every form that `asked_ns` counts back by."""
     if not isinstance(value, str):
         return value
-    return _number(value, "days", "12h") if (found := _age_ns(value)) is None else found / _DAY_NS
+    return _number(value, "days", "12h") if (found := _age_ns(value)) is None else found / DAY_NS
 
 
 Seconds = Annotated[float, BeforeValidator(to_seconds)]
@@ -123,9 +123,9 @@ def is_bare_date(value: Time) -> bool:
     return found is not None and len(found[1]) == len("2025-01-31")
 
 
-def day_after_ns(t_ns: int) -> int:
+def end_of_day_ns(t_ns: int) -> int:
     """The last nanosecond of the day that starts then."""
-    return min(t_ns + _DAY_NS - 1, limits.TIME_NS)
+    return min(t_ns + DAY_NS - 1, limits.TIME_NS)
 
 
 def format_time(t_ns: int) -> str:

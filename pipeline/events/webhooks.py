@@ -1,7 +1,6 @@
 """A webhook's settings. Its address comes from nowhere else."""
 
 import base64
-import binascii
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, SecretStr, field_validator
@@ -43,7 +42,7 @@ class Webhook(BaseModel):
         text = secret.get_secret_value().removeprefix("whsec_").rstrip("=")
         try:
             size = len(base64.b64decode(text + "=" * (-len(text) % 4), validate=True))
-        except (binascii.Error, ValueError):
+        except ValueError:
             size = 0
         if size < _SECRET_BYTES:
             raise ValueError(

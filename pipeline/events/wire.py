@@ -8,9 +8,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import msgpack
+from pydantic import ValidationError
 
 from pipeline.events import limits
-from pipeline.events.errors import FormatError, LaterVersionError
+from pipeline.events.errors import FormatError, LaterVersionError, explain
 
 _T = TypeVar("_T")
 Decoders = dict[int, Callable[..., _T]]
@@ -54,6 +55,15 @@ def unpack(data: bytes, kinds: Mapping[str, Decoders[_T]], *context: object) -> 
     if version not in (known := set[int]().union(*kinds.values())):
         raise FormatError(_UPGRADE.format("record", version, max(known)))
     raise FormatError(f"The record's kind is not {' or '.join(kinds)}.")
+
+
+def unpack_model(data: bytes, kinds: Mapping[str, Decoders[_T]], what: str = "") -> _T:
+    """As `unpack`, for pydantic models. An error calls the record `what`, or by its class."""
+    try:
+        return unpack(data, kinds)
+    except ValidationError as error:
+        what = what or error.title.lower()
+        raise FormatError(f"The {what} is malformed: {explain(error)}.") from None
 
 
 def is_later(data: bytes, newest: Mapping[str, int]) -> bool:

@@ -191,8 +191,13 @@ class Bridge:
             finally:
                 self._intake.abandon()
                 self._source.close()
-        reasons = self._reasons
-        return Ingested(self._messages, self._accepted, self._repeats, reasons.total(), {**reasons})
+        return Ingested(
+            messages=self._messages,
+            accepted=self._accepted,
+            repeats=self._repeats,
+            rejected=self._reasons.total(),
+            reasons=dict(self._reasons),
+        )
 
     def _gather(self, stop: threading.Event) -> bool:
         """Decode until the first message has lingered, or the batch is full. False if none came."""
@@ -249,8 +254,10 @@ class Bridge:
     def _acknowledge(self) -> None:
         while self._unacknowledged and self._unacknowledged[0][0].done():
             # A failed write stays at the head, so that nothing after it is acknowledged either.
-            written = self._unacknowledged[0][0].result()
-            self._unacknowledged.popleft()[1]()
+            future, acknowledge = self._unacknowledged[0]
+            written = future.result()
+            self._unacknowledged.popleft()
+            acknowledge()
             self._accepted += written.accepted
             self._repeats += written.repeats
             for reject in written.rejects:

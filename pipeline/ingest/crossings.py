@@ -112,5 +112,4 @@ def _steps_between(rows: Rows, old_count: int) -> tuple[Ints, Ints]:
 
 
 def _markers(track: str, t_ns: Ints) -> Batch:
-    lost = np.full(len(t_ns), LOST, np.int32)
-    return Batch.of_track(track, Rows(t_ns, np.zeros((len(t_ns), 3)), lost, ()))
+    return Batch.of_track(track, Rows.lost_at(t_ns))

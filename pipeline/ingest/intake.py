@@ -24,7 +24,7 @@ from pipeline.ingest.repeats import Repeats
 from pipeline.ingest.writer import BatchWriter, Changes, Written
 
 LINGER_S = 0.25
-MAX_FUTURE_S = 300.0
+MAX_FUTURE_S = 300
 QUEUE_ROWS = 2**17
 # A queued write counts as at least this many rows, so that many tiny ones are bounded too.
 _MIN_REQUEST_ROWS = 32
@@ -33,9 +33,9 @@ _logger = logging.getLogger(__name__)
 _Result = TypeVar("_Result")
 
 
-def latest_ns(max_future_s: float = MAX_FUTURE_S) -> int:
+def latest_ns() -> int:
     """The last time that a live observation may carry. It allows for a source's fast clock."""
-    return time.time_ns() + round(max_future_s * SECOND_NS)
+    return time.time_ns() + MAX_FUTURE_S * SECOND_NS
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,19 +55,11 @@ class WriteRequest:
 class Intake:
     """Safe to share between threads. With `retry` a write waits for an unavailable log."""
 
-    def __init__(
-        self,
-        writer: BatchWriter,
-        *,
-        retry: bool,
-        linger_s: float = 0.0,
-        max_future_s: float = MAX_FUTURE_S,
-    ) -> None:
+    def __init__(self, writer: BatchWriter, *, retry: bool, linger_s: float = 0.0) -> None:
         self.outage: BaseException | None = None
         self._writer = writer
         self._retry = retry
         self._linger_s = linger_s
-        self._max_future_s = max_future_s
         self._repeats = Repeats(writer.log, writer.stored_name)
         self._recalled = False
         self._changed = threading.Condition()
@@ -148,8 +140,8 @@ class Intake:
         if not self._recalled:
             self._with_retries(self._recall)
         fresh = self._repeats.fresh(hashes)
-        doubt = batch.reports or not fresh.all()
-        if doubt and self._with_retries(self._repeats.drop_forgotten):
+        may_repeat = batch.reports or not fresh.all()
+        if may_repeat and self._with_retries(self._repeats.drop_forgotten):
             fresh = self._repeats.fresh(hashes)
             self._writer.state.clear()
         changes, refused = self._with_retries(lambda: self._changes(batch))
@@ -177,7 +169,7 @@ class Intake:
 
     def _screened(self, request: WriteRequest) -> Decoded:
         batch, rejects = request.load()
-        batch, refused = screen(batch, request.source, latest_ns=latest_ns(self._max_future_s))
+        batch, refused = screen(batch, request.source, latest_ns=latest_ns())
         return Decoded(batch, sorted(rejects + refused, key=lambda reject: reject.line or 0))
 
     def _changes(self, batch: Batch) -> tuple[Changes, list[Reject]]:

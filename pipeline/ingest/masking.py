@@ -79,12 +79,11 @@ class ZoneMask:
     def _previous(self, batch: Batch, inside: Mask) -> tuple[Ints, Floats]:
         """Each row's predecessor in its track and frame; NaN if there is none or it is hidden."""
         rows = batch.rows
-        order = np.lexsort((rows.t_ns, rows.frame, batch.track))
+        order, groups = _by_track_and_frame(batch)
         xy = np.where(inside[:, None], np.nan, rows.xyz[:, :2])
         before_ns, before_xy = np.empty_like(rows.t_ns), np.empty_like(xy)
         before_ns[order], before_xy[order] = rows.t_ns[np.roll(order, 1)], xy[np.roll(order, 1)]
-        changes = (np.diff(batch.track[order]) != 0) | (np.diff(rows.frame[order]) != 0)
-        for group in np.split(order, np.flatnonzero(changes) + 1):
+        for group in groups:
             first, last = group[0], group[-1]
             if rows.frame[first] != LOST:
                 key = f"{batch.tracks[batch.track[first]]}\0{rows.frames[rows.frame[first]]}"
@@ -114,9 +113,8 @@ class StateMask:
             track: {f: ([t], [h]) for f, (t, h) in self._latest.get(track, {}).items()}
             for track in wanted
         }
-        order = np.lexsort((rows.t_ns, rows.frame, batch.track))
-        changes = (np.diff(batch.track[order]) != 0) | (np.diff(rows.frame[order]) != 0)
-        for group in np.split(order, np.flatnonzero(changes) + 1) if len(batch) else ():
+        _, groups = _by_track_and_frame(batch)
+        for group in groups:
             track, code = batch.tracks[batch.track[last := group[-1]]], rows.frame[last]
             frame = None if code == LOST else rows.frames[code]
             if track in wanted:
@@ -145,6 +143,13 @@ class StateMask:
         lost = max(before)[1]
         inside = any(hidden and not marker for _, marker, hidden in before)
         return report._replace(values=None) if lost or inside else report
+
+
+def _by_track_and_frame(batch: Batch) -> tuple[Ints, list[Ints]]:
+    """The order of the rows by track, frame and time, and its part for each track and frame."""
+    order = np.lexsort((batch.rows.t_ns, batch.rows.frame, batch.track))
+    changes = (np.diff(batch.track[order]) != 0) | (np.diff(batch.rows.frame[order]) != 0)
+    return order, np.split(order, np.flatnonzero(changes) + 1) if len(batch) else []
 
 
 def _shape(corners: Floats) -> BaseGeometry:

@@ -1,4 +1,7 @@
-"""Frames that are the EPSG code of a projection: their degrees, and conversion between them."""
+"""Frames that are the EPSG code of a projection: their degrees, and conversion between them.
+
+pyproj is slow to import and most frames are local, so each function that needs it imports it.
+"""
 
 import re
 from functools import cache, lru_cache
@@ -38,12 +41,12 @@ def _inverse(frame: str) -> "Transformer | None":
     if not re.fullmatch(r"(?i)EPSG:[0-9]{4,6}", frame):
         return None
     with IMPORT_LOCK:
-        import pyproj  # slow to import, and most frames are local
+        import pyproj
 
     try:
         crs = pyproj.CRS(frame)
         if crs.is_projected and crs.axis_info[0].unit_name == "metre":
-            return pyproj.Transformer.from_crs(crs, "EPSG:4326", always_xy=True)
+            return pyproj.Transformer.from_crs(crs, WGS84, always_xy=True)
     except pyproj.exceptions.ProjError:
         pass
     return None

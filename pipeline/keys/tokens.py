@@ -16,7 +16,7 @@ from pipeline.events import limits
 from pipeline.events.errors import AccessError, InputError, LimitError, NotFoundError, explain
 from pipeline.events.names import Name
 from pipeline.events.times import SECOND_NS
-from pipeline.log.sqlite import Database
+from pipeline.log.sqlite import Database, insert
 
 EVERYTHING = ("*",)
 CHILDREN = 1000
@@ -129,8 +129,8 @@ class Tokens:
                     f"A token named {name} is active. Choose another name, or first run: "
                     f"trackseal token revoke {name}"
                 )
-            row = _digest(secret), self._namespace, _stored_form(token)
-            connection.execute("INSERT INTO tokens VALUES (?, ?, ?)", row)
+            digest, stored = _digest(secret), _stored_form(token)
+            insert(connection, "tokens", digest=digest, namespace=self._namespace, token=stored)
         return token, secret
 
     def revoke(self, name: str) -> Token:

@@ -144,11 +144,11 @@ class EmbeddedLog(Log):
             deleted |= self._delete(key, [offset for (offset,) in rows if offset not in keep])
             done = rows[-1][0]
         if deleted:
-            self._give_back()
+            self._shrink_file()
 
     def remove(self, topic: Topic, partition: int, offsets: Sequence[int]) -> None:
         self._delete((self._name(topic), partition), offsets)
-        self._give_back()
+        self._shrink_file()
 
     def rewrite(self, topic: Topic, partition: int, values: Mapping[int, bytes]) -> None:
         key, records = (self._name(topic), partition), []
@@ -161,7 +161,7 @@ class EmbeddedLog(Log):
                 )
             _drop(db, key, values, 2**63)
             _put(db, key, records)
-        self._give_back()
+        self._shrink_file()
 
     def lock(self, name: str) -> AbstractContextManager[None]:
         return file_lock(self._path.parent, f"{self.namespace}/{name}")
@@ -199,10 +199,10 @@ class EmbeddedLog(Log):
                 done += _drop(db, key, offsets[done : done + _STEP_RECORDS], step)
             if step < _STEP_BYTES:
                 with suppress(StoreError):  # the file may have to shrink further first
-                    self._give_back()
+                    self._shrink_file()
         return bool(offsets)
 
-    def _give_back(self) -> None:
+    def _shrink_file(self) -> None:
         """Shrink the file, and empty the write-ahead log, which still holds deleted bytes."""
         while self._database.shrink(step := self._step_bytes()):
             if step < _STEP_BYTES:
@@ -218,14 +218,15 @@ class EmbeddedLog(Log):
             with self._database.transaction() as db:
                 if db.execute(unmoved).fetchone() and not _move(db, self._step_bytes() // 2):
                     db.execute("DROP TABLE unmoved")
-            self._give_back()
+            self._shrink_file()
 
     def _create_missing_topics(self, partitions: int) -> None:
         with self._database.transaction() as db:
             # Read under the write lock: another process may have just fixed the count.
             count = len(self.bounds(Topic.OBSERVATIONS)) or partitions
             db.executemany(
-                "INSERT OR IGNORE INTO partitions VALUES (?, ?, 0, 0, 0)",
+                "INSERT OR IGNORE INTO partitions (topic, partition, start, end) "
+                "VALUES (?, ?, 0, 0)",
                 [(self._name(t), p) for t in Topic for p in range(t.partitions(count))],
             )
 
@@ -242,7 +243,8 @@ def _put(db: Connection, key: _Key, records: Sequence[Record]) -> None:
     first = blocks.append(db, _stream(*key), data)
     positions = accumulate((len(record.value) for record in records), initial=first)
     db.executemany(
-        "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO entries (topic, partition, offset, appended_ms, position, size, checksum) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?)",
         [
             (*key, offset, appended_ms, position, len(value), _checksum(value))
             for (offset, appended_ms, value), position in zip(records, positions, strict=False)
@@ -280,9 +282,10 @@ def _move(db: Connection, most_bytes: int) -> bool:
         "ORDER BY rowid DESC"
     )
     lowest = None
-    for lowest, topic, partition, *record in rows:  # noqa: B007
-        found[topic, partition].append(Record(*record))
-        if (most_bytes := most_bytes - len(record[-1]) - 64) <= 0:
+    for rowid, topic, partition, offset, appended_ms, value in rows:
+        lowest = rowid
+        found[topic, partition].append(Record(offset, appended_ms, value))
+        if (most_bytes := most_bytes - len(value) - 64) <= 0:
             break
     rows.close()
     db.execute("DELETE FROM unmoved WHERE rowid >= ?", (lowest,))

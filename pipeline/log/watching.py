@@ -45,10 +45,9 @@ def append_edit(log: Log, edit: RuleEdit) -> None:
 def last_snapshot(log: Log, partition: int) -> tuple[int, Snapshot] | None:
     """The watcher's latest snapshot, and its offset in `watched`."""
     start, end = log.bounds(Topic.WATCHED)[partition]
+    records = log.scan(Topic.WATCHED, partition, max(start, end - _LAST_RECORDS), end)
     found = []
-    for offset, _, value in log.scan(
-        Topic.WATCHED, partition, max(start, end - _LAST_RECORDS), end
-    ):
+    for offset, _, value in records:
         with suppress(FormatError):
             found.append((offset, decode(value, Snapshot)))
     return max(found, key=lambda pair: (pair[1].offset, pair[0]), default=None)

@@ -63,13 +63,19 @@ def summarise(path: str, content: bytes) -> Summary:
         entry = f"- [{label}]({link})" + (f" — {applies_when}" if applies_when else "")
     heading = re.search(r"^# +(.+)", text[:4096], re.MULTILINE) if not fields else None
     title = title or language or (heading[1].strip() if heading else stem)
-    described = title[:300], applies_when[:1000], kind[:40], confidence[:40]
-    against = notes.cells_of(fields, "contradicted_by")
-    credited = tuple(dict.fromkeys(map(encodable, cells)))
     words = " ".join(body_of(text).split()) or f"{title} {applies_when}"
-    lesson = hashlib.sha256(words.encode()).digest()[:16]
-    evidence = len(against), credited, lesson
-    return Summary(*described, len(cells), tuple(sorted(tasks)), entry, *evidence)
+    return Summary(
+        title=title[:300],
+        applies_when=applies_when[:1000],
+        kind=kind[:40],
+        confidence=confidence[:40],
+        cells=len(cells),
+        tasks=tuple(sorted(tasks)),
+        entry=entry,
+        contradictions=len(notes.cells_of(fields, "contradicted_by")),
+        credited=tuple(dict.fromkeys(map(encodable, cells))),
+        lesson=hashlib.sha256(words.encode()).digest()[:16],
+    )
 
 
 def links(text: str) -> list[str]:

@@ -100,8 +100,11 @@ class Ledger:
 
     def judge(self, value: bytes, offset: int, trust: Trust) -> Merge:
         """The outcome of the record at `offset` of `decisions`. Nothing changes until `apply`."""
-        known: dict[str, Any] = {"namespace": self.namespace, "offset": offset}
-        known["previous"] = self.head
+        known: dict[str, Any] = {
+            "namespace": self.namespace,
+            "offset": offset,
+            "previous": self.head,
+        }
         try:
             envelope = Envelope.decode(value)
             trust.check(envelope, Place(Topic.DECISIONS, 0, offset))
@@ -222,8 +225,12 @@ class _Attempt:
             for path, (content, action) in self._changed.items()
             if content != self._ledger.contents.get((decision.robot, path))
         ]
-        given = {"verdicts": decision.verdicts, "undo": decision.undo}
-        return given | {"results": results, "changes": changes}
+        return {
+            "verdicts": decision.verdicts,
+            "undo": decision.undo,
+            "results": results,
+            "changes": changes,
+        }
 
     def _check_undo(self, undo: Undo) -> None:
         if self._decision.items or self._decision.verdicts:
@@ -280,9 +287,14 @@ class _Attempt:
                 # One note whose evidence has outgrown the limits must not stop a cell's merge.
                 step = rules.Step("held", message=f"merged with the published note, {error}")
         self._changed |= {path: (content, item.action) for path, content in step.files.items()}
-        where = {"draft": draft_id, "cell": draft.cell, "path": checked.path}
         return Result(
-            **where, action=item.action, effect=step.effect, differs=differs, message=step.message
+            draft=draft_id,
+            cell=draft.cell,
+            path=checked.path,
+            action=item.action,
+            effect=step.effect,
+            differs=differs,
+            message=step.message,
         )
 
     def _step(self, item: Item, checked: Checked) -> rules.Step:

@@ -21,7 +21,7 @@ from pipeline.events.times import (
     SECOND_NS,
     Time,
     asked_ns,
-    day_after_ns,
+    end_of_day_ns,
     format_time,
     is_bare_date,
     to_ns,
@@ -292,7 +292,7 @@ def period_of(start: Time | None, end: Time | None) -> Period:
     until_ns = ALL_TIME[1] if end is None else asked_ns(end, now_ns)
     if end is not None and is_bare_date(end):
         if start is not None and is_bare_date(start) and from_ns == until_ns:
-            return from_ns, day_after_ns(from_ns)
+            return from_ns, end_of_day_ns(from_ns)
         warn_of_bare_date(end)
     if from_ns > until_ns:
         raise InputError(

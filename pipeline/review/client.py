@@ -92,9 +92,15 @@ class MemoryClient:
             self._await(lambda: routed_offset(log, keys.trust()), end, Router.name)
 
     def unsigned(self, robot: str, actor: str | None, **fields: Any) -> Decision:
-        who = {"robot": robot, "actor": _login() if actor is None else actor}
-        when = {"namespace": self.backend.log.namespace, "t_ns": time.time_ns()}
-        decision = validated(Decision, "The decision", **who, **when, **fields)
+        decision = validated(
+            Decision,
+            "The decision",
+            namespace=self.backend.log.namespace,
+            robot=robot,
+            actor=_login() if actor is None else actor,
+            t_ns=time.time_ns(),
+            **fields,
+        )
         later = {"path_rules": rules_needed(decision), "unjudged": self._unjudged(decision)}
         return decision.model_copy(update=later)
 
@@ -143,11 +149,9 @@ class MemoryClient:
         self.settled()
         log, trust, chain = self.backend.log, self.backend.keys.trust(), [b""]
         for offset, _, value in log.scan(Topic.MEMORY, 0):
-            try:
+            with suppress(VerificationError):
                 if found := next_in_chain(value, offset, chain[-1], log.namespace, trust):
                     chain.append(found[1])
-            except VerificationError:
-                continue
         count = len(chain) - 1
         merger = Merger(Ledger(log.namespace), self.backend.keys.signer, trust)
         records = log.scan(Topic.DECISIONS, 0, 0, count)

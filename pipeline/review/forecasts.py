@@ -69,8 +69,8 @@ def _ledger_for(database: Database, decision: Decision) -> Ledger:
         if draft.note is None and (solved := view.solved(draft.cell, draft.id)) is not None:
             ledger.solved_runs[robot, draft.cell, draft.id] = solved
         if number := inbox.last_decision(database, draft.id):
-            state, actor = inbox.find(database, draft.id, robot).state, signed_by(database, number)
-            ledger.decided[draft.id] = f"{state} by {actor[0]}"
+            state = inbox.find(database, draft.id, robot).state
+            ledger.decided[draft.id] = f"{state} by {signed_by(database, number).actor}"
     for key in decision.seen:
         ledger.contents[robot, key] = view.content(key)
         ledger.retractions[robot, key] = view.retracted(key)

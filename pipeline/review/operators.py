@@ -155,12 +155,16 @@ class OperatorMemory(MemoryReader):
                 Item(action="reject" if each.id == failed else "approve", draft=each.draft)
                 for each in waiting
             ]
-            fields: dict[str, Any] = {"items": items, "seen": seen, "via": "auto-merge"}
-            fields["verdicts"] = [verdict.model_copy(update={"draft": run})]
-            fields["credit_conflicts"] = profile.conflicts == "credit"
             held = "" if merging else "; its drafts are held for review"
             return self._client.decide(
-                self.robot, self._actor or actor, reason=reason + held, **fields
+                self.robot,
+                self._actor or actor,
+                reason=reason + held,
+                via="auto-merge",
+                credit_conflicts=profile.conflicts == "credit",
+                verdicts=[verdict.model_copy(update={"draft": run})],
+                items=items,
+                seen=seen,
             )
 
         return self._client.retrying(attempt)
@@ -368,8 +372,8 @@ def _run_to_end(database: Database, view: RobotView, cell: str) -> str:
 
 
 def _verdict(database: Database, robot: str, choice: VerdictChoice, items: list[Item]) -> Verdict:
-    cell, said = choice.cell, {"solved": choice.solved, "source": "operator"}
-    verdict = validated(Verdict, "The verdict", cell=cell, **said)
+    cell = choice.cell
+    verdict = validated(Verdict, "The verdict", cell=cell, solved=choice.solved, source="operator")
     runs = [item.draft.id for item in items if item.draft.cell == cell and item.draft.note is None]
     if choice.draft is not None:
         filed = inbox.find(database, split_ref(choice.draft)[0], robot)

@@ -16,6 +16,7 @@ from pipeline.events.errors import (
     StoreError,
     validated,
 )
+from pipeline.events.names import encodable
 from pipeline.events.notices import warn_caller
 from pipeline.events.times import Time, asked_ns
 from pipeline.log.sqlite import Database
@@ -88,7 +89,20 @@ class MemoryReader:
             if rows := view.notes(path=path, task=self.task, content=True):
                 return self._given(rows, view, at)[0]
             if path == paths.INDEX and (text := self._index(view, None)):
-                return Note(path, "root", "Memory index", "", "", "", 0, 0, 0, None, text, text)
+                return Note(
+                    path=path,
+                    layer="root",
+                    title="Memory index",
+                    applies_when="",
+                    kind="",
+                    confidence="",
+                    cells=0,
+                    revision=0,
+                    decision=0,
+                    changed_ns=None,
+                    text=text,
+                    body=text,
+                )
         raise NotFoundError(
             f"{self.robot} has no note {note[:200]!r}. See `trackseal memory list`."
         )
@@ -99,7 +113,7 @@ class MemoryReader:
         """The notes that share the most, and the rarest, words with `text`, and then those in
         which each of its words is part of a longer one. Without `bodies`, as a plain listing."""
         view = self._client.robot(self.robot)
-        words = text[:SEARCH_CHARS].encode(errors="replace").decode()
+        words = encodable(text[:SEARCH_CHARS])
         rows = view.search(words, checked_layer(layer), self.task, limit, self._retracted)
         return self._given(rows if bodies else [(note, None) for note, _ in rows], view)
 
@@ -327,7 +341,8 @@ def submissions(
 def _submission(database: Database, filed: inbox.Filed) -> Submission:
     draft, actor, reason = filed.draft, None, filed.refusal or ""
     if number := inbox.last_decision(database, filed.id) or _judged_unsolved(database, filed):
-        actor, reason, *_ = signed_by(database, number)
+        signing = signed_by(database, number)
+        actor, reason = signing.actor, signing.reason
     return Submission(
         id=filed.id,
         robot=draft.robot,

@@ -237,7 +237,7 @@ class Revision:
 def revisions(database: Database, robot: str, path: str) -> list[Revision]:
     """Newest first. Rejections are here too, though they leave the revision as it was."""
     view = RobotView(database, robot)
-    versions = {row[0]: row[1:] for row in view.versions(path)}
+    versions = {version.decision: version for version in view.versions(path)}
     drafts: dict[int, list[Result]] = {}
     for number, result in view.results(path, undone=True):
         if result.effect != "held":
@@ -245,11 +245,24 @@ def revisions(database: Database, robot: str, path: str) -> list[Revision]:
     found, revision, confidence, text = [], 0, "", None
     for number in sorted({*versions, *drafts}):
         if number in versions:
-            revision, action, confidence, content = versions[number]
+            _, revision, action, confidence, content = versions[number]
             confidence, text = ("", None) if content is None else (confidence, to_display(content))
         else:
             action = drafts[number][-1].action
-        who = signed_by(database, number)
-        decided, undone = drafts.get(number, []), undone_by(database, number)
-        found.append(Revision(number, revision, action, *who, decided, confidence, text, undone))
+        signing = signed_by(database, number)
+        found.append(
+            Revision(
+                decision=number,
+                revision=revision,
+                action=action,
+                actor=signing.actor,
+                reason=signing.reason,
+                t_ns=signing.t_ns,
+                via=signing.via,
+                drafts=drafts.get(number, []),
+                confidence=confidence,
+                text=text,
+                undone_by=undone_by(database, number),
+            )
+        )
     return found[::-1]

@@ -21,14 +21,14 @@ def undo_fields(database: Database, robot: str, number: int) -> dict[str, Any]:
     drafts = [each.draft for each in made.results if each.effect != "held"]
     runs = [each.draft for each in made.verdicts if each.draft]
     later = [
-        *(view.versions(path)[-1][0] for path, n in made.changed.items() if seen[path] != n),
+        *(view.versions(path)[-1].decision for path, n in made.changed.items() if seen[path] != n),
         *(inbox.last_decision(database, draft) or 0 for draft in {*drafts, *runs}),
         *(n for cell in cells for n, each in view.verdicts(cell) if each.source != "claim"),
     ]
     if (last := max(later, default=0)) > number:
         raise StaleError(
             f"Decision {number} can't be taken back: decision {last}, by "
-            f"{signed_by(database, last)[0]}, rests on it. Decide afresh, or retract the note."
+            f"{signed_by(database, last).actor}, rests on it. Decide afresh, or retract the note."
         )
     verdicts = tuple(_verdict_before(view, each, number) for each in made.verdicts)
     return {
@@ -43,7 +43,7 @@ def _undoable(database: Database, view: RobotView, number: int) -> Decided:
         raise NotFoundError(f"{view.robot} has no decision {number}.")
     made = decided(database, number)
     if made.undone_by:
-        actor = signed_by(database, made.undone_by)[0]
+        actor = signed_by(database, made.undone_by).actor
         raise StaleError(f"Decision {number} was already taken back, by {actor}.")
     faults = {
         "it was refused, and changed nothing": made.refusal,

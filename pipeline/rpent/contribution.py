@@ -100,5 +100,5 @@ def _provenance(database: Database, number: int, result: Result) -> dict[str, An
 
 
 def _signature(database: Database, number: int) -> dict[str, Any]:
-    actor, _, t_ns, via = signed_by(database, number)
-    return {"decision": number, "actor": actor, "t_ns": t_ns, "via": via}
+    signing = signed_by(database, number)
+    return {"decision": number, "actor": signing.actor, "t_ns": signing.t_ns, "via": signing.via}

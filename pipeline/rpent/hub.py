@@ -97,8 +97,15 @@ def fetch(wanted: Wanted) -> tuple[Fetched, Listing]:
         )
     if listed is not None:
         hub.remember(complete)
-    where = wanted.repo, wanted.revision, complete.commit, complete.folder
-    return Fetched(*where, len(listing.files), listed is None), listing
+    fetched = Fetched(
+        repo=wanted.repo,
+        revision=wanted.revision,
+        commit=complete.commit,
+        folder=complete.folder,
+        files=len(listing.files),
+        cached=listed is None,
+    )
+    return fetched, listing
 
 
 class _Hub:

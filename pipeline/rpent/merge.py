@@ -8,7 +8,7 @@ from typing import Any
 from pipeline.events.decisions import Item, Result, Verdict
 from pipeline.events.drafts import FILE_BYTES, NOTE_BYTES, Draft
 from pipeline.events.errors import InputError, LimitError
-from pipeline.events.names import name_fault
+from pipeline.events.names import encodable, name_fault
 from pipeline.memory import paths, rules
 from pipeline.memory.checks import Checked, check, decoded, recorded_failure
 from pipeline.review.client import MemoryClient
@@ -145,4 +145,4 @@ class _CellMerge:
         self._valid.append(checked)
 
     def _skip(self, name: str, why: str) -> None:
-        self.report["skipped"].append(f"{name}: {why}".encode(errors="replace").decode())
+        self.report["skipped"].append(encodable(f"{name}: {why}"))

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from pipeline.events.decisions import DECISION_BYTES, DECISION_ITEMS, Write
 from pipeline.events.errors import InputError
 from pipeline.log.locks import file_lock
-from pipeline.log.sqlite import Database
+from pipeline.log.sqlite import Database, insert
 from pipeline.memory import index, paths
 from pipeline.memory.checks import recorded_failure
 from pipeline.review.client import MemoryClient
@@ -62,7 +62,8 @@ class Bindings:
         if digests:
             with self._database.transaction() as connection:
                 rows = [(*key, path, digest) for path, digest in digests.items()]
-                connection.executemany("REPLACE INTO bases VALUES (?, ?, ?, ?, ?)", rows)
+                sql = "REPLACE INTO bases (log, source, robot, path, digest) VALUES (?, ?, ?, ?, ?)"
+                connection.executemany(sql, rows)
                 connection.execute(f"DELETE FROM bases WHERE {_BASE} AND digest IS NULL", key)
 
     def known(self, folder: Folder) -> str | None:
@@ -86,8 +87,14 @@ class Bindings:
             chosen = robot or known or (name_of(folder) if is_copy else None)
             chosen = chosen or self._unclaimed(connection, name_of(folder), source)
             if chosen != self.known(folder):
-                row = self._log, source, chosen, not is_copy
-                connection.execute("INSERT INTO folders VALUES (?, ?, ?, ?)", row)
+                insert(
+                    connection,
+                    "folders",
+                    log=self._log,
+                    source=source,
+                    robot=chosen,
+                    own=not is_copy,
+                )
         return chosen
 
     def _unclaimed(self, connection: sqlite3.Connection, name: str, source: bytes) -> str:

@@ -215,8 +215,6 @@ def _rebuilt(item: Evidence, rows: Rows, frame: str, left_ns: Ints, at: Ints) ->
         on_edge = np.searchsorted(starts_ns, stamps.t_ns) > np.searchsorted(stops_ns, stamps.t_ns)
         return np.flatnonzero(on_edge | np.isin(stamps.t_ns, anchors_ns))
 
-    lost = np.full(len(left_ns), LOST, np.int32)
-    markers = Rows(left_ns, np.zeros((len(left_ns), 3)), lost, ())
     own = rows.take((rows.frame == code) | (rows.frame == LOST))
-    rebuilt = build_runs(Rows.concat([own, markers]), item.policy, choose)
+    rebuilt = build_runs(Rows.concat([own, Rows.lost_at(left_ns)]), item.policy, choose)
     return replace(rebuilt, lost_ns=runs.lost_ns)

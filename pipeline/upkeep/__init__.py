@@ -1,1 +1,1 @@
-"""What keeps a store in order: flush, prune, forget, key rotation and status."""
+"""What keeps a store in order: flush, pack, prune, forget, repair, key rotation and status."""

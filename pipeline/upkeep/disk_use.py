@@ -23,14 +23,14 @@ _OWN_FILES = ("log.*", "tokens.db*", "folders.db*", "key.pem", "trusted", "*.loc
 class DiskUse(NamedTuple):
     """On Kafka the tiers count every replica, and are None if the brokers won't say."""
 
-    disk_bytes: int | None
-    raw_bytes: int | None
-    packed_bytes: int | None
-    segment_bytes: int | None
     view_bytes: int
-    other_bytes: int | None
     growth_bytes_per_day: int
-    advice: tuple[str, ...]
+    disk_bytes: int | None = None
+    raw_bytes: int | None = None
+    packed_bytes: int | None = None
+    segment_bytes: int | None = None
+    other_bytes: int | None = None
+    advice: tuple[str, ...] = ()
 
 
 def disk_use(backend: Backend) -> DiskUse:
@@ -38,7 +38,7 @@ def disk_use(backend: Backend) -> DiskUse:
     views = _at_rest(folder / "views")
     growth = _growth(backend, views)
     if sizes is None:
-        return DiskUse(None, None, None, None, views, None, growth, ())
+        return DiskUse(view_bytes=views, growth_bytes_per_day=growth)
     files = {path for pattern in _OWN_FILES for path in folder.glob(pattern)}
     total = views + sum(map(_at_rest, files)) + (folder.stat().st_blocks * 512)
     total += sum(sizes.values()) if backend.broker else 0
@@ -47,7 +47,16 @@ def disk_use(backend: Backend) -> DiskUse:
     other = max(0, total - views - raw - packed - segments)
     total = views + raw + packed + segments + other
     advice = _advice(backend) if raw + packed >= MIB else ()
-    return DiskUse(total, raw, packed, segments, views, other, growth, advice)
+    return DiskUse(
+        disk_bytes=total,
+        raw_bytes=raw,
+        packed_bytes=packed,
+        segment_bytes=segments,
+        view_bytes=views,
+        other_bytes=other,
+        growth_bytes_per_day=growth,
+        advice=advice,
+    )
 
 
 def _at_rest(path: Path) -> int:

@@ -318,7 +318,7 @@ def _end_of_state(
 
 def _marker(t_ns: int) -> Rows:
     """So that no line is ever drawn through the forgotten period."""
-    return Rows(np.array([t_ns], np.int64), np.zeros((1, 3)), np.array([LOST], np.int32), ())
+    return Rows.lost_at(np.array([t_ns], np.int64))
 
 
 def _slices(segment: Segment, rows: Rows, changes: Sequence[Change] = ()) -> list[Slices]:
@@ -403,13 +403,13 @@ def _erase(
     backend.tracks.sync_annotations()
     spared = sum(int((each.record.rows.frame != LOST).sum()) for each in survivors)
     return Erased(
-        len({row.track for row in selected}),
-        len(selected),
-        sum(row.observations for row in selected) - spared,
-        annotations,
-        rejects,
-        backend.broker is None,
-        _note(backend),
+        tracks=len({row.track for row in selected}),
+        segments=len(selected),
+        observations=sum(row.observations for row in selected) - spared,
+        annotations=annotations,
+        rejects=rejects,
+        source_removed=backend.broker is None,
+        note=_note(backend),
     )
 
 

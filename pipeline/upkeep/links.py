@@ -24,8 +24,8 @@ Permit = Callable[[Iterable[str]], None]
 _LONG_ABSENCE_NS = 300 * SECOND_NS
 
 
-def _owner(_: Iterable[str]) -> None:
-    """May change any link."""
+def _permit_any(_: Iterable[str]) -> None:
+    """The store's owner may change any link."""
 
 
 def link(
@@ -34,7 +34,7 @@ def link(
     tracks: str | Sequence[str],
     name: str,
     period: Period,
-    permit: Permit = _owner,
+    permit: Permit = _permit_any,
 ) -> Link:
     """Add the tracks to the link, which is made if it is new."""
     if fault := name_fault(name) or (has_wildcard(name) and "holds *, ? or [, as patterns do"):
@@ -65,7 +65,7 @@ def link(
 
 
 def unlink(
-    backend: Backend, scope: Scope, tracks: str | Sequence[str], permit: Permit = _owner
+    backend: Backend, scope: Scope, tracks: str | Sequence[str], permit: Permit = _permit_any
 ) -> list[Link]:
     """Undo whole links, or take members out of theirs. Return what was taken out of each."""
     with backend.log.lock(UPKEEP_LOCK):

@@ -102,11 +102,11 @@ def pack_steps(
 
     for partition in wanted:
         drop_old_snapshots(backend.log, partition)
-    for group in [[*wanted]] if side_by_side else [[partition] for partition in wanted]:
+    for group in [list(wanted)] if side_by_side else [[partition] for partition in wanted]:
         while group := [partition for partition in group if succeeds(_Step.has_work, partition)]:
             with backend.log.lock(UPKEEP_LOCK):
                 backend.tracks.sync(group)
-                group = [*compress(group, _for_each(partial(succeeds, _Step.run), group))]
+                group = list(compress(group, _for_each(partial(succeeds, _Step.run), group)))
             yield
     done.left_out.sort()
 
@@ -117,7 +117,7 @@ def _for_each(work: Callable[[int], bool], partitions: list[int]) -> list[bool]:
         return [work(*partitions)]
     threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _THREADS), thread_name_prefix="pack")
     try:
-        return [*threads.map(work, partitions)]
+        return list(threads.map(work, partitions))
     finally:
         threads.shutdown(cancel_futures=True)
 
@@ -163,7 +163,7 @@ class _Step:
                 faults = [
                     f for f in known_faults(database, self._partition) if f.epoch.stop > start
                 ]
-                if not_readable_after(self._log, self._partition, self._last):
+                if _has_unreadable_pack_after(self._log, self._partition, self._last):
                     raise VerificationError(f"The list of its last pack is damaged. {REMEDY}")
             if faults and faults[0].epoch.start < epoch.end:
                 if count:
@@ -188,10 +188,11 @@ class _Step:
         for place, epoch in enumerate(epochs, log.bounds(Topic.PACKS)[partition].end):
             taken = list(islice(offsets, len(epoch.records)))
             places = dict(zip(epoch.ids, taken, strict=False))
-            listed = (places.get(i, NOT_PACKED) for i in decode_checkpoint(epoch.signed).segments)
+            ids = decode_checkpoint(epoch.signed).segments
+            listed = tuple(places.get(id_, NOT_PACKED) for id_ in ids)
             end = taken[-1] + 1 if taken else end
             total_bytes += sum(map(len, epoch.records))
-            packs.append(Pack(place, epoch.signed, epoch.stored_ms, (*listed,), end, total_bytes))
+            packs.append(Pack(place, epoch.signed, epoch.stored_ms, listed, end, total_bytes))
         log.append([Entry(Topic.PACKS, partition, encode_pack(pack)) for pack in packs])
         self._count(sum(len(epoch.ids) for epoch in epochs), -sum(map(len, values)))
 
@@ -288,7 +289,7 @@ def stored_at_ms(log: Log, partition: int, epoch: CheckpointRow) -> int:
     return found[0].appended_ms if found and found[0].appended_ms else epoch.appended_ms
 
 
-def not_readable_after(log: Log, partition: int, last: Pack | None) -> bool:
+def _has_unreadable_pack_after(log: Log, partition: int, last: Pack | None) -> bool:
     return any(True for _ in unreadable_packs(log, partition, last.place + 1 if last else 0))
 
 
@@ -296,7 +297,7 @@ def remove_unlisted(log: Log, partition: int, last: Pack | None) -> None:
     """Remove the packed records of a step that was cut off. The caller holds the lock."""
     start, end = log.bounds(Topic.PACKED)[partition]
     start = max(start, last.end if last else 0)
-    if start < end and not not_readable_after(log, partition, last):
+    if start < end and not _has_unreadable_pack_after(log, partition, last):
         offsets = [record.offset for record in log.scan(Topic.PACKED, partition, start, end)]
         if offsets:
             log.remove(Topic.PACKED, partition, offsets)

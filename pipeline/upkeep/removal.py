@@ -43,12 +43,12 @@ def erasure_entries(
     for start in range(0, len(ids), IDS_IN_AN_ERASURE):
         some = tuple(ids[start : start + IDS_IN_AN_ERASURE])
         erasure = Erasure(
-            backend.log.namespace,
-            partition,
-            time.time_ns(),
-            reason,
-            some,
-            () if start else (*kept,),
+            namespace=backend.log.namespace,
+            partition=partition,
+            t_ns=time.time_ns(),
+            reason=reason,
+            segments=some,
+            kept=() if start else tuple(kept),
         )
         signed = backend.keys.signer.sign(Domain.ERASURE, encode_erasure(erasure))
         yield Entry(Topic.SEGMENTS, partition, signed.encode())

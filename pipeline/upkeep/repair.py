@@ -135,9 +135,9 @@ def _seal_open(backend: Backend) -> int:
     reader = view.reader(strict=False)
     partitions = {hole.partition for hole in reader.holes}
     doubted = [partition for partition in partitions if view.doubt(partition)]
-    starts = log.bounds(Topic.OBSERVATIONS)
+    bounds = log.bounds(Topic.OBSERVATIONS)
     for partition in partitions:
-        if view.head(partition).end < starts[partition].end or partition in doubted:
+        if view.head(partition).end < bounds[partition].end or partition in doubted:
             with suppress(TracksealError):  # the check below says what is wrong
                 backend.flush([partition])
     mended = [p for p in doubted if not (view.doubt(p) or known_faults(view.database, p))]
@@ -223,7 +223,7 @@ def _erasure_from_view(backend: Backend, partition: int, in_log: set[bytes]) -> 
             segment = view.segments.load(row.id)
             root = content_key(segment.receipt.root, segment.changes)
             kept.append(Kept(root, row.origin, row.epoch))
-    return Erasure(backend.log.namespace, partition, None, "forget", (*ids,), (*kept,))
+    return Erasure(backend.log.namespace, partition, None, "forget", tuple(ids), tuple(kept))
 
 
 def _signed(backend: Backend, erasure: Erasure) -> Iterator[Entry]:
@@ -270,7 +270,7 @@ def _remove_unlisted(backend: Backend, gap: Fault) -> bool:
     listed, offsets = set(decode_checkpoint(signed).segments), []
     span = epochs.records_of(view.database, partition, after)
     for offset, _, value in backend.log.scan(Topic.SEGMENTS, partition, span.start, span.stop):
-        if _is_a_strangers(backend, value):
+        if _is_checkpoint_by_unknown_key(backend, value):
             return False
         with suppress(FormatError):
             if Domain.SEGMENT.tags(value) and Envelope.decode(bytes(value)).id not in listed:
@@ -296,11 +296,18 @@ def _adopt(backend: Backend, partition: int) -> int:
         return 0
     chain = Chain(log.namespace, partition, backend.keys.trust(), head)
     for offset, _, value in log.scan(Topic.SEGMENTS, partition, last.cursor if last else 0):
-        if _is_a_strangers(backend, value):
+        if _is_checkpoint_by_unknown_key(backend, value):
             return 0
         chain.take(value, offset)
     checkpoint = Checkpoint(
-        log.namespace, partition, log.partitions, head.end, end, None, head.id, (*chain.unlisted,)
+        namespace=log.namespace,
+        partition=partition,
+        partitions=log.partitions,
+        start=head.end,
+        end=end,
+        barrier_ns=None,
+        previous=head.id,
+        segments=tuple(chain.unlisted),
     )
     _announce(backend, {partition: [(Kind.RECORD, record_key("checkpoint", partition, head.end))]})
     signed = backend.keys.signer.sign(Domain.CHECKPOINT, encode_checkpoint(checkpoint))
@@ -309,8 +316,8 @@ def _adopt(backend: Backend, partition: int) -> int:
     return 1
 
 
-def _is_a_strangers(backend: Backend, value: bytes) -> bool:
-    """A whole checkpoint by an unknown key is no damage: its key may only need to be trusted."""
+def _is_checkpoint_by_unknown_key(backend: Backend, value: bytes) -> bool:
+    """One that is whole is no damage: its key may only need to be trusted."""
     with suppress(FormatError):
         known = backend.keys.trust().with_revoked.keys
         return Domain.CHECKPOINT.tags(value) and Envelope.decode(value).key_id not in known

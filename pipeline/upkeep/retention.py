@@ -15,7 +15,7 @@ from pipeline.events import limits, rejects
 from pipeline.events.annotations import Caption, OfTrack
 from pipeline.events.drafts import Draft
 from pipeline.events.errors import InputError, StoreError, VerificationError
-from pipeline.events.times import SECOND_NS
+from pipeline.events.times import DAY_NS
 from pipeline.events.topics import Topic
 from pipeline.events.wire import Damaged
 from pipeline.late_imports import IMPORT_LOCK
@@ -36,7 +36,6 @@ from pipeline.views.tracks import epochs
 from pipeline.views.tracks.damage import drop_source_faults, known_faults, note_faults
 from pipeline.views.tracks.summaries import sizes_by_track
 
-_DAY_NS = 86_400 * SECOND_NS
 _STEP_EPOCHS = 256
 
 
@@ -76,7 +75,7 @@ def prune(
             "or retention_days in trackseal.toml."
         )
     now_ns = time.time_ns()
-    before_ns = now_ns - round(min(d for d in (days, track_days) if d is not None) * _DAY_NS)
+    before_ns = now_ns - round(min(d for d in (days, track_days) if d is not None) * DAY_NS)
     backend.tracks.sync()
     pruning = _Pruning(backend, before_ns // 10**6, dry_run)
     for partition in range(backend.log.partitions):
@@ -84,7 +83,7 @@ def prune(
     pruning.drafts_and_rejects()
     erased = 0
     if track_days is not None:
-        before_ms = (now_ns - round(track_days * _DAY_NS)) // 10**6
+        before_ms = (now_ns - round(track_days * DAY_NS)) // 10**6
         erased = sum(
             _erase_old(backend, p, before_ms, dry_run) for p in range(backend.log.partitions)
         )
@@ -96,13 +95,13 @@ def prune(
             for _ in pack_steps(backend, Packed(), only_pruned=True):
                 pass
     return Pruned(
-        before_ns,
-        pruning.segments,
-        pruning.records,
-        dry_run,
-        erased,
-        (*pruning.left_out,),
-        pruning.damaged,
+        before_ns=before_ns,
+        segments=pruning.segments,
+        records=pruning.records,
+        dry_run=dry_run,
+        erased=erased,
+        left_out=tuple(pruning.left_out),
+        damaged=pruning.damaged,
     )
 
 
@@ -157,7 +156,9 @@ class _Pruning:
             self.records += count
             self._count_damaged(topic, 0, start + count, lambda _: False)
             if count and not self.dry_run:
-                self._say_later(topic, expire_known(log, topic, 0, start + count, newest).later)
+                self._report_later_records(
+                    topic, expire_known(log, topic, 0, start + count, newest).later
+                )
 
     def _count_records(self, partition: int, cut: int) -> None:
         log = self.backend.log
@@ -209,7 +210,9 @@ class _Pruning:
                 "`trackseal repair` needs."
             )
         moved = [
-            row for row in moved if row.id not in ids and self._remove(source, partition, row, True)
+            row
+            for row in moved
+            if row.id not in ids and self._remove(source, partition, row, dry=True)
         ]
         self.segments += sum(row.id not in ids for row in rows) + len(moved)
         pack = source.last_pack(lambda pack: pack.checkpoint.end <= cut)
@@ -223,9 +226,9 @@ class _Pruning:
         log.expire(Topic.PACKED, partition, pack.end if pack else 0, packed)
         later = expire_raw(log, partition, cut, raw).later
         for row in moved:
-            self._remove(source, partition, row, False)
+            self._remove(source, partition, row, dry=False)
         drop_source_faults(database, partition, cut)
-        self._say_later(f"{Topic.OBSERVATIONS}/{partition}", later if last else 0)
+        self._report_later_records(f"{Topic.OBSERVATIONS}/{partition}", later if last else 0)
 
     def _needing_source(
         self, partition: int, step: list[epochs.CheckpointRow], rows: list[epochs.SegmentRow]
@@ -253,7 +256,7 @@ class _Pruning:
         known = known_faults(view.database, partition)
         return found + [fault for fault in known if fault.kind in (Kind.SEGMENT, Kind.CHECKPOINT)]
 
-    def _remove(self, source: Source, partition: int, row: epochs.SegmentRow, dry: bool) -> bool:
+    def _remove(self, source: Source, partition: int, row: epochs.SegmentRow, *, dry: bool) -> bool:
         """Remove the source of one segment from a later epoch. Return whether it had any."""
         log, database = self.backend.log, self.backend.tracks.database
         pack = source.pack_of(row.epoch)
@@ -267,7 +270,7 @@ class _Pruning:
             remove_raw_rows(self.backend, partition, row.offsets, (r for r in rows if r != row))
         return packed or raw
 
-    def _say_later(self, where: str, count: int) -> None:
+    def _report_later_records(self, where: str, count: int) -> None:
         if count:
             self.left_out.append(f"{where} keeps {count:,} records that a later release wrote.")
 

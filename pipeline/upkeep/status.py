@@ -94,7 +94,8 @@ def status(backend: Backend, scope: Scope) -> Status:
         # The backlog is too long to read. Report the rest all the same, if the view works.
         view.open()
         starts, live = [view.head(p).end for p in range(backend.log.partitions)], {}
-        problems += [str(error)] * whole
+        if whole:
+            problems.append(str(error))
     sealed = {t: s for t, s in sizes_by_track(view.database, starts).items() if scope.visible(t)}
     sums = [sum(getattr(sizes, name) for sizes in sealed.values()) for name in Sizes._fields]
     segments, observations, anchors, dense_bytes, compact_bytes, _ = sums

@@ -60,9 +60,9 @@ class Capture:
                 break
         if not self.accepted:
             raise self._unusable()
-        for name in sorted(source.kept.keys() - self.reports.fields)[:1]:
+        if unset := source.kept.keys() - self.reports.fields:
             raise source.error(
-                f"no row has a value for --keep {source.kept[name]!r}. Check its name."
+                f"no row has a value for --keep {source.kept[min(unset)]!r}. Check its name."
             )
         for warning in self._order.warnings():
             source.warn(warning)

@@ -59,7 +59,7 @@ class Delivery:
         stored = stored_rejects(self._store, self.capture, self.history)
         rejects = islice(self.capture.rejects(), stored, None)
         while some := list(islice(rejects, _REJECTS_AT_ONCE)):
-            self._writer.append(Batch.of_track("-", Rows.concat([])), some)
+            self._writer.append(Batch.concat([]), some)
 
     def mark_crossings(self) -> None:
         """Keep the capture from being joined to other stored rows across a privacy zone."""
@@ -74,7 +74,7 @@ class Delivery:
     def write_last_changes(self) -> None:
         """Those after each track's last row."""
         if changes := self._changes.rest():
-            self._writer.append(Batch.of_track("-", Rows.concat([])), changes=changes)
+            self._writer.append(Batch.concat([]), changes=changes)
 
     @cached_property
     def _changes(self) -> PendingChanges:

@@ -58,10 +58,8 @@ class Jumps:
         on_map = np.array([name.startswith("EPSG:") for name in (*rows.frames, "")])[rows.frame[1:]]
         too_fast = speeds > np.where(on_map, MAP_SPEED_M_S, SPEED_M_S)
         slower = np.fmin(np.append(np.nan, speeds[:-1]), np.append(speeds[1:], np.nan))
-        sudden = ((speeds > SPEED_M_S) & (speeds > _SUDDEN * slower)) | _swerves(
-            moves, spans_s, joined
-        )
-        jumps = (too_fast | sudden) & (step_m > _LEAST_M)
+        sudden = (speeds > SPEED_M_S) & (speeds > _SUDDEN * slower)
+        jumps = (too_fast | sudden | _swerves(moves, spans_s, joined)) & (step_m > _LEAST_M)
         # A logger that repeats its latest fix stands still between any two, which is no jump.
         if np.count_nonzero(held := jumps & (slower == 0)) > max(4, len(held) / 100):
             jumps &= ~held | (step_m > _SUDDEN * np.median(step_m[held]))

@@ -3,6 +3,7 @@ numbers, GPS weeks, and a count beside a date. `clock_for` picks the one that a 
 """
 
 import re
+from abc import ABC, abstractmethod
 from dataclasses import replace
 
 import numpy as np
@@ -53,7 +54,7 @@ _DRIFT_S = 2
 Times = tuple[Ints, dict[str, Mask]]
 
 
-class Clock:
+class Clock(ABC):
     """`arrow_type` is the quickest type that a clean block's `t` can be parsed as."""
 
     arrow_type = pa.string()
@@ -61,8 +62,8 @@ class Clock:
     def __init__(self, table: Sampled, marks: DecimalMarks) -> None:
         self._table, self._marks, self._layout = table, marks, table.layout
 
-    def read(self, cells: Cells, track: Codes, tracks: list[str]) -> Times:
-        raise NotImplementedError
+    @abstractmethod
+    def read(self, cells: Cells, track: Codes, tracks: list[str]) -> Times: ...
 
     def _numbers(self, role: str, cells: Cells) -> Floats:
         column = cells[self._layout[role]]
@@ -253,18 +254,17 @@ class Stamps(Clock):
                 "replay its workbook, or save the times in full."
             )
         if not (dated or self._digits or table.options.time_unit):
-            self._doubt_the_start()
+            self._warn_of_other_epoch()
         self._is_gps = table.is_named(column, "gpst") and table.mostly(column, ".*:.*")
         order = self._settle_date_digits()
         source.differs_from_v1 |= bool(self._digits or self._respellings or self._is_gps)
         return order
 
-    def _doubt_the_start(self) -> None:
+    def _warn_of_other_epoch(self) -> None:
         table, column = self._table, self._layout["t"]
         is_gps = table.is_named(column, r"(gps|gnss)_?(time|sec(ond)?s?)")
-        is_large = table.mostly(column, r"\d{5,8}([.,]\d*)?") and not stated_unit(
-            table.heading(column)
-        )
+        has_unit = stated_unit(table.heading(column))
+        is_large = table.mostly(column, r"\d{5,8}([.,]\d*)?") and not has_unit
         if table.is_named(column, WEEK_TIME) or (is_large and "lat" in self._layout):
             table.source.warn(
                 f"column {table.name('t')!r} has no date, so its times fall in 1970. If another "

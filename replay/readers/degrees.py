@@ -117,17 +117,12 @@ class Degrees:
 
     def _settle_notation(self) -> str:
         table = self._table
-        for notation, (words, _) in NOTATIONS.items():
-            if notation != "decimal" and re.search(rf"(?i){words}", table.name("lat")):
-                stated = notation
-                break
-        else:
-            stated = None
         lat, lon = self._first_places()
         if 2 * np.count_nonzero((lat > 90) | (lon > 360)) <= len(lat):
             return "decimal"
-        if stated:
-            return stated
+        for notation, (words, _) in NOTATIONS.items():
+            if notation != "decimal" and re.search(rf"(?i){words}", table.name("lat")):
+                return notation
         names = f"columns {table.name('lat')!r} and {table.name('lon')!r}"
         far_lat, far_lon = float(np.median(lat)), float(np.median(lon))
         if far_lat <= 180 and far_lon <= 90:

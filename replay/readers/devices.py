@@ -95,15 +95,14 @@ def _missing_time(table: Sampled) -> None:
     if own is not None and arrays.matches(table.text(own), r".*\d.*").any():
         found = fix_times if table.is_named(own, r"\w+ed_at") else []
     else:
-        frame = [i for i in [table.layout.get("frame")] if i is not None]
+        frame = [table.layout["frame"]] if "frame" in table.layout else []
+        numbered = frame + table.named(clocks.FRAME_NUMBERS)
         found = (
             fix_times
             or _other_times(table)
             or [i for i in table.judged() if table.mostly(i, r".*\d[ T]\d\d?:\d\d:\d\d.*")]
             or table.named(clocks.WEEK_TIME, _COUNTS)
-            or [i for i in frame + table.named(clocks.FRAME_NUMBERS) if clocks.is_count(table, i)][
-                :1
-            ]
+            or [i for i in numbered if clocks.is_count(table, i)][:1]
         )
     if len(found) == 1:
         table.take(t=found[0])
@@ -254,7 +253,7 @@ def _degrees(table: Sampled) -> None:
     """Degrees under other headings, in one cell, or beside x and y."""
     layout = table.layout
     if layout.keys() >= {"lat", "lon"}:
-        if table.named("x") and _feels_gravity(table):
+        if table.named("x") and _z_is_gravity(table):
             table.take(z=None)
         return
     found = {
@@ -267,7 +266,7 @@ def _degrees(table: Sampled) -> None:
     if not all(found.values()) or table.options.columns.keys() & {"x", "y"}:
         return
     lat, lon, height = found["lat"][0], found["lon"][0], [*table.named(*_HEIGHTS), None][0]
-    if layout.keys() >= {"x", "y"} and not _feels_gravity(table):
+    if layout.keys() >= {"x", "y"} and not _z_is_gravity(table):
         table.source.warn(
             f"the position is from columns {table.name('x')!r} and {table.name('y')!r}. To use "
             f"{table.names[lat]!r} and {table.names[lon]!r}, give "
@@ -305,7 +304,7 @@ def holds_both_degrees(name: str, cell: str) -> bool:
     return bool(is_named) and any(re.fullmatch(pair, cell[:200]) for pair in PAIRS)
 
 
-def _feels_gravity(table: Sampled) -> bool:
+def _z_is_gravity(table: Sampled) -> bool:
     """Whether a bare z is that of an accelerometer that lies flat."""
     if "z" not in table.layout or not table.is_named(column := table.layout["z"], "z"):
         return False
@@ -345,9 +344,8 @@ def _device(table: Sampled) -> None:
     if (own := table.layout.get("track")) is not None:
         # Columbus loggers tag each row as a track point, a marked place or a voice note.
         is_kind_of_row = table.name("track") == "TAG" and {"t"} <= table.words(own) <= set("tcvgd")
-        if is_kind_of_row or numbers_rows(
-            table.names, table.layout, table.sample
-        ):  # By a time that was just found.
+        # `numbers_rows` is asked again, since an earlier rule may have only just found the time.
+        if is_kind_of_row or numbers_rows(table.names, table.layout, table.sample):
             table.take(track=None)
         elif (table.heading(own).rank("track") or 0) < WEAK_TRACK_RANK or _has_several(table, own):
             return
@@ -405,9 +403,8 @@ def _is_fix_state(words: set[str]) -> bool:
 def no_fix_of(table: Sampled, column: int) -> Callable[[Array], Mask]:
     """Tells which cells of a column of flags, qualities or modes say that there is no fix."""
     # Where 2 and 3 count dimensions, 1 is no fix. As a quality, it is a plain one.
-    counts_dimensions = table.is_named(column, r".*(type|mode|status)") and "3" in table.words(
-        column
-    )
+    is_mode = table.is_named(column, r".*(type|mode|status)")
+    counts_dimensions = is_mode and "3" in table.words(column)
 
     def no_fix(cells: Array) -> Mask:
         codes, words = arrays.coded(cells)

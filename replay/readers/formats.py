@@ -35,8 +35,7 @@ FORMATS = {
     "mqtt-log": "message_logs:read_mqtt",
 }
 ALIASES = {"tsv": "csv", "rostopic": "csv", "json": "jsonl", "ndjson": "jsonl"}
-ALIASES |= {"geojson": "jsonl"}
-ALIASES |= {"bag": "ros", "db3": "ros", "mcap": "ros", "vda5050": "mqtt-log"}
+ALIASES |= {"geojson": "jsonl", "bag": "ros", "db3": "ros", "mcap": "ros", "vda5050": "mqtt-log"}
 
 _TABLES = "csv", "tum", "euroc", "jsonl", "parquet", "xlsx"
 # The options that only some formats have a use for, with their flags.
@@ -53,8 +52,13 @@ _USES = {
     ("table", "--table"): ("jsonl", "xlsx"),
 }
 
-_MAGIC = {b"PAR1": "parquet", b"#ROSBAG": "ros", b"\x89MCAP": "ros", b"SQLite format 3\0": "ros"}
-_MAGIC |= {b"PK\3\4": "xlsx"}
+_MAGIC = {
+    b"PAR1": "parquet",
+    b"#ROSBAG": "ros",
+    b"\x89MCAP": "ros",
+    b"SQLite format 3\0": "ros",
+    b"PK\3\4": "xlsx",
+}
 _UNREAD = {
     b"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook. Save it as .xlsx with no password",
     b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it first",

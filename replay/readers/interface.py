@@ -16,7 +16,7 @@ import numpy as np
 from pipeline.events.errors import InputError
 from pipeline.events.observation import build_batch
 from pipeline.events.rejects import Reject
-from pipeline.events.rows import Batch, Rows
+from pipeline.events.rows import Batch
 from replay.readers.source import Source
 
 # Rows in this frame hold longitude, latitude and height in metres, and are projected after reading.
@@ -57,8 +57,7 @@ class Chunk:
 
     @classmethod
     def of_rejects(cls, rejects: Sequence[Reject]) -> "Chunk":
-        empty = Rows.concat([])
-        return cls(Batch(empty, empty.frame, ()), rejects)
+        return cls(Batch.concat([]), rejects)
 
 
 Reader = Callable[[Source, ReadOptions], Iterator[Chunk]]

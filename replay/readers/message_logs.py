@@ -68,7 +68,7 @@ def _unwrapped(message: Message) -> Message:
         inner = body["payload"] or ""
         payload = inner.encode() if isinstance(inner, str) else orjson.dumps(inner)
         received_ns, retained = _received(body.get("tst")), bool(body.get("retain"))
-        return Message(payload, str(body["topic"]), message.line, received_ns, None, retained)
+        return Message(payload, str(body["topic"]), message.line, received_ns, retained=retained)
     return message
 
 

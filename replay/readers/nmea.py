@@ -11,7 +11,7 @@ from typing import Any
 import pynmea2
 
 from pipeline.events.rejects import Reject
-from pipeline.events.times import SECOND_NS
+from pipeline.events.times import DAY_NS, SECOND_NS
 from replay.readers.interface import DEGREES, Chunk, ReadOptions, Row, gather
 from replay.readers.source import Source
 
@@ -25,7 +25,6 @@ _NO_FIX = {
     "GNS": {"mode_indicator": "N+"},
 }
 _CLOCK = re.compile(r"([01]\d|2[0-3])([0-5]\d)([0-6]\d(?:\.\d{0,9})?)")
-_DAY_NS = 86_400 * SECOND_NS
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +59,7 @@ def _rows(source: Source, track: str) -> Iterator[Row | Reject]:
             continue
         said = [sentence for sentence in group if isinstance(sentence, _Sentence)]
         day = next((s.day for s in said if s.day is not None), None)
-        last_ns = _nearest(of_day_ns, last_ns) if day is None else day * _DAY_NS + of_day_ns
+        last_ns = _nearest(of_day_ns, last_ns) if day is None else day * DAY_NS + of_day_ns
         height_m = next((s.height_m for s in said if s.height_m is not None), height_m)
         if any(sentence.has_no_fix for sentence in said):
             yield Row(said[0].line, track, last_ns)
@@ -73,7 +72,7 @@ def _nearest(of_day_ns: int, near_ns: int | None) -> int:
     if near_ns is None:
         return of_day_ns
     earliest_ns = near_ns - 3600 * SECOND_NS
-    return earliest_ns + (of_day_ns - earliest_ns) % _DAY_NS
+    return earliest_ns + (of_day_ns - earliest_ns) % DAY_NS
 
 
 def _first_date_ns(source: Source) -> int | None:
@@ -84,7 +83,7 @@ def _first_date_ns(source: Source) -> int | None:
             last_ns = _nearest(sentence.of_day_ns, last_ns)
             first_ns = last_ns if first_ns is None else first_ns
             if sentence.day is not None:
-                return sentence.day * _DAY_NS + sentence.of_day_ns - (last_ns - first_ns)
+                return sentence.day * DAY_NS + sentence.of_day_ns - (last_ns - first_ns)
     source.warn("no RMC or ZDA sentence gives the date, so the times fall on 1970-01-01.")
     return None
 

@@ -92,9 +92,8 @@ class Sampled:
 
     def words(self, column: int) -> set[str]:
         """The distinct cells, in lower case, but for the empty one."""
-        return {" ".join(word.lower().split()) for word in arrays.coded(self.text(column))[1]} - {
-            ""
-        }
+        _, texts = arrays.coded(self.text(column))
+        return {" ".join(text.lower().split()) for text in texts} - {""}
 
     def mostly(self, column: int, pattern: str) -> bool:
         return arrays.mostly(self.text(column), pattern)

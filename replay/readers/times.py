@@ -15,7 +15,7 @@ from pyarrow import compute
 from pipeline.events import limits
 from pipeline.events.errors import InputError
 from pipeline.events.rows import Codes, Floats, Ints, Mask
-from pipeline.events.times import SECOND_NS
+from pipeline.events.times import DAY_NS, SECOND_NS
 from pipeline.ingest.fields import NS_DIGITS
 from replay.readers import arrays
 from replay.readers.arrays import Array
@@ -238,7 +238,7 @@ class WallClock:
         return (self._zone.utcoffset(moment) or timedelta()) // timedelta(seconds=1) * SECOND_NS
 
     def _is_second_pass(self, track: str, t_ns: int) -> bool:
-        key = track, t_ns // (86_400 * SECOND_NS)
+        key = track, t_ns // DAY_NS
         latest, second = self._repeats.get(key, (t_ns, False))
         second = second or t_ns < latest - 60 * SECOND_NS
         self._repeats[key] = max(latest, t_ns), second
@@ -371,10 +371,11 @@ class TimeColumn:
             return t_ns, bad
         t_ns, skipped = t_ns.copy(), np.zeros_like(bad)
         t_ns[local], skipped[local] = self._clock.to_utc(t_ns[local], track[local], tracks)
-        self._causes[
+        cause = (
             f"That time doesn't exist there on that day: the clocks of {self._options.timezone} "
             "skipped it. For a clock with no summer time, give --timezone as an offset."
-        ] = skipped
+        )
+        self._causes[cause] = skipped
         if self._clock.met_repeated_hour:
             self._source.warn(
                 "some times lie in the hour that the clocks repeat. Each was taken for the first "

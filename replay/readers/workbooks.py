@@ -90,9 +90,8 @@ def _write(source: Source, sheet: Any, out: IO[str]) -> None:
     for number, row in enumerate(chain(first, rows)):
         if number == ROWS:
             raise LimitError(f"{source.name}: the sheet has over {ROWS:,} rows.")
-        if (
-            width == 1 or not row
-        ):  # Whole lines of CSV, when they were opened with another separator.
+        # One column holds whole lines of CSV, if they were opened with another separator.
+        if width == 1 or not row:
             out.write(",".join(row) + "\n")
         else:
             writer.writerow(row[:width] + [""] * (width - len(row)))

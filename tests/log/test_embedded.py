@@ -60,7 +60,7 @@ def test_an_upgrade_that_is_cut_off_carries_on_and_keeps_every_record(tmp_path, 
         before = sorted(db.execute("SELECT * FROM records"))
     monkeypatch.setattr(embedded, "_STEP_BYTES", 1)
     with monkeypatch.context() as patch:
-        patch.setattr(EmbeddedLog, "_give_back", lambda _: 1 / 0)
+        patch.setattr(EmbeddedLog, "_shrink_file", lambda _: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             EmbeddedLog(path, "trackseal")
     with closing(EmbeddedLog(path, "trackseal")) as log:

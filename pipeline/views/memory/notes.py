@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from pipeline.events.decisions import Result
 from pipeline.log.sqlite import Database
@@ -92,6 +92,16 @@ class Note:
     retracted: bool = False
     solved_runs: int = 0
     failed_runs: int = 0
+
+
+class Version(NamedTuple):
+    """A file as one decision left it. With no content, it was gone."""
+
+    decision: int
+    revision: int
+    action: str
+    confidence: str
+    content: bytes | None
 
 
 class RobotView:
@@ -218,12 +228,13 @@ class RobotView:
         sql = f"SELECT 1 FROM versions WHERE {self._current} AND action != 'import' LIMIT 1"
         return not self._query(sql, (self.robot,))
 
-    def versions(self, path: str) -> list[Any]:
-        """Rows of (decision, revision, action, confidence, content), oldest first."""
+    def versions(self, path: str) -> list[Version]:
+        """Oldest first."""
         sql = f"SELECT since, revision, action, confidence, {_CONTENT} FROM versions"
-        return self._query(
+        rows = self._query(
             f"{sql} WHERE robot = ? AND path = ? ORDER BY revision", (self.robot, path)
         )
+        return list(map(Version._make, rows))
 
     def results(self, path: str | None = None, *, undone: bool = False) -> list[tuple[int, Result]]:
         """What became of drafts, for one path or all, with their decisions' numbers.
@@ -275,11 +286,18 @@ def first_with_id(database: Database, decision_id: bytes) -> int:
     return int(database.query(sql, (decision_id,))[0][0])
 
 
-def signed_by(database: Database, number: int) -> tuple[str, str, int | None, str]:
-    """A decision's actor, reason, time and way in."""
+class Signing(NamedTuple):
+    """Who made a decision, why, when and by which way in."""
+
+    actor: str
+    reason: str
+    t_ns: int | None
+    via: str
+
+
+def signed_by(database: Database, number: int) -> Signing:
     sql = "SELECT actor, reason, t_ns, via FROM decisions WHERE number = ?"
-    actor, reason, t_ns, via = database.query(sql, (number,))[0]
-    return actor, reason, t_ns, via
+    return Signing._make(database.query(sql, (number,))[0])
 
 
 def decided(database: Database, number: int) -> Decided:

@@ -74,9 +74,8 @@ class Edge:
         if len(self.statics) > 1 and not self.samples:
             starts, values = zip(*self.statics, strict=True)
             held = np.maximum(np.searchsorted(starts, t_ns, side="right") - 1, 0)
-            return np.frombuffer(b"".join(values)).reshape(-1, 7)[held], np.ones(
-                len(t_ns), np.bool_
-            )
+            poses = np.frombuffer(b"".join(values)).reshape(-1, 7)
+            return poses[held], np.ones(len(t_ns), np.bool_)
         if not self.changes:
             return np.frombuffer(self.latest).reshape(1, 7), np.ones(len(t_ns), np.bool_)
         span = self.key, int(t_ns[0]), int(t_ns[-1])
