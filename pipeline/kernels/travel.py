@@ -18,6 +18,8 @@ _ERRORS = 2.5
 # Real noise is not independent, so a mean of many keeps this share of its variance.
 _LASTING = 0.4
 _SPIKE_RATIO = 3.0
+_LEAP_RATIO = 2.5
+_LEAP_SAMPLES = 15
 
 _LEAST_SAMPLES = 24
 _MOST_SAMPLES = 4096
@@ -56,7 +58,7 @@ def travelled(t_s: Floats, xyz: Floats, sigma_m: Floats, error_m: float) -> tupl
     """
     points = np.vstack([(xyz - xyz[0]).T, t_s, sigma_m**2])
     if error_m or sigma_m.any():
-        points = points[:, ~_spikes(t_s, xyz)]
+        points = points[:, ~(_spikes(t_s, xyz) | _leaps(t_s, xyz) & (sigma_m > 0))]
     points, weights = _means(points, _ERRORS * error_m)
     steps, variance_m2 = np.diff(points[:3]), points[4] / weights
     # About half of the noise that is left in the means lies across a step, and lengthens it.
@@ -153,6 +155,22 @@ def _spikes(t_s: Floats, xyz: Floats) -> np.ndarray:
         usual = np.maximum(np.minimum(steps[:-3], steps[3:]), distance(xyz[3:-1], xyz[1:-3]) / 2)
         found[2:-2] = np.minimum(steps[1:-2], steps[2:-1]) > _SPIKE_RATIO * usual
         found[1:-1] &= t_s[2:] - t_s[:-2] <= 2 * _LONGEST_STEP_S
+    return found
+
+
+def _leaps(t_s: Floats, xyz: Floats) -> np.ndarray:
+    """A few fixes in a row that lie far off the median of those around, as echoes of a radio do."""
+    found, side = np.zeros(len(xyz), np.bool_), _LEAP_SAMPLES // 2
+    if len(xyz) > _LEAP_SAMPLES:
+        steps = distance(xyz[1:], xyz[:-1])
+        # Medians are dear, so take them only near a step that stands out.
+        long = steps > _LEAP_RATIO * np.median(steps[:: 1 + len(steps) // _MOST_SAMPLES])
+        rows = np.flatnonzero(np.convolve(long, np.ones(side), "same")[side : len(xyz) - side])
+        around = rows[:, None] + np.arange(_LEAP_SAMPLES)
+        off_m = distance(xyz[rows + side], np.median(xyz[around], axis=1))
+        usual_m = np.median(steps[around[:, :-1]], axis=1)
+        brief = t_s[around[:, -1]] - t_s[rows] <= 2 * _LONGEST_STEP_S
+        found[rows + side] = brief & (off_m > _LEAP_RATIO * usual_m)
     return found
 
 

@@ -108,6 +108,14 @@ def test_outliers_drift_and_a_noisy_stop_on_a_clean_track_add_nothing(store):
     assert [row.distance_m for row in store.report()] == pytest.approx([16, 400, 16], rel=0.05)
 
 
+def test_a_radios_echoes_that_last_a_few_fixes_add_nothing(store):
+    walk = stroll(1.3, hz=10, noise_m=0.05)
+    for fix in range(3):
+        walk.loc[60 + fix :: 50, "y"] += 4 - fix
+    store.write(walk, track="tag")
+    assert store.report()[0].distance_m == pytest.approx(16, rel=0.05)
+
+
 @pytest.mark.parametrize(
     ("capture", "metres", "share"),
     [("poses/freiburg1_xyz-groundtruth.txt", 9.16, 0.01), ("poses/udel_arl.txt", 2480.7, 0.01)],
