@@ -101,8 +101,8 @@ def _records(
                 record = Slices([track], [len(rows)], [segment.policy], rows, changes=state)
                 yield record, segment.receipt.offsets
         for window, _ in reader.tail(track).windows(track):
-            rows, state = window.rows(), {track: tuple(window.changes)}
-            record = Slices([track], [len(rows)], [window.policy], rows, changes=state)
+            rows, changes = reader.tail(track).contents(window)
+            record = Slices([track], [len(rows)], [window.policy], rows, changes={track: changes})
             yield record, range(window.first_offset, window.last_offset + 1)
 
     for record, offsets in windows():

@@ -168,13 +168,15 @@ def folder(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize(("topic", "offset"), [("segments", 0), ("observations", 3)])
+@pytest.mark.parametrize(
+    ("topic", "offset"), [("segments", 0), ("observations", 3), ("observations", 4)]
+)
 def test_damage_beside_a_steady_run_shows_as_it_would_without_one(folder, topic, offset):
     with Store(folder) as store:
         assert not store.snapshot(T0 + 40 * S)[0].damage
     flip_bit(folder, topic, offset, partition_of("r", 8))
     with Store(folder) as store:
-        assert store.snapshot(T0 + 25 * S)[0].damage
+        assert store.snapshot(T0 + 30 * S - 1)[0].damage
         for at_ns in T0 + 25 * S, T0 + 40 * S:
             assert_as_general(lambda at_ns=at_ns: store.snapshot(at_ns))
             assert_as_general(lambda at_ns=at_ns: store.visits(near=(0, 0, 99), start=at_ns - S))
@@ -189,12 +191,14 @@ def test_the_kept_state_follows_another_process_and_is_not_the_callers_to_change
         assert store.snapshot(T0 + 25 * S)[0].state == {"order": "a"}
 
 
-def test_an_erasure_that_leaves_the_tail_alone_ends_the_kept_state(folder):
+def test_state_that_has_expired_is_not_kept(folder, monkeypatch):
     with Store(folder) as store:
         assert store.snapshot(T0 + 40 * S)[0].state == {"order": "a"}
+        monkeypatch.setenv("TRACKSEAL_TRACK_RETENTION_DAYS", "0")
         with Store(folder) as other:
-            other.forget("r", start=T0, end=T0 + 20 * S - 1)
-        assert store.snapshot(T0 + 40 * S)[0].state == {}
+            assert other.prune().erased == 1
+        (answer,) = store.snapshot(T0 + 40 * S)
+        assert answer.provisional and answer.state == {}
 
 
 def test_questions_and_new_rows_can_come_at_once(tmp_path, quick):

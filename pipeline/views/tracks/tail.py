@@ -8,6 +8,7 @@ from cachetools import FIFOCache
 
 from pipeline.events import limits
 from pipeline.events.errors import StoreError
+from pipeline.events.rows import Rows
 from pipeline.events.state import Change
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Log
@@ -122,6 +123,11 @@ class Tail:
     def windows(self, track: str) -> list[tuple[Window, Evidence]]:
         with self._lock:
             return [(window, self._dense(window)) for window in self._of(track)]
+
+    def contents(self, window: Window) -> tuple[Rows, tuple[Change, ...]]:
+        """Of one of its windows, which another thread may be adding to."""
+        with self._lock:
+            return window.rows(), tuple(window.changes)
 
     def evidence(self, track: str) -> list[Evidence]:
         return [evidence for _, evidence in self.windows(track)]
