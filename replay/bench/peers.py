@@ -39,6 +39,7 @@ from pipeline.events.errors import TracksealError, missing_extra
 from pipeline.events.policy import Policy
 from pipeline.events.rows import Ints, Rows
 from pipeline.tracks.runs import simplified_runs
+from replay.bench.captures import FOLDERS, real_captures
 from replay.bench.measuring import new_parser, timed
 from replay.bench.mobilitydb import MobilityTrack, simplify_all
 from replay.engine.capture import read_capture
@@ -54,8 +55,6 @@ Tracks = Sequence[Rows]
 
 _ROUNDS = 3
 OURS, OUR_ANCHORS = "Trackseal", "Our anchors alone"
-_FOLDERS = ("poses", "ros", "uwb-indoor", "uwb-outdoor", "gpx", "bus", "ais", "ruview")
-_OPTIONS = {"raw_uwbtags.csv": ReadOptions(unit="mm", timezone="Europe/Copenhagen")}
 _ROUNDING_M = 1e-6
 
 
@@ -275,11 +274,9 @@ def measure(folder: Path, bound_m: float) -> tuple[list[Comparison], list[str]]:
     """The comparisons, and why any file was left out."""
     found, unread = [], []
     seen: dict[bytes, Path] = {}
-    for path in (path for own in _FOLDERS for path in sorted((folder / own).glob("*"))):
-        if path.name.startswith("LICENSE") or path.stem.endswith("_times"):
-            continue
+    for path, options in real_captures(folder):
         try:
-            tracks = _common_rows(path)
+            tracks = _common_rows(path, options)
         except TracksealError as error:
             unread.append(str(error))
             continue
@@ -312,7 +309,7 @@ def page(found: Sequence[Comparison], unread: Sequence[str], bound_m: float) -> 
 
 def main() -> int:
     parser = new_parser(__doc__)
-    parser.add_argument("data", type=Path, help=f"holds any of {', '.join(_FOLDERS)}")
+    parser.add_argument("data", type=Path, help=f"holds any of {', '.join(FOLDERS)}")
     parser.add_argument("--max-error", type=float, default=0.1, metavar="M", help="default: 0.1")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     given = parser.parse_args()
@@ -322,7 +319,7 @@ def main() -> int:
         parser.error("--max-error must be 1e-6 to 1e6 metres.")
     found, unread = measure(given.data, given.max_error)
     if not found:
-        parser.error(f"{given.data} has no capture that can be read in {', '.join(_FOLDERS)}.")
+        parser.error(f"{given.data} has no capture that can be read in {', '.join(FOLDERS)}.")
     if given.json:
         captures = [asdict(own) for own in found]
         print(json.dumps({"max_error_m": given.max_error, "captures": captures, "unread": unread}))
@@ -331,10 +328,8 @@ def main() -> int:
     return 0
 
 
-def _common_rows(path: Path) -> Tracks:
+def _common_rows(path: Path, options: ReadOptions) -> Tracks:
     """A track for each frame, with the first row of each microsecond."""
-    times = path.with_stem(f"{path.stem}_times")
-    options = _OPTIONS.get(path.name, ReadOptions(times=times if times.exists() else None))
     tracks = []
     for rows in read_capture(path, options).values():
         for code in range(len(rows.frames)):
