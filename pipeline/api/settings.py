@@ -16,7 +16,7 @@ from pydantic_settings import (
 
 from pipeline.events import limits
 from pipeline.events.errors import InputError, explain
-from pipeline.events.names import Name
+from pipeline.events.names import Name, encodable
 from pipeline.events.policy import Policy, PolicyRules
 from pipeline.events.text import read_text
 from pipeline.events.times import Days, Seconds
@@ -102,7 +102,7 @@ class Settings(BaseSettings):
         usual = self.namespace == type(self).model_fields["namespace"].default
         folder = str(self.store) if in_full else self.store.name
         # A path may hold bytes that are not text.
-        folder = folder.encode(errors="replace").decode()
+        folder = encodable(folder)
         return folder if usual else f"{folder}, namespace {self.namespace}"
 
     def keyring(self) -> Keyring:

@@ -148,8 +148,14 @@ def _open_log(settings: Settings, create: bool) -> Log:
         with IMPORT_LOCK:
             from pipeline.log.kafka import KafkaLog  # aiokafka is slow to import
 
-        given = settings.broker, settings.namespace, settings.partitions, settings.kafka
-        return KafkaLog(*given, create=create, replicas=settings.replicas)
+        return KafkaLog(
+            settings.broker,
+            settings.namespace,
+            settings.partitions,
+            settings.kafka,
+            create=create,
+            replicas=settings.replicas,
+        )
     path = settings.store / "log.db"
     if not create and not path.exists():
         raise NotFoundError(

@@ -13,6 +13,7 @@ from pipeline.cli.shell import (
     ToOption,
     TrackOption,
     command,
+    counted,
     emit,
     open_store,
     seconds_option,
@@ -124,15 +125,15 @@ def plot(
     )
     for warning in done.warnings:
         warn(f"Warning: {warning}")
-    drawn = f"{_count(done.anchors, 'anchor')} of {_count(done.tracks, 'track')}"
+    drawn = f"{counted(done.anchors, 'anchor')} of {counted(done.tracks, 'track')}"
     emit(done, f"Drew {drawn} in {done.path}.")
 
 
 def _contents(done: Exported, source: bool) -> str:
-    tracks = _count(done.tracks, "track")
+    tracks = counted(done.tracks, "track")
     if done.rows is None:
-        return f"{_count(done.segments or 0, 'segment')}{' with their source' * source}"
-    return f"{_count(done.rows, 'observation' if source else 'anchor')} of {tracks}"
+        return f"{counted(done.segments or 0, 'segment')}{' with their source' * source}"
+    return f"{counted(done.rows, 'observation' if source else 'anchor')} of {tracks}"
 
 
 def _reach(reach: Reach) -> str:
@@ -143,7 +144,3 @@ def _reach(reach: Reach) -> str:
         f"Segments are whole, so it holds {held}: {reach.before_s:,.1f} s before the period, and "
         f"{reach.after_s:,.1f} s after it."
     )
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -25,7 +25,7 @@ from pipeline.cli.shell import (
     wants_json,
     whole_second,
 )
-from pipeline.events.names import printable
+from pipeline.events.names import first_few, printable
 from pipeline.events.times import SECOND_NS, with_one_now
 
 _ZONES_LISTED = 3
@@ -146,5 +146,4 @@ def _length(seconds: float) -> str:
 
 def _longest(dwell_s: Mapping[str, float]) -> str:
     zones = sorted(dwell_s, key=lambda zone: -dwell_s[zone])
-    more = f" and {len(zones) - _ZONES_LISTED:,} more" if len(zones) > _ZONES_LISTED else ""
-    return ", ".join(f"{zone} {_length(dwell_s[zone])}" for zone in zones[:_ZONES_LISTED]) + more
+    return first_few([f"{zone} {_length(dwell_s[zone])}" for zone in zones], _ZONES_LISTED)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from pipeline.api.results import GAP_S, WITHIN_M, Link, Suggestion
+from pipeline.api.results import GAP_S, WITHIN_M, Suggestion
 from pipeline.cli.shell import (
     FromOption,
     ToOption,
@@ -18,6 +18,7 @@ from pipeline.cli.shell import (
     wants_json,
 )
 from pipeline.events.errors import InputError
+from pipeline.events.names import first_few
 
 _LISTED = 10
 
@@ -58,10 +59,10 @@ def link(
     store = open_store()
     if name is not None:
         made = store.link(tracks or (), name, start=start, end=end)
-        emit(made, f"{made.name} links {_members(made)}.")
+        emit(made, f"{made.name} links {first_few(made.members, _LISTED)}.")
     elif undo:
         for each in store.unlink(tracks or ()):
-            emit(each, f"{each.name} no longer links {_members(each)}.")
+            emit(each, f"{each.name} no longer links {first_few(each.members, _LISTED)}.")
     elif suggest:
         within_m, gap_s = WITHIN_M if within is None else within, GAP_S if gap is None else gap
         _emit_suggestions(
@@ -76,11 +77,6 @@ def link(
             ("members", lambda each: ", ".join(each.members)),
             empty="No links. `trackseal link --suggest` proposes some.",
         )
-
-
-def _members(link: Link) -> str:
-    more = f" and {len(link.members) - _LISTED:,} more" if len(link.members) > _LISTED else ""
-    return ", ".join(link.members[:_LISTED]) + more
 
 
 def _emit_suggestions(found: Sequence[Suggestion]) -> None:

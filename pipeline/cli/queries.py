@@ -35,7 +35,7 @@ from pipeline.cli.shell import (
     warn,
 )
 from pipeline.events.errors import InputError
-from pipeline.events.names import has_wildcard
+from pipeline.events.names import first_few, has_wildcard
 from pipeline.events.text import read_text
 from pipeline.events.times import asked_ns, with_one_now
 from pipeline.queries.gaps import Gap
@@ -197,10 +197,9 @@ def visits(
             print("\nCan't rule out, since they were not observed:")
             emit_gaps(doubts)
     elif names := _unnamed(store, zone, track, frame):
-        more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
         warn(
-            f"Warning: not checked, since they have no position in the area's frame: "
-            f"{', '.join(names[:_LISTED])}{more}. --unobserved lists all that can't be ruled out."
+            "Warning: not checked, since they have no position in the area's frame: "
+            f"{first_few(names, _LISTED)}. --unobserved lists all that can't be ruled out."
         )
 
 

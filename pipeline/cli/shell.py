@@ -276,6 +276,10 @@ def duration(from_ns: int, to_ns: int) -> str:
     return f"{seconds:.1f} s"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def numbers(text: str | None, flag: str) -> list[float] | None:
     """A flag's list of numbers, with commas or spaces between them."""
     if text is None:

@@ -2,8 +2,9 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
+from itertools import islice
 from typing import Annotated
 
 from pydantic import AfterValidator
@@ -44,6 +45,12 @@ def printable(text: str, *, keep_lines: bool = False) -> str:
 def encodable(text: str) -> str:
     """`text` with "?" for each lone surrogate, which JSON can spell and UTF-8 can't."""
     return text.encode(errors="replace").decode()
+
+
+def first_few(texts: Collection[str], most: int, joint: str = ", ") -> str:
+    """Such as "a, b and 3 more"."""
+    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return joint.join(islice(texts, most)) + more
 
 
 def has_wildcard(text: str) -> bool:

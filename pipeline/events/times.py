@@ -90,6 +90,11 @@ def with_one_now(values: Iterable[_T]) -> list[_T | str]:
     ]
 
 
+def seconds_as_text(value: object) -> object:
+    """In JSON a number is seconds, even a whole one, which `to_ns` would take for nanoseconds."""
+    return repr(value) if type(value) in (int, float) else value
+
+
 def is_relative(text: str) -> bool:
     return _age_ns(text) is not None
 

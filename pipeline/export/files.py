@@ -71,8 +71,14 @@ def export(backend: Backend, selection: Selection, target: Target, format: str |
         chosen = choose_segments(backend, selection.tracks, selection.period)
         with open_target(target) as sink:
             write_bundle(chosen, backend.keys.signer, selection.source, sink)
-        size = sink.tell(), len(selection.tracks)
-        return Exported(name, path_of(target), *size, segments=len(chosen.ids), reach=chosen.reach)
+        return Exported(
+            name,
+            path_of(target),
+            bytes=sink.tell(),
+            tracks=len(selection.tracks),
+            segments=len(chosen.ids),
+            reach=chosen.reach,
+        )
     module, _, function = FORMATS[name].writer.partition(":")
     with IMPORT_LOCK:
         write: Callable[[Output], None] = getattr(
@@ -83,6 +89,13 @@ def export(backend: Backend, selection: Selection, target: Target, format: str |
     notes = output.warnings
     if not output.rows:
         notes.append("Nothing matches, so the export has no rows. `trackseal tracks` lists times.")
-    counts = len(output.tracks), output.rows, output.stretches
-    used = tuple(sorted(output.transforms))
-    return Exported(name, path_of(target), sink.tell(), *counts, None, tuple(notes), used)
+    return Exported(
+        name,
+        path_of(target),
+        bytes=sink.tell(),
+        tracks=len(output.tracks),
+        rows=output.rows,
+        stretches=output.stretches,
+        warnings=tuple(notes),
+        transforms=tuple(sorted(output.transforms)),
+    )

@@ -152,14 +152,14 @@ def plot(selection: Selection, target: Target, title: str | None) -> Plotted:
     with open_target(target) as sink:
         _save(shown, title, sink, format)
     return Plotted(
-        format,
-        path_of(target),
-        len({track for panel in shown for track in panel.anchors}),
-        tuple(panel.frame for panel in shown),
-        sum(panel.anchor_count for panel in shown),
-        sum(panel.source_count for panel in shown),
-        tuple(notes),
-        tuple(sorted({name for panel in shown for name in panel.transforms})),
+        format=format,
+        path=path_of(target),
+        tracks=len({track for panel in shown for track in panel.anchors}),
+        frames=tuple(panel.frame for panel in shown),
+        anchors=sum(panel.anchor_count for panel in shown),
+        observations=sum(panel.source_count for panel in shown),
+        warnings=tuple(notes),
+        transforms=tuple(sorted({name for panel in shown for name in panel.transforms})),
     )
 
 

@@ -15,6 +15,7 @@ from pipeline.api.faults import log_fault
 from pipeline.api.session import Session
 from pipeline.events.errors import AccessError, NotFoundError, TracksealError, explain
 from pipeline.events.notices import collecting_warnings
+from pipeline.events.times import seconds_as_text
 from pipeline.mcp.replies import Reply, quoted, warning_lines
 
 _COMMAND_ADVICE = re.compile(r"(?<=\.) (See |Run )?`trackseal [^.]*\.$")
@@ -27,12 +28,8 @@ _ADVICE = {
 }
 
 
-def _seconds_as_text(value: object) -> object:
-    return repr(value) if type(value) in (int, float) else value
-
-
 Text = Annotated[str, Field(max_length=2000)]
-Time = Annotated[Text, BeforeValidator(_seconds_as_text)]
+Time = Annotated[Text, BeforeValidator(seconds_as_text)]
 Limit = Annotated[int, Field(ge=1, le=50)]
 
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict
 class Profile(BaseModel):
     """`[robots.NAME]` in trackseal.toml. Unset fields keep the robot's built-in value.
 
-    `auto_merge` merges a cell when its run ends. `verdict` says whose word on success counts.
+    `auto_merge` merges a cell when its run ends. `verdict` says whose report of success counts.
     `conflicts = "credit"` is RPent's rule: a differing text counts as support for the note.
     """
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pipeline.events.alerts import Start
 from pipeline.events.errors import InputError
-from pipeline.events.names import matches
+from pipeline.events.names import encodable, matches
 from pipeline.log.watching import read_rules
 from pipeline.queries.rules import find_rule, stored_patterns
 from pipeline.queries.scope import Period, Scope, Tracks
@@ -58,7 +58,7 @@ class AlertEvent(NamedTuple):
 
 def choose(scope: Scope, view: AlertView, rule: str | None, tracks: Tracks) -> Choice:
     view.sync()
-    if rule is not None and not view.has_rule(rule.encode(errors="replace").decode()):
+    if rule is not None and not view.has_rule(encodable(rule)):
         find_rule(read_rules(view.log).rules.values(), rule)
     patterns = stored_patterns(scope, tracks) or ["*"]
 

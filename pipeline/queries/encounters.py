@@ -2,9 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from pipeline.events import limits
 from pipeline.events.errors import InputError, LimitError, NotFoundError
+from pipeline.events.names import first_few
 from pipeline.events.notices import warn_caller
 from pipeline.events.rows import Floats, Ints
 from pipeline.events.times import SECOND_NS
@@ -143,29 +144,23 @@ def _warn_of_strangers(sides: _Sides, frame: str | None) -> None:
             groups[tuple(sides.frames[name])].append(name)
         return groups
 
+    listed = partial(first_few, most=_LISTED)
     remedy = "`trackseal frames add` joins two frames."
     if frame:
         if left := [name for name, frames in sides.frames.items() if not frames]:
             cause = f"no transform brings them into the frame {frame!r}"
-            warn_caller(f"Not checked, since {cause}: {_listed(left)}. {remedy}", stacklevel=4)
+            warn_caller(f"Not checked, since {cause}: {listed(left)}. {remedy}", stacklevel=4)
         return
     apart: dict[frozenset[tuple[str, ...]], str] = {}
     for (ours, first), (theirs, second) in product(
         by_frames(sides.first).items(), by_frames(sides.second).items()
     ):
         if ours and theirs and set(ours).isdisjoint(theirs):
-            text = (
-                f"{_listed(first)} in {_listed(ours)} with {_listed(second)} in {_listed(theirs)}"
-            )
+            text = f"{listed(first)} in {listed(ours)} with {listed(second)} in {listed(theirs)}"
             apart.setdefault(frozenset((ours, theirs)), text)
     if apart:
-        pairs = _listed(apart.values(), "; ")
+        pairs = listed(apart.values(), joint="; ")
         warn_caller(f"Not compared, since they share no frame: {pairs}. {remedy}", stacklevel=4)
-
-
-def _listed(names: Collection[str], joint: str = ", ") -> str:
-    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-    return joint.join(list(names)[:_LISTED]) + more
 
 
 def _pieces(

@@ -11,6 +11,7 @@ import numpy as np
 
 from pipeline.events import limits
 from pipeline.events.errors import NotFoundError
+from pipeline.events.names import first_few
 from pipeline.events.notices import warn_caller
 from pipeline.events.rows import Ints
 from pipeline.queries.scope import Period
@@ -54,10 +55,9 @@ def unplaced(reader: TrackReader, tracks: Iterable[str], frames: Collection[str]
 
 
 def unplaced_note(tracks: Sequence[str], frame: str) -> str:
-    more = f" and {len(tracks) - _LISTED:,} more" if len(tracks) > _LISTED else ""
     return (
         f"Left out, since no transform brings them into the frame {frame!r}: "
-        f"{', '.join(tracks[:_LISTED])}{more}. `trackseal frames add` joins two frames."
+        f"{first_few(tracks, _LISTED)}. `trackseal frames add` joins two frames."
     )
 
 
@@ -84,26 +84,6 @@ def turns(
     )
     runs = (list(same) for _, same in groupby(parts, lambda part: part[2]))
     return [(placements[run[0][2]], (run[0][0], run[-1][1])) for run in runs]
-
-
-def placed_timelines(
-    reader: TrackReader,
-    track: str,
-    placements: Sequence[Placement],
-    period: Period,
-    exact: bool = False,
-) -> list[tuple[Placement, Timeline, Periods]]:
-    """Each line in the common frame, with the transforms' error added, and when it counts.
-
-    One that lies beyond the reach of a projection is left out.
-    """
-    found = []
-    for each in placements:
-        line = reader.timeline(track, each.frame, *period, exact=exact)
-        if line and not np.isnan((line := line.placed(each)).xyz).any():
-            found.append((each, line))
-    periods = counted([line for _, line in found], period)
-    return [(*pair, own) for pair, own in zip(found, periods, strict=True) if len(own[0])]
 
 
 def counted(lines: Sequence[Timeline], period: Period) -> list[Periods]:

@@ -15,7 +15,7 @@ import numpy as np
 
 from pipeline.events import limits
 from pipeline.events.errors import InputError, NotFoundError, VerificationError
-from pipeline.events.names import has_wildcard, matches, name_fault
+from pipeline.events.names import first_few, has_wildcard, matches, name_fault
 from pipeline.events.notices import warn_caller
 from pipeline.events.times import (
     SECOND_NS,
@@ -29,7 +29,7 @@ from pipeline.events.times import (
 from pipeline.events.topics import partition_of
 from pipeline.ingest.privacy import Privacy
 from pipeline.views.search.links import find_links, members_of
-from pipeline.views.tracks.damage import REMEDY, why_zones_are_in_doubt
+from pipeline.views.tracks.damage import REMEDY
 from pipeline.views.tracks.reader import TrackReader
 from pipeline.views.tracks.summaries import labelled
 from pipeline.views.tracks.view import TrackView
@@ -117,13 +117,6 @@ class Scope:
 
     def members(self, track: str, *, labels: bool = True) -> tuple[TrackReader, list[str]]:
         return self.named(track, labels=labels)[:2]
-
-    def one(self, track: str) -> tuple[TrackReader, str]:
-        """The same for what can't be asked of several tracks."""
-        reader, names = self.members(track)
-        if len(names) > 1:
-            raise InputError(f"{track!r} links several tracks: {listed_names(names)}. Name one.")
-        return reader, names[0]
 
     def many(self, tracks: Tracks, *, strict: bool = True) -> tuple[TrackReader, list[str]]:
         """As `members`, for names or patterns. None stands for all tracks.
@@ -236,11 +229,8 @@ class Scope:
 
     def _require_links(self) -> None:
         """A damaged annotation that may have been a zone may as well have been a link's member."""
-        if why_zones_are_in_doubt(self.view.database):
-            self.view.sync([0])
-            self.view.sync_annotations()
-            if why := why_zones_are_in_doubt(self.view.database):
-                raise VerificationError(f"Any link may lack a member. {why} {REMEDY}")
+        if why := self.view.doubt_of_annotations():
+            raise VerificationError(f"Any link may lack a member. {why} {REMEDY}")
 
     def _matching(self, wanted: str, tracks: Collection[str], links: Collection[str]) -> list[str]:
         """The tracks and links that a name, a pattern or a label stands for."""
@@ -278,8 +268,7 @@ class Scope:
 
 
 def listed_names(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-    return ", ".join(map(repr, names[:_LISTED])) + more
+    return first_few([repr(name) for name in names], _LISTED)
 
 
 def period_of(start: Time | None, end: Time | None) -> Period:

@@ -205,19 +205,21 @@ def _checked(reader: TrackReader, id_: bytes) -> ReceiptVerdict:
         verdict = "signed"
     except VerificationError as error:
         verdict, reason = "failed", str(error)
+    first_ns, last_ns = segment.period
     return ReceiptVerdict(
-        segment.track,
-        evidence.receipt,
-        verdict,
-        reason,
-        *segment.period,
-        runs.anchors.frames,
-        segment.observations,
-        len(runs.anchors),
-        float(runs.error_m.max(initial=0)),
-        int(runs.error_ns.max(initial=0)) / 1e9,
-        segment.incompressible,
-        segment.policy,
+        track=segment.track,
+        receipt=evidence.receipt,
+        verdict=verdict,
+        reason=reason,
+        first_ns=first_ns,
+        last_ns=last_ns,
+        frames=runs.anchors.frames,
+        observations=segment.observations,
+        anchors=len(runs.anchors),
+        error_m=float(runs.error_m.max(initial=0)),
+        error_s=int(runs.error_ns.max(initial=0)) / 1e9,
+        incompressible=segment.incompressible,
+        policy=segment.policy,
     )
 
 

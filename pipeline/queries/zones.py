@@ -1,7 +1,7 @@
 """Named zones, and the area that a question is about: a zone, a box or a circle."""
 
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from itertools import chain, groupby
 from pathlib import Path
@@ -19,6 +19,7 @@ from pipeline.events.errors import (
     VerificationError,
     validated,
 )
+from pipeline.events.names import encodable
 from pipeline.events.notices import warn_caller
 from pipeline.events.rows import DEFAULT_FRAME, Floats
 from pipeline.events.rules import RuleEdit, RuleSet
@@ -60,7 +61,7 @@ def find_zones(view: TrackView, name: str | None = None, frame: str | None = Non
 def _stored(view: TrackView, name: str | None, frame: str | None) -> list[Zone]:
     view.sync_annotations()
     # A name that can't be encoded can't be a zone's.
-    key, place = (text and text.encode(errors="replace").decode() for text in (name, frame))
+    key, place = (text and encodable(text) for text in (name, frame))
     if name is not None:
         view.require_zones()
     found = stored_zones(view.database, key, place)
@@ -111,9 +112,7 @@ def _region(box: Numbers | None, near: Numbers | None, within_m: float) -> Regio
     return Region.of([[(x, y)]], radius_m + within_m)
 
 
-def zone_regions(
-    zones: Iterable[Zone], frames: Collection[str] = (), within_m: float = 0.0
-) -> dict[str, Region]:
+def zone_regions(zones: Iterable[Zone], within_m: float = 0.0) -> dict[str, Region]:
     """The shapes of one name, by their frames."""
     return {zone.frame: Region.of(zone.rings, within_m) for zone in zones}
 

@@ -65,7 +65,7 @@ class VerdictChoice:
 
 @dataclass(frozen=True, slots=True)
 class RobotSummary:
-    """`notes` counts published files by layer. `verdict` says whose word on success counts."""
+    """`notes` counts published files by layer. `verdict` says whose report of success counts."""
 
     robot: str
     notes: dict[str, int]

@@ -53,7 +53,7 @@ class Review:
     verdict that counts, and `claimed` the environment's where only an operator's does: for an
     audit, on its own run, and for a note, the cell's latest.
     An audit's `recipe`, the `diff` and cited tracks' `receipts` are left out of listings, as
-    are `reported`, the planner's own word on its run, and the published note's `solved_runs` and
+    are `reported`, the planner's report of its run, and the published note's `solved_runs` and
     `failed_runs`.
     """
 
@@ -157,14 +157,14 @@ def in_full(view: RobotView, filed: Filed, scope: Scope) -> Review:
     ]
     runs = RunView(view.database, view.robot)
     run = run_that_sent(runs.runs([draft.cell]).get(draft.cell, ()), brief.submitted_ns)
-    word = run.words.get("planner") if run else None
+    report = run.reports.get("planner") if run else None
     behind = runs.outcomes_behind([brief.path])[brief.path]
     return dataclasses.replace(
         brief,
         recipe=draft.recipe,
         diff=diff,
         tracks=tracks,
-        reported=word.solved if word else None,
+        reported=report.solved if report else None,
         solved_runs=behind.count(True),
         failed_runs=behind.count(False),
     )

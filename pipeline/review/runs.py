@@ -27,7 +27,7 @@ class NoteStats:
     `solved_runs` and `failed_runs` count the runs that sent it, and `reads` those that read it.
     `runs_with` have ended and read its present words. `runs_without` have ended, are of a task that
     it applies to, and have no read of it on record. `self_reported` counts those of both whose
-    outcome is only the planner's word. `duplicate_of` is an earlier note in nearly the same words.
+    outcome only the planner reported. `duplicate_of` is an earlier note in nearly the same words.
     """
 
     path: str
@@ -80,17 +80,17 @@ def record_reads(
 def record_outcome(
     client: MemoryClient, robot: str, cell: str, solved: bool, source: Source = "planner"
 ) -> None:
-    """A planner that has read and sent nothing since its last word corrects that word."""
+    """A planner that has read and sent nothing since its last report corrects that report."""
     number = 0
     if source == "planner":
         view = RunView(client.fresh(), robot)
         runs = view.runs([cell]).get(cell, [])
-        number = sum("planner" in run.words for run in runs)
-        said = runs[-1].words.get("planner") if runs else None
-        if said and view.last_sent_ns(cell) <= said.t_ns:
-            if said.solved == solved:
+        number = sum("planner" in run.reports for run in runs)
+        last = runs[-1].reports.get("planner") if runs else None
+        if last and view.last_sent_ns(cell) <= last.t_ns:
+            if last.solved == solved:
                 return
-            number = said.number
+            number = last.number
     _append(client, Outcome, robot, cell, source=source, solved=solved, number=number)
 
 

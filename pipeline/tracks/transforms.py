@@ -103,7 +103,7 @@ class Placement:
             else:
                 steps.append(step)
         names = self.transforms + other.transforms
-        return Placement(self.frame, other.into, (*steps,), self.error_m + other.error_m, names)
+        return Placement(self.frame, other.into, tuple(steps), self.error_m + other.error_m, names)
 
     def apply(self, points: Floats) -> Floats:
         """Rows of x and y, with any further columns as they are."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from pipeline.events.errors import InputError, StoreError
-from pipeline.events.names import matches
+from pipeline.events.names import first_few, matches
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Log
 from pipeline.queries.scope import Scope
@@ -145,8 +145,7 @@ def damage_problems(scope: Scope, reader: TrackReader) -> list[str]:
     if not found:
         return []
     tracks = sorted({track for track, _, _ in found if track})
-    more = f" and {len(tracks) - _NAMES_SHOWN:,} more" if len(tracks) > _NAMES_SHOWN else ""
-    whose = f", among them records of {', '.join(tracks[:_NAMES_SHOWN])}{more}" if tracks else ""
+    whose = f", among them records of {first_few(tracks, _NAMES_SHOWN)}" if tracks else ""
     parts = f"Stored records fail their checks{whose}.", found[0][2], REMEDY
     return [" ".join(filter(None, parts))]
 

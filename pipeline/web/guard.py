@@ -71,9 +71,8 @@ class Origins:
         origin = headers.get("origin")
         ours = origin in (None, f"http://{host}", f"https://{host}")
         # A proxy may change the Host, but the browser's Origin still has the public name.
-        if not (ours or _hostname(origin or "") in self._listed) or headers.get(
-            "sec-fetch-site"
-        ) in ("cross-site", "same-site"):
+        ours = ours or _hostname(origin or "") in self._listed
+        if not ours or headers.get("sec-fetch-site") in ("cross-site", "same-site"):
             raise AccessError("Requests from another site's pages are refused.")
 
     def _answers_to(self, name: str) -> bool:
@@ -95,9 +94,8 @@ class RateLimit:
         full_at = max(now, self._full_at.get(name, now)) + 1 / self._per_s
         if full_at - now > _BURST_S:
             raise _busy(f"This token is past its limit of {self._per_s:g} requests a second.")
-        if (
-            name not in self._full_at and len(self._full_at) >= _BUCKETS
-        ):  # cells' tokens come and go
+        # Cells' tokens come and go, so the buckets that are full again are dropped.
+        if name not in self._full_at and len(self._full_at) >= _BUCKETS:
             self._full_at = {each: at for each, at in self._full_at.items() if at > now}
         self._full_at[name] = full_at
 

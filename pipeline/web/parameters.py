@@ -18,18 +18,14 @@ from pipeline.api.session import (
     ReadAccess,
     Session,
 )
+from pipeline.events.times import seconds_as_text
 
 _TIME = "RFC 3339 (with no zone it is UTC), decimal epoch seconds, now, or an age such as -7d."
 # Declares the scheme in the OpenAPI document.
 _BEARER = HTTPBearer(auto_error=False, description="A secret from `trackseal token create`.")
 
 
-def _seconds_as_text(value: object) -> object:
-    return repr(value) if type(value) in (int, float) else value
-
-
-# In JSON a number is seconds, as it is in a query, whether or not it has a fraction.
-BodyTime = Annotated[str, BeforeValidator(_seconds_as_text, json_schema_input_type=str | float)]
+BodyTime = Annotated[str, BeforeValidator(seconds_as_text, json_schema_input_type=str | float)]
 
 Track = Annotated[str, Query(description="A track's name.")]
 Pattern = Annotated[str, Query(description="A track's name, or a pattern such as robot-*.")]

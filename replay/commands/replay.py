@@ -9,7 +9,15 @@ from typing import Annotated, Any
 import typer
 
 from pipeline.api.captures import CaptureStore
-from pipeline.cli.shell import command, current_settings, emit, open_store, seconds_option, warn
+from pipeline.cli.shell import (
+    command,
+    counted,
+    current_settings,
+    emit,
+    open_store,
+    seconds_option,
+    warn,
+)
 from pipeline.events.names import printable
 from pipeline.events.policy import make_policy
 from pipeline.events.times import SECOND_NS, format_time
@@ -142,7 +150,7 @@ def _replayed_text(result: Replayed) -> str:
     for found in result.captures:
         lines.append(f"{found.source} ({found.format}): {_counts(found)}.")
         lines.append(
-            f"  {_some(found.tracks, 'track')}: {_tracks(found)}. Gap limit: {_gap(found)}."
+            f"  {counted(found.tracks, 'track')}: {_tracks(found)}. Gap limit: {_gap(found)}."
         )
         if reject := found.first_reject:
             where = _line(reject.line)
@@ -152,7 +160,7 @@ def _replayed_text(result: Replayed) -> str:
         lines.append(f"The store already had {result.accepted - result.added:,} of these; {added}.")
     ratio = result.dense_bytes / max(result.compact_bytes, 1)
     lines.append(
-        f"{_some(result.anchors, 'anchor')} in {_some(result.segments, 'signed segment')}: "
+        f"{counted(result.anchors, 'anchor')} in {counted(result.segments, 'signed segment')}: "
         f"{result.compact_bytes:,} bytes, against {result.dense_bytes:,} dense"
         + (f" ({ratio:,.1f} times smaller)." if ratio > 1 else ".")
     )
@@ -175,13 +183,9 @@ def _rounding_advice(captures: Iterable[Inspection], how: str) -> list[str]:
 
 def _undone_text(undone: Undone) -> str:
     return (
-        f"Erased {_some(undone.rows, 'row')} of {_some(undone.tracks, 'track')}, "
-        f"in {_some(undone.segments, 'segment')}."
+        f"Erased {counted(undone.rows, 'row')} of {counted(undone.tracks, 'track')}, "
+        f"in {counted(undone.segments, 'segment')}."
     )
-
-
-def _some(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _line(line: int | None) -> str:
@@ -190,7 +194,7 @@ def _line(line: int | None) -> str:
 
 def _counts(found: Inspection) -> str:
     text = f"{found.read:,} read, {found.accepted:,} accepted, {found.rejected:,} rejected"
-    return f"{text}, {_some(found.lost, 'lost marker')}" if found.lost else text
+    return f"{text}, {counted(found.lost, 'lost marker')}" if found.lost else text
 
 
 def _tracks(found: Inspection) -> str:

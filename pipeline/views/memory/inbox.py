@@ -80,4 +80,7 @@ def last_decision(database: Database, draft_id: str) -> int | None:
 
 def _select(database: Database, where: str, values: tuple[object, ...]) -> list[Filed]:
     rows = database.query(f"SELECT {_COLUMNS} FROM drafts WHERE {where}", values)
-    return [Filed._make((*row[:-1], Draft.decode(row[-1]))) for row in rows]
+    return [
+        Filed(id_, path, state, submitted_ms, refusal, Draft.decode(record))
+        for id_, path, state, submitted_ms, refusal, record in rows
+    ]

@@ -27,12 +27,13 @@ _COLUMNS = f"{', '.join(_NOTE.values())}, digest IS NULL"
 _WAS_RETRACTED = """EXISTS (SELECT 1 FROM versions AS past WHERE past.robot = versions.robot
     AND past.path = versions.path AND past.since <= versions.since AND past.action = 'retract')"""
 _CONTENT = "(SELECT content FROM contents WHERE id = versions.id)"
+_RESULT = ", ".join(Result.model_fields)
 _SEARCH_WORDS = 64
 
 
 @dataclass(frozen=True, slots=True)
 class CellVerdict:
-    """Whether a run of a cell was solved, on whose word. A `claim` publishes nothing.
+    """Whether a run of a cell was solved, and who says so. A `claim` publishes nothing.
 
     `draft` is the id of the run's audit and recipe: empty if it sent none, and None for any run.
     """
@@ -243,8 +244,9 @@ class RobotView:
         """
         where, values = ("", ()) if path is None else ("AND path = ?", (path,))
         where += "" if undone else f" AND {stands('results')}"
-        sql = f"SELECT * FROM results WHERE robot = ? {where} ORDER BY rowid"
-        return [(row[0], _result(row)) for row in self._query(sql, (self.robot, *values))]
+        sql = f"SELECT number, {_RESULT} FROM results WHERE robot = ? {where} ORDER BY rowid"
+        rows = self._query(sql, (self.robot, *values))
+        return [(number, _result(row)) for number, *row in rows]
 
     def numbers(self, before: int | None, limit: int) -> list[int]:
         sql = "SELECT number FROM decisions WHERE robot = ? AND number < ? ORDER BY 1 DESC LIMIT ?"
@@ -312,7 +314,7 @@ def decided(database: Database, number: int) -> Decided:
         id=decision_id.hex(),
         key_id=key_id.hex(),
         **dict(zip(names, said, strict=True)),
-        results=[_result(row) for row in rows("*", "results")],
+        results=[_result(row) for row in rows(_RESULT, "results")],
         verdicts=[
             CellVerdict(cell, bool(solved), source, draft)
             for cell, solved, source, draft in rows("cell, solved, source, draft", "verdicts")
@@ -339,4 +341,4 @@ def _note(row: Sequence[Any]) -> tuple[Note, bytes | None]:
 
 
 def _result(row: Sequence[Any]) -> Result:
-    return Result.model_validate(dict(zip(Result.model_fields, row[2:], strict=True)))
+    return Result.model_validate(dict(zip(Result.model_fields, row, strict=True)))

@@ -39,11 +39,10 @@ class RunView:
             UNION ALL SELECT cell, after, offset, 0, source, solved, t_ns, number, ''
             FROM run_records WHERE {where} AND after < {self._at:d} ORDER BY 2, 3, 4"""
         events = defaultdict(list)
-        for cell, _, offset, _, speaker, solved, t_ns, number, draft in self._query(
-            sql, values * 2
-        ):
-            said = None if solved is None else bool(solved)
-            events[cell].append(Event(speaker, said, t_ns, offset, number, draft))
+        rows = self._query(sql, values * 2)
+        for cell, _, offset, _, reporter, solved, t_ns, number, draft in rows:
+            outcome = None if solved is None else bool(solved)
+            events[cell].append(Event(reporter, outcome, t_ns, offset, number, draft))
         return {cell: runs_of(each) for cell, each in events.items()}
 
     def reads(self, run: Run) -> list[Read]:

@@ -76,7 +76,7 @@ def _annotations(
         sql += "ORDER BY from_ns DESC, track, text, offset"
         given = filters.from_ns, filters.to_ns, json.dumps([id_ for _, id_ in wanted])
         with closing(db.execute(sql, given)) as rows:
-            periods = (Captioned(*row[:-1]) for row in rows)
+            periods = (Captioned._make(fields) for *fields, _embedding in rows)
             yield from (period for period in periods if (period.track, period.wording) in wanted)
 
 
@@ -145,7 +145,10 @@ def by_embedding(
         (filters.from_ns, filters.to_ns, len(vector), json.dumps(list(tracks))),
     )
     query = np.frombuffer(vector, "<f4")
-    scored = [(float(np.frombuffer(row[-1], "<f4") @ query), Captioned(*row[:-1])) for row in rows]
+    scored = [
+        (float(np.frombuffer(embedding, "<f4") @ query), Captioned._make(fields))
+        for *fields, embedding in rows
+    ]
     scored.sort(key=lambda item: (-item[0], -item[1].from_ns))
     return [(round(min(score, 1.0), 4), period) for score, period in scored if score > 0]
 

@@ -54,11 +54,11 @@ def checkpoints_after(database: Database, partition: int, offset: int) -> Iterat
     first = checkpoint_at(database, partition, offset)
     start = first.start if first else offset
     sql = f"SELECT {_CHECKPOINT} WHERE partition = ? AND start >= ? ORDER BY start LIMIT {_PAGE}"
-    while rows := database.query(sql, (partition, start)):
-        yield from map(CheckpointRow._make, rows)
+    while rows := list(map(CheckpointRow._make, database.query(sql, (partition, start)))):
+        yield from rows
         if len(rows) < _PAGE:
             return
-        start = rows[-1][1]
+        start = rows[-1].end
 
 
 def checkpoint_at(database: Database, partition: int, offset: int) -> CheckpointRow | None:

@@ -104,17 +104,17 @@ def track_summaries(
             sealed = sizes.get(track, Sizes(0, 0, 0, 0, 0, 0))
             summaries.append(
                 TrackSummary(
-                    track,
-                    sealed.observations + sum(provisional),
-                    sealed.anchors,
-                    min(firsts),
-                    max(lasts),
-                    tuple(sorted(set(frames))),
-                    track in live,
-                    sealed.incompressible,
-                    labels.get(track),
-                    _hole_in(reader, track) or faults.get(track),
-                    link_of.get(track),
+                    track=track,
+                    observations=sealed.observations + sum(provisional),
+                    anchors=sealed.anchors,
+                    first_ns=min(firsts),
+                    last_ns=max(lasts),
+                    frames=tuple(sorted(set(frames))),
+                    provisional=track in live,
+                    incompressible=sealed.incompressible,
+                    label=labels.get(track),
+                    damage=_hole_in(reader, track) or faults.get(track),
+                    link=link_of.get(track),
                 )
             )
     return summaries

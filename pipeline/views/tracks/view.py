@@ -127,11 +127,16 @@ class TrackView:
     def require_zones(self) -> None:
         """Raise if a damaged record, which has not been given up, may have moved a zone."""
         self.site.current()
-        if damage.why_zones_are_in_doubt(self.database):
-            self.sync([0])
-            self.sync_annotations()
-            if why := damage.why_zones_are_in_doubt(self.database):
-                raise VerificationError(f"Any zone may be out of date. {why} {damage.REMEDY}")
+        if why := self.doubt_of_annotations():
+            raise VerificationError(f"Any zone may be out of date. {why} {damage.REMEDY}")
+
+    def doubt_of_annotations(self) -> str | None:
+        """Why a zone or a link may be out of date, if a damaged record is not given up yet."""
+        if not damage.why_zones_are_in_doubt(self.database):
+            return None
+        self.sync([0])  # a repair may have given it up since
+        self.sync_annotations()
+        return damage.why_zones_are_in_doubt(self.database)
 
     def zones_at(self) -> ZonesAt | None:
         """The zones as they stand, or None while any may be out of date. Call it after `reader`."""

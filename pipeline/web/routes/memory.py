@@ -181,7 +181,7 @@ def end_cell(caller: Operator, robot: str, cell: str, body: CellEnd) -> Decided:
 
 @inbox.post("/robots/{robot}/cells/{cell}/report", status_code=204)
 def report_run(caller: Explorer, robot: str, cell: str, body: RunReport) -> None:
-    """The planner's own word on how its run ended. It publishes nothing."""
+    """The planner's own report of how its run ended. It publishes nothing."""
     caller.cell(robot, cell).report(solved=body.solved)
 
 

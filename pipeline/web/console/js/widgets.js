@@ -144,3 +144,17 @@ export function confirmed(question, detail, verb) {
     });
   });
 }
+
+/**
+ * Shows a dialog until it is closed or its page is left. Either aborts `closing`.
+ * @param {HTMLDialogElement} dialog
+ * @param {AbortController} closing
+ * @param {AbortSignal} pageSignal
+ */
+export function showDialog(dialog, closing, pageSignal) {
+  dialog.addEventListener("close", () => closing.abort());
+  pageSignal.addEventListener("abort", () => closing.abort(), { signal: closing.signal });
+  closing.signal.addEventListener("abort", () => dialog.remove());
+  document.body.append(dialog);
+  dialog.showModal();
+}

@@ -3,7 +3,7 @@
 import { ask, get, post, remove } from "../data.js";
 import { fill, h } from "../dom.js";
 import { count, dateTime, iso } from "../format.js";
-import { choice, confirmed, field, iconButton, loading, panel } from "../widgets.js";
+import { choice, confirmed, field, iconButton, loading, panel, showDialog } from "../widgets.js";
 import { alertList, SHOWN } from "./list.js";
 
 /** @typedef {import("../tracks/state.js").TracksState} TracksState */
@@ -57,11 +57,7 @@ export function openRules(state, pageSignal) {
         : h("p.hint", "No rule is set."),
   });
   dialog.append(list, ruleForm(state, run, tryOut), outcome);
-  dialog.addEventListener("close", () => closing.abort());
-  pageSignal.addEventListener("abort", () => closing.abort(), { signal: closing.signal });
-  closing.signal.addEventListener("abort", () => dialog.remove());
-  document.body.append(dialog);
-  dialog.showModal();
+  showDialog(dialog, closing, pageSignal);
 }
 
 function describeRule(rule) {

@@ -3,7 +3,7 @@
 import { get, post, remove } from "../data.js";
 import { fill, fillChanged, h, setText } from "../dom.js";
 import { count, dateTime, iso, MINUTE, metres, number } from "../format.js";
-import { badge, confirmed, field, iconButton, loading, panel } from "../widgets.js";
+import { badge, confirmed, field, iconButton, loading, panel, showDialog } from "../widgets.js";
 import { linksOf, memberAt } from "./members.js";
 import { choose } from "./moves.js";
 
@@ -103,11 +103,7 @@ export function openLinks(state, pageSignal) {
   });
   dialog.append(links, h("h3", "Suggested in the period shown"), suggestions);
   dialog.append(form.element, outcome);
-  dialog.addEventListener("close", () => closing.abort());
-  pageSignal.addEventListener("abort", () => closing.abort(), { signal: closing.signal });
-  closing.signal.addEventListener("abort", () => dialog.remove());
-  document.body.append(dialog);
-  dialog.showModal();
+  showDialog(dialog, closing, pageSignal);
 }
 
 function undoRow({ name, members }, run) {
