@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
+from pipeline.api.queries import Queries
 from pipeline.api.settings import Settings
-from pipeline.api.store import Queries, Store
+from pipeline.api.store import Store
 from pipeline.api.wiring import Wiring
 from pipeline.events.errors import StoreError, TracksealError
 from pipeline.events.times import Time

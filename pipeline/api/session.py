@@ -10,7 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pipeline.api.store import Queries, Store
+from pipeline.api.queries import Queries
+from pipeline.api.store import Store
 from pipeline.api.wiring import Wiring
 from pipeline.events.annotations import Zone
 from pipeline.events.drafts import checked_tag

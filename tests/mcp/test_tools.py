@@ -157,7 +157,7 @@ def test_a_failure_says_how_to_mend_the_call(planner, tool, arguments, advice):
 
 
 def test_a_fault_of_ours_is_logged_without_its_message(planner, monkeypatch, caplog):
-    monkeypatch.setattr("pipeline.api.store.Queries.tracks", lambda _: {}["secret".upper()])
+    monkeypatch.setattr("pipeline.api.queries.Queries.tracks", lambda _: {}["secret".upper()])
     assert planner.fails("list_tracks").startswith("internal")
     assert "KeyError" in caplog.text and "SECRET" not in caplog.text
 

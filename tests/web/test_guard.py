@@ -5,7 +5,7 @@ import pytest
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 
-from pipeline.api.store import Queries
+from pipeline.api.queries import Queries
 from pipeline.events.errors import AccessError
 from pipeline.ingest.live import BODY_BYTES
 from pipeline.web import guard

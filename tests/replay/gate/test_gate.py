@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pipeline.api import store
+from pipeline.api import queries
 from pipeline.events.policy import Policy, PolicyRules
 from pipeline.tracks import answers
 from replay.demo.scenarios import warehouse
@@ -90,7 +90,7 @@ def test_drawing_lines_across_gaps_fails_retrieval():
 
 
 def test_one_slow_kind_of_query_fails_latency(monkeypatch):
-    faults.stall_now_and_then(monkeypatch, store, "find_gaps", every=8)
+    faults.stall_now_and_then(monkeypatch, queries, "find_gaps", every=8)
     assert failed(latency=True) == ["latency"]
 
 
