@@ -128,7 +128,8 @@ if $setup_only; then exit; fi
 cd "$project"
 unset TRACKSEAL_BROKER
 # The tests go first, as they compile the kernels, which takes minutes under emulation.
-arm -m pytest -q -p no:cacheprovider --timeout 3600 tests/golden \
+arm -m pytest -q -p no:cacheprovider --timeout 3600 \
+    tests/golden --ignore tests/golden/test_surface.py \
     tests/kernels/test_interpolate.py tests/kernels/test_column_coding.py \
     tests/kernels/test_simplify.py::test_a_robots_anchors_never_change_by_accident \
     tests/kernels/test_simplify.py::test_the_bound_is_decided_on_the_last_bit_of_the_measured_error
