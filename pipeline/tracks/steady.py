@@ -12,7 +12,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -20,15 +20,17 @@ import numpy as np
 from pipeline.events.rows import LOST, Floats, Ints, Rows
 from pipeline.kernels.interpolate import interpolate
 from pipeline.kernels.regions import Region, signed_distance
-from pipeline.tracks.answers import Answer, AnswerStatus, motion_of
+from pipeline.tracks.answers import Answer, motion_of
+from pipeline.tracks.from_columns import from_columns
 from pipeline.tracks.runs import quality, starts_of
 from pipeline.tracks.visits import Near, Visit, sides_beyond, visits_along
 from pipeline.tracks.windows import Table, Window
 
 NEVER_NS = -(2**63)
 _ROWS_AT_ONCE = 2**15
-# `visits` gives each run this much of one time axis: 19 hours. A batch's lanes fit in an int64.
+# For visits, each run gets a lane of one time axis: 19 hours. All lanes fit in an int64.
 _LANE_NS = 2**46
+_LANES = 2**14
 _DEEP_M = 1e-3  # far more than any rounding
 
 
@@ -91,27 +93,37 @@ def extended(runs: Iterable[tuple[SteadyRun, Window]]) -> Iterator[SteadyRun]:
         opening = np.maximum.reduceat(np.arange(len(rows)) * opens, starts)
         # Every other result is that of the rows before an opening.
         lowest, largest = (v[::2] for v in quality(rows, np.ravel([opening, stops], "F")[:-1]))
-        earlier = np.array([(part.run.confidence, part.run.variance_m2) for part in parts])
-        earlier[opening > starts] = math.nan, -math.inf
+        goes_on = opening == starts
+        np.fmin(lowest, [part.run.confidence for part in parts], out=lowest, where=goes_on)
+        np.maximum(largest, [part.run.variance_m2 for part in parts], out=largest, where=goes_on)
         columns = (
             np.logical_or.reduceat(odd, starts),
             opening - starts,
             t_ns[stops - 1],
-            np.fmin(lowest, earlier[:, 0]),
-            np.maximum(largest, earlier[:, 1]),
+            lowest,
+            largest,
         )
-        for part, is_odd, skipped, *ending in zip(
+        for (run, table, from_row, stop), is_odd, skipped, last_ns, low, high in zip(
             parts, *(column.tolist() for column in columns), strict=True
         ):
-            if is_odd:
-                continue
-            run, table = part.run, part.table
-            start, before_ns, first_ns = run.start, run.before_ns, run.first_ns
+            track, frame, gap_ns, _, start, _, before_ns, first_ns, _, _, _ = run
             if skipped:
-                start = part.start + skipped
+                start = from_row + skipped
                 before_ns, first_ns = max(before_ns, table.time_at(start - 1)), table.time_at(start)
-            own = run.track, run.frame, run.max_gap_ns
-            yield SteadyRun(*own, table, start, part.stop, before_ns, first_ns, *ending)
+            if not is_odd:
+                yield SteadyRun(
+                    track,
+                    frame,
+                    gap_ns,
+                    table,
+                    start,
+                    stop,
+                    before_ns,
+                    first_ns,
+                    last_ns,
+                    low,
+                    high,
+                )
 
 
 def steady_answers(runs: Iterable[SteadyRun], at_ns: int) -> Iterator[Answer]:
@@ -122,79 +134,83 @@ def steady_answers(runs: Iterable[SteadyRun], at_ns: int) -> Iterator[Answer]:
         return _Part(run, run.table, stop - 2, stop)
 
     for parts, rows, starts in _gathered(edge(run) for run in runs if run.first_ns <= at_ns):
-        before = starts + (rows.t_ns[starts + 1] <= at_ns)
-        between = (before == starts) & (rows.t_ns[before] < at_ns)
-        values = np.column_stack([rows.xyz, rows.extra("confidence"), rows.variance_m2()])[before]
-        asked = np.full(between.sum(), at_ns)
-        values[between, :3] = interpolate(rows.t_ns, rows.xyz, before[between], asked)
-        columns = (
-            between,
-            rows.t_ns[before],
-            *values.T,
-            *(rows.xyz[starts + 1] - rows.xyz[starts]).T,
-            rows.t_ns[starts + 1] - rows.t_ns[starts],
+        ends = starts + 1
+        before = np.where(rows.t_ns[ends] <= at_ns, ends, starts)
+        t_ns, xyz = rows.t_ns[before], rows.xyz[before]
+        confidence, variance_m2 = rows.extra("confidence")[before], rows.variance_m2()[before]
+        status = np.where(t_ns == at_ns, "observed", "last_seen").astype(object)
+        if len(between := np.flatnonzero((before == starts) & (t_ns < at_ns))):
+            status[between], t_ns[between] = "interpolated", at_ns
+            xyz[between] = interpolate(rows.t_ns, rows.xyz, before[between], t_ns[between])
+            confidence[between] = [parts[place].run.confidence for place in between.tolist()]
+            variance_m2[between] = [parts[place].run.variance_m2 for place in between.tolist()]
+        steps = zip(*(rows.xyz[ends] - rows.xyz[starts]).T.tolist(), strict=True)
+        steps_ns = (rows.t_ns[ends] - rows.t_ns[starts]).tolist()
+        motions = list(map(motion_of, steps, steps_ns, repeat(0.0)))
+        yield from from_columns(
+            Answer,
+            len(parts),
+            track=[part.run.track for part in parts],
+            status=status.tolist(),
+            at_ns=repeat(at_ns),
+            t_ns=t_ns.tolist(),
+            frame=[part.run.frame for part in parts],
+            x=xyz[:, 0].tolist(),
+            y=xyz[:, 1].tolist(),
+            z=xyz[:, 2].tolist(),
+            error_m=repeat(0.0),
+            confidence=[None if math.isnan(v) else v for v in confidence.tolist()],
+            variance_m2=[None if math.isnan(v) else v for v in variance_m2.tolist()],
+            provisional=repeat(True),
+            speed_m_per_s=[speed for speed, _ in motions],
+            heading=[heading for _, heading in motions],
         )
-        for part, is_between, t_ns, x, y, z, confidence, variance, *step, step_ns in zip(
-            parts, *(column.tolist() for column in columns), strict=True
-        ):
-            run = part.run
-            status: AnswerStatus = "observed" if t_ns == at_ns else "last_seen"
-            if is_between:
-                status, t_ns = "interpolated", at_ns
-                confidence, variance = run.confidence, run.variance_m2
-            speed, heading = motion_of(step, step_ns, 0.0)
-            yield Answer(
-                run.track,
-                status,
-                at_ns,
-                t_ns,
-                run.frame,
-                x,
-                y,
-                z,
-                error_m=0.0,
-                confidence=None if math.isnan(confidence) else confidence,
-                variance_m2=None if math.isnan(variance) else variance,
-                provisional=True,
-                speed_m_per_s=speed,
-                heading=heading,
-            )
 
 
 def steady_visits(
     runs: Iterable[SteadyRun], region: Region, period: tuple[int, int], region_error_m: float
 ) -> Iterator[Visit]:
-    """The visits of runs in the region's frame, each run's in time order.
+    """The visits of runs in the region's frame, each run's in time order."""
+    asked = [run for run in runs if run.first_ns <= period[1] and run.last_ns >= period[0]]
+    for start in range(0, len(asked), _LANES):
+        yield from _in_lanes(asked[start : start + _LANES], region, period, region_error_m)
 
-    The runs are laid one after another in time, as if they were a single track's.
-    """
+
+def _in_lanes(
+    runs: Iterable[SteadyRun], region: Region, period: tuple[int, int], region_error_m: float
+) -> Iterator[Visit]:
+    """The runs are laid one after another in time, as if they were a single track's."""
     from_ns, to_ns = period
 
     def around(run: SteadyRun) -> _Part:
         start = max(_rows_by(run, from_ns - 1) - 1, run.start)
         return _Part(run, run.table, start, min(_rows_by(run, to_ns) + 1, run.stop))
 
-    asked = (run for run in runs if run.first_ns <= to_ns and run.last_ns >= from_ns)
-    for parts, rows, starts in _gathered(map(around, asked)):
+    lanes: list[SteadyRun] = []
+    found = []
+    for parts, rows, starts in _gathered(map(around, runs)):
         ends, xy = _near_edges(rows.xyz, starts, region, region_error_m)
-        if not len(ends):
-            continue
-        first_ns, last_ns = np.array([(part.run.first_ns, part.run.last_ns) for part in parts]).T
-        shifts = np.arange(len(parts)) * _LANE_NS - first_ns
-        t_ns = rows.t_ns[ends] + shifts[np.searchsorted(starts, ends, "right") - 1]
-        near = Near(t_ns, xy, np.zeros(len(ends)), np.zeros_like(ends), [None])
-        periods = first_ns.clip(min=from_ns) + shifts, last_ns.clip(max=to_ns) + shifts
-        for visit in visits_along("", parts[0].run.frame, [near], region, periods, region_error_m):
-            lane = visit.earliest_ns // _LANE_NS
-            shift = int(shifts[lane])
-            yield replace(
-                visit,
-                track=parts[lane].run.track,
-                enter_ns=visit.enter_ns - shift,
-                exit_ns=visit.exit_ns - shift,
-                earliest_ns=visit.earliest_ns - shift,
-                latest_ns=visit.latest_ns - shift,
-            )
+        found.append((len(lanes) + np.searchsorted(starts, ends, "right") - 1, rows.t_ns[ends], xy))
+        lanes += [part.run for part in parts]
+    edge_lanes, t_ns, xy = map(np.concatenate, zip(*found, strict=True))
+    if not len(t_ns):
+        return
+    first_ns = np.array([run.first_ns for run in lanes])
+    last_ns = np.array([run.last_ns for run in lanes])
+    shifts = np.arange(len(lanes)) * _LANE_NS - first_ns
+    near = Near(t_ns + shifts[edge_lanes], xy, np.zeros(len(xy)), np.zeros_like(t_ns), [None])
+    periods = first_ns.clip(min=from_ns) + shifts, last_ns.clip(max=to_ns) + shifts
+    for visit in visits_along("", lanes[0].frame, [near], region, periods, region_error_m):
+        lane = visit.earliest_ns // _LANE_NS
+        shift = int(shifts[lane])
+        yield replace(
+            visit,
+            track=lanes[lane].track,
+            enter_ns=visit.enter_ns - shift,
+            exit_ns=visit.exit_ns - shift,
+            earliest_ns=visit.earliest_ns - shift,
+            latest_ns=visit.latest_ns - shift,
+        )
 
 
 def _near_edges(xyz: Floats, starts: Ints, region: Region, error_m: float) -> tuple[Ints, Floats]:
@@ -219,7 +235,15 @@ def _rows_by(run: SteadyRun, t_ns: int) -> int:
     """The place in the table after the run's last row up to that time."""
     if t_ns >= run.last_ns:
         return run.stop
-    return bisect_right(range(run.stop), t_ns, run.start, key=run.table.time_at)
+    if t_ns < run.first_ns:
+        return run.start
+    # Most tracks report at an even rate, which tells where to look first.
+    share = (t_ns - run.first_ns) / (run.last_ns - run.first_ns)
+    guess = run.start + int(share * (run.stop - run.start - 1))
+    low, high, time_at = max(guess - 1, run.start), min(guess + 2, run.stop - 1), run.table.time_at
+    if not time_at(low) <= t_ns < time_at(high):
+        low, high = run.start, run.stop - 1
+    return bisect_right(range(high), t_ns, low + 1, key=time_at)
 
 
 def _gathered(parts: Iterable[_Part]) -> Iterator[tuple[Sequence[_Part], Rows, Ints]]:

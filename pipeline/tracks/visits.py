@@ -8,6 +8,8 @@ error adds to every edge's, and an anchor must be that deep inside.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
+from operator import itemgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +17,7 @@ from numpy.typing import NDArray
 from pipeline.events.rows import Floats, Ints, Mask
 from pipeline.events.times import SECOND_NS
 from pipeline.kernels.regions import Region, signed_distance, within
+from pipeline.tracks.from_columns import from_columns
 from pipeline.tracks.runs import starts_of
 from pipeline.tracks.timeline import Receipt, Timeline, cited
 
@@ -103,7 +106,7 @@ def visits_along(
     # One pass for the three questions: may it be inside, is the line, must it be?
     margins = np.stack([room_m, np.zeros(count), -room_m])
     level, edge, start, stop = within(region, near.xy[:, 0], near.xy[:, 1], margins)
-    low, high = _times(near.t_ns[edge], start, stop, outward=level == 0)
+    low, high = _times(near.t_ns.take(edge, axis=0), start, stop, outward=level == 0)
     seen = near.t_ns.ravel()[signed_distance(region, near.xy.reshape(-1, 2)) <= -region_error_m]
     low, high = np.concatenate([low, seen]), np.concatenate([high, seen])
     level = np.concatenate([level, np.full(len(seen), 2)])
@@ -115,15 +118,24 @@ def visits_along(
         return []
 
     starts, earliest, latest = merge_periods(low[may], high[may])
-    estimates = _estimates(earliest, latest, low[~may], high[~may], level[~may] == 2)
-    columns = (column.tolist() for column in (*estimates, earliest, latest))
-    proofs = _proofs(near.receipts, near.sources[edge[may]], starts)
-    return [
-        Visit(track, frame, enter_ns, exit_ns, first, last, inside_s, sure, *proof)
-        for enter_ns, exit_ns, inside_s, sure, first, last, proof in zip(
-            *columns, proofs, strict=True
-        )
-    ]
+    enter, leave, inside_s, certain = _estimates(
+        earliest, latest, low[~may], high[~may], level[~may] == 2
+    )
+    proofs = _proofs(near.receipts, near.sources.take(edge[may], axis=0), starts)
+    return from_columns(
+        Visit,
+        len(starts),
+        track=repeat(track),
+        frame=repeat(frame),
+        enter_ns=enter.tolist(),
+        exit_ns=leave.tolist(),
+        earliest_ns=earliest.tolist(),
+        latest_ns=latest.tolist(),
+        inside_s=inside_s.tolist(),
+        certain=certain.tolist(),
+        receipts=map(itemgetter(0), proofs),
+        provisional=map(itemgetter(1), proofs),
+    )
 
 
 def joined_visits(visits: Sequence[Visit]) -> list[Visit]:

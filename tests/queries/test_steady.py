@@ -17,6 +17,8 @@ from pipeline.events.errors import TracksealError
 from pipeline.events.topics import partition_of
 from pipeline.queries import positions, visits
 from pipeline.tracks import steady, windows
+from pipeline.tracks.answers import Answer
+from pipeline.tracks.from_columns import from_columns
 from pipeline.views.tracks import state
 from pipeline.views.tracks.reader import TrackReader
 from tests.support.tracks import T0, S, flip_bit, walk
@@ -136,6 +138,7 @@ def test_steady_runs_answer_as_timelines_do(seed, quick, monkeypatch, tmp_path):
     monkeypatch.setattr(limits, "WINDOW_ROWS", [24, 8192][seed % 2])
     monkeypatch.setattr(windows, "_LONG_ROWS", 8)
     monkeypatch.setattr(steady, "_ROWS_AT_ONCE", 40)
+    monkeypatch.setattr(steady, "_LANES", 3)
     monkeypatch.setenv("TRACKSEAL_PARTITIONS", "2")
     with Store(tmp_path) as store:
         store.zones.add("ell", polygon=ELL, frame="map")
@@ -199,6 +202,17 @@ def test_state_that_has_expired_is_not_kept(folder, monkeypatch):
             assert other.prune().erased == 1
         (answer,) = store.snapshot(T0 + 40 * S)
         assert answer.provisional and answer.state == {}
+
+
+def test_columns_make_what_the_class_would():
+    given = {"track": "ab", "status": ["unknown"] * 2, "at_ns": [1, 2], "t_ns": [3, 4]}
+    made = from_columns(Answer, 2, **given)
+    assert made == [Answer("a", "unknown", 1, 3), Answer("b", "unknown", 2, 4)]
+    assert made[0].state is not made[1].state
+    with pytest.raises(TypeError, match="no field 'speed'"):
+        from_columns(Answer, 2, **given, speed=[1, 2])
+    with pytest.raises(TypeError, match="needs the column 'status'"):
+        from_columns(Answer, 2, track="ab")
 
 
 def test_questions_and_new_rows_can_come_at_once(tmp_path, quick):
