@@ -11,6 +11,7 @@ queries  `snapshot`, and `visits` of the last minute to a random zone, on 1,000 
          with a minute sealed and five unsealed. Each call comes after a second's new rows of every
          robot, and must see them. The peer gets the same rows in one Parquet file, written before
          the clock starts, and only fetches those of the last second, or of the minute in the zone.
+         This is on the embedded log. kafka_queries is the same on Kafka, beside a worker.
 
 Memory is the peak resident size, so this needs Linux. The exit code is 1 if a target is missed.
 """
@@ -130,18 +131,26 @@ def _delays(rig: Rig) -> list[float]:
 
 
 def queries(broker: str) -> Iterator[Result]:
+    with (
+        new_rig(broker, embedded=True) as rig,
+        Store(rig.folder / "store", namespace=rig.name) as store,
+    ):
+        yield from _query_figures("embedded", _query_times(store, rig.folder / "dense.parquet"))
+
+
+def kafka_queries(broker: str) -> Iterator[Result]:
+    with new_rig(broker) as rig:
+        rig.worker()
+        with Store(rig.folder / "store", broker=broker, namespace=rig.name) as store:
+            yield from _query_figures("Kafka", _query_times(store, rig.folder / "dense.parquet"))
+
+
+def _query_figures(log: str, times: dict[str, list[float]]) -> Iterator[Result]:
     most_ms = {"snapshot": 50, "visits": 100}
-    for log in "embedded", "Kafka":
-        with new_rig(broker, embedded=log == "embedded") as rig:
-            if log == "Kafka":
-                rig.worker()
-            own_broker = broker if log == "Kafka" else None
-            with Store(rig.folder / "store", broker=own_broker, namespace=rig.name) as store:
-                times = _query_times(store, rig.folder / "dense.parquet")
-        for name, seconds in times.items():
-            p50, p95 = np.percentile(seconds, [50, 95]) * 1000
-            yield figure(f"{name}, {log} log: p50, ms", p50)
-            yield figure(f"{name}, {log} log: p95, ms", p95, most_ms.get(name))
+    for name, seconds in times.items():
+        p50, p95 = np.percentile(seconds, [50, 95]) * 1000
+        yield figure(f"{name}, {log} log: p50, ms", p50)
+        yield figure(f"{name}, {log} log: p95, ms", p95, most_ms.get(name))
 
 
 def _query_times(store: Store, dense: Path) -> dict[str, list[float]]:
@@ -200,7 +209,7 @@ def _seconds_of_fleet(seconds: int) -> Iterator[tuple[pd.DataFrame, list[Observa
 
 
 def main() -> int:
-    cases = {case.__name__: case for case in (epoch, churn, delay, queries)}
+    cases = {case.__name__: case for case in (epoch, churn, delay, queries, kafka_queries)}
     return run_cases(
         new_parser(__doc__), list(cases), lambda case, given: cases[case](given.broker)
     )
