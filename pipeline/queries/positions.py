@@ -272,18 +272,6 @@ def with_degrees(answers: list[Answer]) -> list[Answer]:
     return answers
 
 
-def positions_at(
-    reader: TrackReader,
-    track: str,
-    times: Sequence[int],
-    frames: Sequence[str],
-    exact: bool = False,
-    motion: bool = False,
-) -> list[Answer]:
-    """One answer for each time, in the order given, from the best of `frames`."""
-    return placed_positions(reader, track, times, [Placement(f, f) for f in frames], exact, motion)
-
-
 def placed_positions(
     reader: TrackReader,
     track: str,
@@ -292,7 +280,10 @@ def placed_positions(
     exact: bool = False,
     motion: bool = False,
 ) -> list[Answer]:
-    """The same through placements. Of equally fresh answers in one frame, the first counts."""
+    """One answer for each time, in the order given, from the best of the placements.
+
+    Of equally fresh answers in one frame, the first counts.
+    """
     found: dict[int, Answer] = {}
     for group in _groups(np.array(sorted(set(times)), np.int64)):
         for placement in placements:

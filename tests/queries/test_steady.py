@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from pipeline import Observation, Policy, Store
-from pipeline.api.store import Queries
+from pipeline.api.queries import Queries
 from pipeline.events import limits
 from pipeline.events.errors import TracksealError
 from pipeline.events.topics import partition_of

@@ -118,12 +118,12 @@ def _placed_box(box: Sequence[float], placement: Placement) -> list[float] | Non
     ring = np.array([(x0, y0), (x1, y0), (x1, y1), (x0, y1)])
     if not (sides := placement.sides(ring, np.roll(ring, -1, axis=0))):
         return None
-    return _round_all(np.hstack([sides[0] - _BEND_M, sides[0] + _BEND_M]))
+    return _outer_box(np.hstack([sides[0] - _BEND_M, sides[0] + _BEND_M]))
 
 
 def _outdate_near(db: Connection, frame: str, boxes: Floats) -> None:
     sql = f"SELECT track, tile_ns, x0, y0, x1, y1 FROM tiles WHERE phases = {BUILT} AND {_TOUCHES}"
-    tiles = db.execute(sql, (frame, *_round_all(boxes))).fetchall()
+    tiles = db.execute(sql, (frame, *_outer_box(boxes))).fetchall()
     near = _touching(np.array([tile[2:] for tile in tiles]).reshape(-1, 4), boxes)
     db.executemany(
         f"UPDATE tiles SET phases = {OUTDATED} WHERE (track, tile_ns, frame) = (?, ?, ?)",
@@ -148,7 +148,7 @@ class NearbyZones:
         found = self._near(db, frame, boxes)
         better = [frame]
         for placement in _joined(db, "zones", frame):
-            if box := _placed_box(_round_all(boxes), placement.inverse()):
+            if box := _placed_box(_outer_box(boxes), placement.inverse()):
                 for name, region in self._near(db, placement.frame, np.array([box])).items():
                     sides = placement.sides(region.a, region.b)
                     if sides and not _has_shape(db, name, better):
@@ -158,7 +158,7 @@ class NearbyZones:
 
     def _near(self, db: Connection, frame: str, boxes: Floats) -> dict[str, Region]:
         sql = f"SELECT rowid, x0, y0, x1, y1 FROM zones WHERE {_TOUCHES}"
-        zones = np.array(db.execute(sql, (frame, *_round_all(boxes))).fetchall()).reshape(-1, 5)
+        zones = np.array(db.execute(sql, (frame, *_outer_box(boxes))).fetchall()).reshape(-1, 5)
         near = zones[_touching(zones[:, 1:], boxes), 0].astype(np.int64)
         rows = db.execute(
             "SELECT name, polygons FROM zones WHERE rowid IN (SELECT value FROM json_each(?))",
@@ -240,7 +240,7 @@ class ZonesAt:
         return self._regions[name, placement]
 
 
-def _round_all(boxes: Floats) -> list[float]:
+def _outer_box(boxes: Floats) -> list[float]:
     return [*boxes[:, :2].min(axis=0).tolist(), *boxes[:, 2:].max(axis=0).tolist()]
 
 
