@@ -10,6 +10,7 @@ from pipeline.api.wiring import Wiring
 from pipeline.events.errors import StoreError, TracksealError
 from pipeline.events.times import Time
 from pipeline.events.topics import Topic
+from pipeline.kernels.column_coding import use_compiled_reader
 from pipeline.queries import positions
 from pipeline.queries.alerts import Feed
 from pipeline.queries.gaps import find_unplaced
@@ -51,6 +52,10 @@ class Admin(Store):
 
     def retire_key(self, key_id: str) -> None:
         rotation.retire_key(self._wiring, key_id)
+
+    def warm_up(self) -> None:
+        """For a process that will read many segments."""
+        use_compiled_reader()
 
     def running_agents(self) -> AbstractContextManager[None]:
         return self._wiring.agents.running()

@@ -1,7 +1,10 @@
 """Lossless coding of int64 and float64 columns, specified in docs/column-coding.md.
 
-Queries import this module, so reading needs numpy alone. Only writing a column imports numba.
+Queries import this module, so reading needs numpy alone. Only writing a column imports numba,
+and `use_compiled_reader`.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +28,8 @@ NAN_BITS = 0x7FF8 << 48
 SCALES = tuple(float(10**digits) for digits in range(19))
 Words = NDArray[np.uint64]
 
+_compiled_reader: Callable[[bytes, int, int, Ints, Ints], int] | None = None
+
 
 def pack_varint(value: int) -> bytes:
     """Unsigned LEB128 of at most 64 bits."""
@@ -40,6 +45,8 @@ def pack_varint(value: int) -> bytes:
 
 def unpack_varint(data: bytes, pos: int) -> tuple[int, int]:
     """The varint at `pos`, and the position after it."""
+    if pos < len(data) and data[pos] < 0x80:
+        return data[pos], pos + 1
     value = shift = 0
     for byte in data[pos : pos + 10]:
         value |= (byte & 0x7F) << shift
@@ -57,6 +64,30 @@ def pack_columns(*columns: Ints | Floats) -> bytes:
         from pipeline.kernels.column_encoder import write_columns  # numba is slow to import
 
     return write_columns(columns)
+
+
+def use_compiled_reader() -> None:
+    """Make `unpack_columns` many times faster in this process, at the price of importing numba."""
+    global _compiled_reader
+    if _compiled_reader is None:
+        with IMPORT_LOCK:
+            from pipeline.kernels.column_decoder import read_columns
+
+        read_columns(b"", 0, 0, *np.empty((2, 2, 1), np.int64))  # loads or compiles it
+        _compiled_reader = read_columns
+
+
+def unpack_columns(data: bytes, pos: int, n: int, ints: int, floats: int) -> tuple[Ints, int]:
+    """A row for each of `ints` integer columns, then one with the bits of each float column."""
+    columns = np.empty((ints + floats, n), np.int64)
+    if n and _compiled_reader and type(data) is bytes:
+        end = _compiled_reader(data, pos, ints, columns, np.empty((2, n), np.int64))
+        if end >= 0:
+            return columns, end
+    for row in range(ints + floats):
+        values, pos = (unpack_ints if row < ints else unpack_floats)(data, pos, n)
+        columns[row] = values.view(np.int64)
+    return columns, pos
 
 
 def pack_ints(values: Ints) -> bytes:

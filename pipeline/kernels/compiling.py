@@ -1,4 +1,4 @@
-"""How the kernels are compiled: cached, free of the GIL, and with IEEE arithmetic as written.
+"""How the kernels are compiled: cached, mostly free of the GIL, with IEEE arithmetic as written.
 
 Compiled code never allocates, so it needs none of numba's runtime. Callers bring scratch space.
 The cache notices edits only to an entry point's own file, so its inner functions belong there too.
@@ -28,7 +28,16 @@ class _QuickCache(FunctionCache):  # type: ignore[misc]
 
 def compiled(function: _F) -> _F:
     """For entry points. Give each the same types on every call, or it is compiled again."""
-    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    return _cached(function, nogil=True)
+
+
+def compiled_brief(function: _F) -> _F:
+    """Like `compiled`, for a call so short that handing over the GIL would cost more than it."""
+    return _cached(function, nogil=False)
+
+
+def _cached(function: _F, nogil: bool) -> _F:
+    dispatcher = numba.njit(nogil=nogil, **_OPTIONS)(function)
     with suppress(RuntimeError):  # No folder is writable, so each process compiles for itself.
         dispatcher._cache = _QuickCache(function)
     return cast(_F, dispatcher)

@@ -3,6 +3,7 @@
 import heapq
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -174,10 +175,12 @@ def run_lines(
     for low, high in zip([from_ns, *cuts], [*(cut - 1 for cut in cuts), to_ns], strict=True):
         line = reader.timeline(track, frame, low, high, as_signed=as_signed)
         bridged, runs = _runs_of(line, from_ns, to_ns, around)
-        runs = [run for run in runs if low == from_ns or line.first_ns[run] >= low]
-        runs = [run for run in runs if high == to_ns or line.first_ns[run] <= high]
+        first_ns, last_ns = line.first_ns.tolist(), line.last_ns.tolist()
+        runs = [run for run in runs if low == from_ns or first_ns[run] >= low]
+        runs = [run for run in runs if high == to_ns or first_ns[run] <= high]
         for run, whole in _source_rows(reader, line, runs) if source else _anchor_rows(line, runs):
-            if not len(rows := _clipped(whole, from_ns, to_ns, around)):
+            inside = from_ns < first_ns[run] and last_ns[run] < to_ns
+            if not len(rows := whole if inside else _clipped(whole, from_ns, to_ns, around)):
                 continue
             receipt = line.evidence[line.run_evidence[run]].receipt
             proof = ((receipt,), False) if receipt else ((), True)
@@ -185,10 +188,10 @@ def run_lines(
             if line.flags[run] == STRAY:
                 strays.append(Line(track, frame, 0, rows, error_m, *proof))
                 continue
-            if run not in bridged or line.last_ns[bridged[run]] != end_ns:
+            if run not in bridged or last_ns[bridged[run]] != end_ns:
                 yield from (replace(stray, stretch=next(numbers)) for stray in strays)
                 strays, stretch = [], next(numbers)
-            end_ns = line.last_ns[run]
+            end_ns = last_ns[run]
             yield Line(track, frame, stretch, rows, error_m, *proof)
     yield from (replace(stray, stretch=next(numbers)) for stray in strays)
 
@@ -271,6 +274,8 @@ def scene(
     found, room = Scene([], {}, []), SCENE_POINTS
     shown, placed = _scene_tracks(reader, names, frame, *period)
     found.unplaced.extend(name for name in names if name not in placed)
+    if not source:
+        reader.segments.read_ahead(_segments_shown(reader, shown, frame, period), SCENE_POINTS)
     for track in shown:
         own = []
         try:
@@ -289,6 +294,15 @@ def scene(
         else:
             found.lines.extend(own)
     return found
+
+
+def _segments_shown(
+    reader: TrackReader, tracks: list[str], frame: str, period: Period
+) -> Iterator[bytes]:
+    for track in tracks:
+        with suppress(VerificationError):  # the scene will name it
+            for placement in placements_of(reader, track, frame):
+                yield from (span.id for span in reader.spans(track, placement.frame, *period))
 
 
 def _scene_lines(
@@ -384,12 +398,17 @@ def _runs_of(
 
 def _anchor_rows(line: Timeline, runs: list[int]) -> Iterator[tuple[int, Rows]]:
     anchors: dict[int, Rows] = {}
-    for run in runs:
-        if (source := int(line.run_evidence[run])) not in anchors:
-            anchors[source] = _in_frame(line.evidence[source].runs.anchors, line.frame)
-        base = line.first_anchor[np.searchsorted(line.run_evidence, source)]
-        own = slice(line.first_anchor[run] - base, line.last_anchor[run] + 1 - base)
-        yield run, anchors[source].take(own)
+    sources = line.run_evidence[runs]
+    starts = line.first_anchor[runs] - line.first_anchor[line.run_evidence.searchsorted(sources)]
+    counts = line.anchor_counts[runs].tolist()
+    for run, source, start, count in zip(
+        runs, sources.tolist(), starts.tolist(), counts, strict=True
+    ):
+        if source not in anchors:
+            own = line.evidence[source].runs.anchors
+            anchors[source] = own if len(own.frames) == 1 else _in_frame(own, line.frame)
+        rows = anchors[source]
+        yield run, rows if count == len(rows) else rows.take(slice(start, start + count))
 
 
 def _source_rows(

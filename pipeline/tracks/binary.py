@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
+
 from pipeline.events.envelope import ID_BYTES
 from pipeline.events.errors import FormatError
 from pipeline.events.rows import Floats, Ints
-from pipeline.kernels.column_coding import pack_varint, unpack_floats, unpack_ints, unpack_varint
+from pipeline.kernels.column_coding import pack_varint, unpack_columns, unpack_varint
 
 
 def pack_bytes(data: bytes) -> bytes:
@@ -54,11 +56,15 @@ class Fields:
         return tuple(self.raw(ID_BYTES) for _ in range(self.varint(self.left // ID_BYTES)))
 
     def ints(self, count: int) -> Ints:
-        values, self._at = unpack_ints(self._data, self._at, count)
-        return values
+        return self.columns(count, 1, 0)[0] if count else np.empty(0, np.int64)
 
     def floats(self, count: int) -> Floats:
-        values, self._at = unpack_floats(self._data, self._at, count)
+        values: Floats = self.columns(count, 0, 1)[0].view(np.float64)
+        return values
+
+    def columns(self, count: int, ints: int, floats: int) -> Ints:
+        """A row for each of several columns: integers, then the bits of floats."""
+        values, self._at = unpack_columns(self._data, self._at, count, ints, floats)
         return values
 
 

@@ -4,6 +4,7 @@ docs/formats.md specifies the bytes of both.
 """
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -65,9 +66,9 @@ class Header:
         """The lowest format version that holds it, as a segment or as a packed record."""
         return 2 if self.changes else 1
 
-    def with_runs(self, runs: Runs) -> "Segment":
+    def with_runs(self, runs: Runs, id_: bytes = b"") -> "Segment":
         return Segment(
-            self.receipt, self.track, self.capture, self.policy, runs, changes=self.changes
+            self.receipt, self.track, self.capture, self.policy, runs, id_, changes=self.changes
         )
 
 
@@ -196,7 +197,8 @@ def encode_runs(runs: Runs) -> bytes:
 
 def decode_segment(envelope: Envelope) -> Segment:
     """The segment in `envelope`, whose signature the caller has checked."""
-    return replace(envelope.read(Domain.SEGMENT, SEGMENT_DECODERS), id=envelope.id)
+    read = envelope.read(Domain.SEGMENT, SEGMENT_DECODERS)
+    return read.with_runs(read.runs, envelope.id)
 
 
 def read_header(fields: Fields, version: int) -> Header:
@@ -229,36 +231,43 @@ def _read_runs(fields: Fields, count: int) -> Runs:
     frames, extras = read_layout(fields)
     lost_ns = fields.ints(fields.varint(count))
     size = fields.varint(count)
-    table = np.array([fields.ints(size) for _ in range(4)])
-    frame, anchor_counts, dropped, flags = table
-    if size and not (table.min() >= 0 and table.max() <= max(count, STRAY)):
+    table = fields.columns(size, 4, 0)
+    # Most segments have one run, where lists are many times quicker than arrays.
+    frame, counts, dropped, flags = table.tolist()
+    values = frame + counts + dropped + flags
+    if size and not (min(values) >= 0 and max(values) <= max(count, STRAY)):
         raise ValueError("a run's frame, counts or flags are out of range")
-    if size and (frame.max() >= len(frames) or not anchor_counts.all() or flags.max() > STRAY):
+    if size and (max(frame) >= len(frames) or not all(counts) or max(flags) > STRAY):
         raise ValueError("a run has no frame, no anchor or an unknown flag")
-    kept = int(anchor_counts.sum())
-    if kept + int(dropped.sum()) + len(lost_ns) != count:
+    kept = sum(counts)
+    if kept + sum(dropped) + len(lost_ns) != count:
         raise ValueError(f"its runs don't add up to its {count} rows")
-    lossy = np.flatnonzero(dropped)
-    error_m, error_ns = np.zeros(size), np.zeros(size, np.int64)
-    error_ns[lossy] = fields.ints(len(lossy))
-    stored = [fields.floats(len(lossy)) for _ in range(3)]
-    t_ns = fields.ints(kept)
-    xyz = np.stack([fields.floats(kept) for _ in range(3)], axis=1)
-    anchors = Rows(t_ns, xyz, np.repeat(frame, anchor_counts).astype(np.int32), frames)
-    anchors = replace(anchors, extras={name: fields.floats(kept) for name in extras})
-    confidence, variance_m2 = quality(anchors, starts_of(anchor_counts))
-    error_m[lossy], confidence[lossy], variance_m2[lossy] = stored
-    observations = anchor_counts + dropped
+    statistics = fields.columns(size - dropped.count(0), 1, 3)
+    columns = fields.columns(kept, 1, 3 + len(extras))
+    floats, anchor_counts = columns.view(np.float64), table[1]
+    # Copies, so that `columns` is not kept alive beside `xyz`.
+    anchors = Rows(
+        columns[0].copy(),
+        floats[1:4].T.copy(),
+        table[0].astype(np.int32).repeat(anchor_counts),
+        frames,
+        {name: floats[row].copy() for row, name in enumerate(extras, 4)},
+    )
+    if not all(dropped):
+        stored, statistics = statistics, np.zeros((4, size), np.int64)
+        statistics.view(np.float64)[2:] = quality(anchors, starts_of(anchor_counts))
+        statistics[:, table[2] > 0] = stored
+    measured = statistics.view(np.float64)
     return Runs(
         anchors,
         lost_ns,
         anchor_counts,
-        observations,
-        flags,
-        error_m,
-        error_ns,
-        confidence,
-        variance_m2,
+        observations=anchor_counts + table[2],
+        flags=table[3],
+        error_ns=statistics[0],
+        error_m=measured[1],
+        confidence=measured[2],
+        variance_m2=measured[3],
     )
 
 
@@ -266,12 +275,13 @@ def _check_runs(runs: Runs) -> None:
     """What the queries take for granted."""
     t_ns, lost_ns = runs.anchors.t_ns, runs.lost_ns
     rising = t_ns[1:] > t_ns[:-1]
-    rising[runs.starts[1:] - 1] = True
-    if not rising.all() or (lost_ns[1:] < lost_ns[:-1]).any():
+    if len(runs.flags) > 1:
+        rising[runs.starts[1:] - 1] = True
+    if not rising.all() or (len(lost_ns) and (lost_ns[1:] < lost_ns[:-1]).any()):
         raise ValueError("its times are out of order")
     if len(lost_ns) and not -limits.TIME_NS <= lost_ns[0] <= lost_ns[-1] <= limits.TIME_NS:
         raise ValueError("a marker's time is out of range")
-    if any(row_faults(runs.anchors)) or not (np.isfinite(runs.error_m) & (runs.error_m >= 0)).all():
+    if any(row_faults(runs.anchors)) or not all(0 <= e < math.inf for e in runs.error_m.tolist()):
         raise ValueError("an anchor or an error holds an unusable value")
 
 

@@ -100,14 +100,17 @@ class Evidence:
         runs, anchors = self.runs, self.runs.anchors
         if frame not in anchors.frames:
             return None
-        gaps = np.full(len(runs.flags), self.max_gap_ns)
-        run_ints = np.column_stack([runs.anchor_counts, runs.flags, gaps])
-        run_floats = np.column_stack([runs.error_m, runs.confidence, runs.variance_m2])
+        run_ints = np.array([runs.anchor_counts, runs.flags, runs.flags]).T
+        run_ints[:, 2] = self.max_gap_ns
+        run_floats = np.array([runs.error_m, runs.confidence, runs.variance_m2]).T
         if len(anchors.frames) > 1:
             mine = anchors.frame == anchors.frames.index(frame)
             anchors, mine = anchors.take(mine), mine[runs.starts]
             run_ints, run_floats = run_ints[mine], run_floats[mine]
-        values = np.column_stack([anchors.xyz, anchors.extra("confidence"), anchors.variance_m2()])
+        values = np.empty((len(anchors), 5))
+        values[:, :3] = anchors.xyz
+        values[:, 3] = anchors.extras.get("confidence", np.nan)
+        values[:, 4] = anchors.variance_m2() if anchors.extras else np.nan
         return Trace(anchors.t_ns, values, run_ints, run_floats) if len(anchors) else None
 
 

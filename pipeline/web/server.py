@@ -76,6 +76,7 @@ class Server:
             tokens = stack.enter_context(closing(Tokens(settings.store, settings.namespace)))
             metrics = Metrics()
             app = create_app(self._store, tokens, options, metrics)
+            _warm_up(app, self._store)
             self._uvicorn = _Uvicorn(_config(app, options))
             app.state.is_stopping = lambda: self._uvicorn.should_exit
             port = self._socket.getsockname()[1]
@@ -121,6 +122,13 @@ class _Uvicorn(uvicorn.Server):
                 for number in (signal.SIGINT, signal.SIGTERM):
                     stack.callback(signal.signal, number, signal.signal(number, self.handle_exit))
             yield
+
+
+def _warm_up(app: FastAPI, store: Admin) -> None:
+    """Load code that the first requests would wait for. It reads no data."""
+    store.warm_up()
+    for route in app.routes:  # FastAPI builds a router's routes when it is first matched
+        route.matches({"type": "http", "method": "GET", "path": "/v1/", "headers": []})
 
 
 def _config(app: Callable[..., object], options: Options) -> uvicorn.Config:
@@ -221,14 +229,15 @@ def create_app(store: Admin, tokens: Tokens, options: Options, metrics: Metrics)
     )
     app.state.store, app.state.metrics, app.state.tokens = store, metrics, tokens
     app.state.streams, app.state.is_stopping = {}, lambda: False
-    for router in _ROUTERS:
-        app.include_router(router)
+    # First, since a request is matched against each route in turn, and a page loads many files.
     app.mount("/console", StaticFiles(directory=_CONSOLE))
 
     @app.get("/", include_in_schema=False)
     def console() -> FileResponse:
         return FileResponse(_CONSOLE / "index.html")
 
+    for router in _ROUTERS:
+        app.include_router(router)
     generate = app.openapi
     app.openapi = cache(lambda: _complete_schema(generate()))  # type: ignore[method-assign]
     answer_failures(app)

@@ -1,13 +1,16 @@
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from pipeline.api.store import Store
+from pipeline.events.envelope import Domain, Trust
 from pipeline.events.errors import LimitError
 from pipeline.events.policy import Policy
 from pipeline.events.rows import Batch, Rows
 from pipeline.queries import lines
+from pipeline.tracks.segment import decode_segment
 from tests.support.web import START_S, session, walk
 
 START_NS = START_S * 10**9
@@ -85,3 +88,37 @@ def test_a_scene_past_the_limit_is_refused(store, monkeypatch):
     assert len(scene(store, 0, 10, tracks="a")) == 1
     with pytest.raises(LimitError, match="shorter"):
         scene(store, 0, 10)
+
+
+def test_a_scene_checks_each_segment_that_it_shows_once_and_no_other(store, monkeypatch):
+    for start in range(0, 100, 10):
+        store.write([row for name in "abc" for row in walk(name, range(start, start + 10))])
+        store.flush()
+    store.tracks()
+    checked, check = [], Trust.check
+
+    def noting(trust, envelope, place=None):
+        checked.append(decode_segment(envelope).track)
+        check(trust, envelope, place)
+
+    monkeypatch.setattr(Trust, "check", noting)
+    for _ in range(2):
+        assert [len(line.t_s) for line in scene(store, 0, 99, tracks=["a", "c"])] == [20, 20]
+    assert sorted(checked) == ["a"] * 10 + ["c"] * 10
+
+
+def test_a_track_whose_signatures_fail_is_left_out(store, monkeypatch):
+    store.write(walk("a", range(10)) + walk("b", range(10)))
+    store.flush()
+    store.tracks()
+    check = Trust.check
+
+    def spoiling(trust, envelope, place=None):
+        if envelope.is_in(Domain.SEGMENT) and decode_segment(envelope).track == "a":
+            envelope = replace(envelope, signature=bytes(64))
+        check(trust, envelope, place)
+
+    monkeypatch.setattr(Trust, "check", spoiling)
+    found = session(store).reading().scene("map", START_NS, START_NS + 10**10, None, False)
+    assert [line.track for line in found.lines] == ["b"]
+    assert "signature" in found.left_out["a"]

@@ -1,6 +1,7 @@
 import io
 import json
 import re
+import struct
 
 import msgpack
 import pytest
@@ -275,3 +276,16 @@ def test_a_request_of_unusable_rows_gets_a_short_reply_and_stores_little(tmp_pat
         assert len(reply.content) < 30_000
         stored = site.store.rejects(limit=1000)
         assert len(stored) == 102 and any("99,898" in reject.message for reject in stored)
+
+
+@pytest.mark.parametrize("source", [False, True])
+def test_a_binary_scene_holds_what_the_json_one_does(site, source):
+    query = {**PERIOD, "source": source}
+    body = site.client().get("/v1/scene", params={**query, "binary": True}).content
+    size = int.from_bytes(body[:8], "little")
+    scene, numbers = json.loads(body[8 : 8 + size]), struct.iter_unpack("<d", body[8 + size :])
+    for line in scene["lines"]:
+        points = line.pop("points")
+        line |= {name: [next(numbers)[0] for _ in range(points)] for name in ("t_s", "x", "y")}
+    assert (size % 8, len(scene["lines"]), list(numbers)) == (0, 3, [])
+    assert scene == site.client().get("/v1/scene", params=query).json()

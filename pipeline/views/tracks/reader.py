@@ -4,9 +4,11 @@ import json
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, islice, pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from cachetools import LRUCache
@@ -30,7 +32,7 @@ from pipeline.tracks.transforms import FrameGraph
 from pipeline.views.site import SiteView
 from pipeline.views.tracks.damage import REMEDY, Hole, note_faults, note_segment
 from pipeline.views.tracks.epochs import CheckpointRow, has_source
-from pipeline.views.tracks.tables import LOST_FRAME, STATE_FRAME
+from pipeline.views.tracks.tables import LOST_FRAME, NOWHERE, STATE_FRAME
 from pipeline.views.tracks.tail import Tail
 from pipeline.views.tracks.turns import Turns
 
@@ -40,6 +42,10 @@ if TYPE_CHECKING:
 # About 100 bytes an anchor once decoded, and as much as 40 anchors for a segment's own arrays.
 _CACHED_ANCHORS = 2_500_000
 _SEGMENT_WEIGHT = 40
+_CHECKERS = 2
+_MOST_AHEAD = 20_000
+# Passing over this many records costs about as much as another read.
+_NEAR_RECORDS = 8
 
 _MINE = "track = ?1 AND frame = ?2 AND last_offset < ?3"
 _OVERLAPPING = f"""
@@ -104,11 +110,49 @@ class CheckedSegments:
     def evidence(self, id_: bytes) -> Evidence:
         with self._lock:
             found = self._cache.get(id_)
-        if found is None:
-            envelope = self.envelope(id_)
-            found = Evidence.of(decode_segment(envelope), envelope)
-            with self._lock:
-                self._cache[id_] = found
+        return self._keep(self.envelope(id_)) if found is None else found
+
+    def read_ahead(self, ids: Iterable[bytes], most_anchors: int) -> None:
+        """Cache many segments with few reads of the log. Any that fail are left to `evidence`."""
+        ids = list(islice(ids, _MOST_AHEAD))
+        with self._lock:
+            ids = [id_ for id_ in ids if id_ not in self._cache]
+        if not ids:
+            return
+        sql = "SELECT partition, offset, id, anchors FROM segments WHERE id IN ({})"
+        places: dict[int, dict[int, bytes]] = defaultdict(dict)
+        for partition, offset, id_, anchors in self._database.query(
+            sql.format(",".join("?" * len(ids))), ids
+        ):
+            if offset != NOWHERE and (most_anchors := most_anchors - anchors) >= 0:
+                places[partition][offset] = id_
+        records = [
+            (value, wanted[offset])
+            for partition, wanted in places.items()
+            for start, stop in _ranges(sorted(wanted))
+            for offset, _, value in self._log.scan(Topic.SEGMENTS, partition, start, stop)
+            if offset in wanted
+        ]
+        # Signatures are checked without the GIL, so threads gain while nothing else is decoded.
+        with ThreadPoolExecutor(_CHECKERS, "signatures") as pool:
+            shares = [records[n::_CHECKERS] for n in range(min(_CHECKERS, len(records)))]
+            passed = list(pool.map(self._passing, shares))
+        for envelope in chain.from_iterable(passed):
+            with suppress(FormatError):
+                self._keep(envelope)
+
+    def _passing(self, records: list[tuple[bytes, bytes]]) -> list[Envelope]:
+        passed = []
+        for record, id_ in records:
+            with suppress(FormatError, VerificationError):
+                passed.append(self._checked(record, id_))
+        return passed
+
+    def _keep(self, envelope: Envelope) -> Evidence:
+        segment = decode_segment(envelope)
+        found = Evidence.of(segment, envelope)
+        with self._lock:
+            self._cache[segment.id] = found
         return found
 
     def segment(self, id_: bytes) -> Segment:
@@ -160,16 +204,26 @@ class CheckedSegments:
         try:
             if not (found := self._log.read(Topic.SEGMENTS, partition, offset, offset + 1)):
                 raise VerificationError("It is missing from the log.")
-            envelope = Envelope.decode(found[0].value)
-            self.trust.check(envelope)
-            if envelope.id != id_:
-                raise VerificationError("Another record is in its place.")
+            return self._checked(found[0].value, id_)
         except (FormatError, VerificationError) as error:
             raise VerificationError(
                 f"Record {id_.hex()[:12]} of segments fails, so it gives no position. "
                 f"{error} {REMEDY}"
             ) from None
+
+    def _checked(self, record: bytes, id_: bytes) -> Envelope:
+        envelope = Envelope.decode(record)
+        self.trust.check(envelope)
+        if envelope.id != id_:
+            raise VerificationError("Another record is in its place.")
         return envelope
+
+
+def _ranges(offsets: list[int]) -> Iterator[tuple[int, int]]:
+    """Half-open ranges that hold the sorted offsets, and few others."""
+    cuts = [n for n in range(1, len(offsets)) if offsets[n] - offsets[n - 1] > _NEAR_RECORDS]
+    for first, end in pairwise([0, *cuts, len(offsets)]):
+        yield offsets[first], offsets[end - 1] + 1
 
 
 def _weight(evidence: Evidence) -> int:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any
 
+import numpy as np
 import orjson
 from fastapi import Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -198,19 +199,32 @@ def get_scene(
     frame: str = DEFAULT_FRAME,
     track: Tracks = None,
     source: Source = False,
+    binary: Annotated[bool, Query(description="Send the columns as float64.")] = False,
 ) -> Response:
     """Many tracks' lines over a period as columns, for drawing. `where` gives the receipts."""
     start, end = with_one_now([start, end])
-    lines, from_ns = [], asked_ns(start)
-    scene = caller.scene(frame, start, end, track, source)
+    from_ns, scene = asked_ns(start), caller.scene(frame, start, end, track, source)
+    period = to_json({"frame": frame, "from_ns": from_ns, "to_ns": asked_ns(end)})
+    lines, tables = [], []
     for line in scene.lines:
-        x, y, _ = line.rows.xyz.T.tolist()
-        t_s = ((line.rows.t_ns - from_ns) / 1e9).tolist()
-        lines.append(Line(line.track, line.error_m, t_s, x, y, line.transforms))
-    head = to_json({"frame": frame, "from_ns": from_ns, "to_ns": asked_ns(end)})
+        table = np.array([(line.rows.t_ns - from_ns) / 1e9, *line.rows.xyz.T[:2]], "<f8")
+        tables.append(table)
+        columns = (
+            {"points": len(line.rows)}
+            if binary
+            else dict(zip(("t_s", "x", "y"), table, strict=True))
+        )
+        about = {"track": line.track, "error_m": line.error_m}
+        lines.append({**about, **columns, "transforms": line.transforms})
     # The columns skip to_json, which would visit every number.
-    body = orjson.dumps({**head, **scene._asdict(), "lines": lines})
-    return Response(body, media_type="application/json")
+    text = orjson.dumps(
+        {**period, **scene._asdict(), "lines": lines}, option=orjson.OPT_SERIALIZE_NUMPY
+    )
+    if not binary:
+        return Response(text, media_type="application/json")
+    text += b" " * (-len(text) % 8)  # so that a browser can use the numbers where they lie
+    body = b"".join([len(text).to_bytes(8, "little"), text, *(table.data for table in tables)])
+    return Response(body, media_type="application/octet-stream")
 
 
 class NewZone(Body):

@@ -124,7 +124,7 @@ function noteAnswer() {
 /**
  * @param {string} route
  * @param {import("./http.js").Query} [query]
- * @param {{timeoutMs?: number, file?: boolean}} [options]
+ * @param {{timeoutMs?: number, file?: boolean, bytes?: boolean}} [options]
  * @returns {Promise<any>}
  */
 export async function get(route, query, options) {

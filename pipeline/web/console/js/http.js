@@ -35,6 +35,7 @@ export function queryString(query = {}) {
  * @property {object} [body]
  * @property {number} timeoutMs For the whole reply.
  * @property {boolean} [file] Give the reply as a Blob.
+ * @property {boolean} [bytes] Give it as an ArrayBuffer.
  */
 
 /**
@@ -44,7 +45,7 @@ export function queryString(query = {}) {
  * @param {Call} call
  * @returns {Promise<any>}
  */
-export async function request(secret, method, route, { query, body, timeoutMs, file }) {
+export async function request(secret, method, route, { query, body, timeoutMs, file, bytes }) {
   const signal = AbortSignal.timeout(timeoutMs);
   let reply;
   try {
@@ -60,7 +61,7 @@ export async function request(secret, method, route, { query, body, timeoutMs, f
       signal,
     });
     if (reply.status === 204) return null;
-    if (reply.ok) return await (file ? reply.blob() : reply.json());
+    if (reply.ok) return await (file ? reply.blob() : bytes ? reply.arrayBuffer() : reply.json());
   } catch {
     throw signal.aborted
       ? new ApiError("timeout", `The server gave no answer in ${timeoutMs / 1000} s.`)

@@ -4,34 +4,76 @@
 import { get } from "../data.js";
 import { iso } from "../format.js";
 
+/** As in the server's scenes. */
+const DEPARTED_TRACKS = 500;
+
 /** GET /v1/scene for whole milliseconds [from, to]. */
 export const readScene = (frame, from, to, filter = {}) =>
   get("scene", { frame, from: iso(from), to: iso(to), ...filter });
 
-export const fetchScene = (frame, from, to, filter = {}) =>
-  readScene(frame, from, to, filter).then(toScene);
+/** The same as a scene, sent in binary, which takes no parsing. */
+export async function fetchScene(frame, from, to, filter = {}) {
+  const query = { frame, from: iso(from), to: iso(to), ...filter, binary: true };
+  const buffer = await get("scene", query, { bytes: true });
+  const size = new DataView(buffer).getUint32(0, true);
+  const reply = JSON.parse(new TextDecoder().decode(new Uint8Array(buffer, 8, size)));
+  const numbers = new Float64Array(buffer, 8 + size);
+  let used = 0;
+  for (const line of reply.lines) {
+    for (const column of ["t_s", "x", "y"]) {
+      line[column] = numbers.subarray(used, used + line.points);
+      used += line.points;
+    }
+  }
+  return toScene(reply);
+}
 
 /** The reply with its stretches listed by track. */
 export function toScene(reply) {
   const [from, to] = [reply.from, reply.to].map(Date.parse);
-  const stretches = reply.lines.map(({ track, t_s, x, y, error_m }) => ({
-    track,
-    t: Float64Array.from(t_s, (seconds) => from + seconds * 1000),
-    x: Float64Array.from(x),
-    y: Float64Array.from(y),
-    errorM: error_m,
-    exactTime: (index) => epochSeconds(from, t_s[index]),
-  }));
+  const floats = (values) => (Array.isArray(values) ? new Float64Array(values) : values);
+  const stretches = reply.lines.map(({ track, t_s, x, y, error_m }) => {
+    const t = new Float64Array(t_s);
+    for (let index = 0; index < t.length; index++) t[index] = from + t[index] * 1000;
+    const exactTime = (index) => epochSeconds(from, t_s[index]);
+    return { track, t, x: floats(x), y: floats(y), errorM: error_m, exactTime };
+  });
+  return sceneOf({ from, to, leftOut: Object.keys(reply.left_out), frame: reply.frame }, stretches);
+}
+
+function sceneOf(about, stretches) {
   const points = stretches.reduce((sum, { t }) => sum + t.length, 0);
-  return {
-    from,
-    to,
-    stretches,
-    points,
-    tracks: Map.groupBy(stretches, ({ track }) => track),
-    leftOut: Object.keys(reply.left_out),
-    frame: reply.frame,
-  };
+  return { ...about, stretches, points, tracks: Map.groupBy(stretches, ({ track }) => track) };
+}
+
+/**
+ * The scene that the server would give for [from, to], which lies within `scene`.
+ * @param {(track: string) => boolean} departed Whether a track is never seen from `from` on.
+ */
+export function partOf(scene, from, to, departed) {
+  const [stretches, gone] = [[], []];
+  for (const [track, own] of scene.tracks) {
+    const within = own
+      .filter(({ t }) => t[0] <= to && t.at(-1) >= from)
+      .map((stretch) => {
+        const until = pointsUntil(stretch, to);
+        const end = stretch.t[until - 1] < to ? until + 1 : until;
+        return slice(stretch, Math.max(pointsUntil(stretch, from) - 1, 0), end);
+      });
+    const seen = within.every(({ t }) => t[0] > from) && whereabouts(own, from);
+    if (seen) {
+      const list = !within.length && departed(track) ? gone : stretches;
+      list.push(slice(seen.stretch, seen.index, seen.index + 1));
+    }
+    for (const stretch of within) stretches.push(stretch);
+  }
+  const latest = gone.sort((a, b) => a.t[0] - b.t[0]).slice(-DEPARTED_TRACKS);
+  return sceneOf({ ...scene, from, to }, stretches.concat(latest));
+}
+
+function slice(stretch, start, end) {
+  const [t, x, y] = [stretch.t, stretch.x, stretch.y].map((values) => values.subarray(start, end));
+  return { ...stretch, t, x, y, exactTime: (index) => stretch.exactTime(start + index) };
 }
 
 // A double can't hold nanoseconds since 1970, but it holds those since the scene's start.

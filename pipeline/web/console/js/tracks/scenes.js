@@ -2,16 +2,20 @@
 //
 // Time is cut into equal chunks, each one scene of every track. The chunk under the cursor is
 // fetched first, and then its neighbours outwards, until the timeline's range or the budget is
-// full. Live, there is only the tail: the last moments, fetched again every second.
+// full. The neighbours come many in one request, since each costs the server some time a track.
+// Live, there is only the tail: the last moments, fetched again every second.
 
 import { now, subscribe } from "../data.js";
 import { SECOND } from "../format.js";
-import { fetchScene, readScene, toScene } from "../map/stretch.js";
+import { fetchScene, partOf, readScene, toScene } from "../map/stretch.js";
 import { inFrame, peakDensity } from "./fleet.js";
 
 const CHUNK_POINTS = 12_000;
 const HELD_POINTS = 2_500_000;
 const REACH = 400;
+// The server's limit is 500,000, and the density is only an estimate.
+const REQUEST_POINTS = 360_000;
+const REQUEST_CHUNKS = 64;
 const RETRY_MS = 3 * SECOND;
 
 export class Scenes {
@@ -22,6 +26,9 @@ export class Scenes {
   #failedAt = -Infinity;
   /** For each chunk on its way, the earliest time that has changed since it was asked for. */
   #pending = new Map();
+  #requests = new Set();
+  /** Chunks to ask for one at a time, since a request for several failed or left a track out. */
+  #singly = new Set();
 
   /** @param {import("./state.js").TracksState} state */
   constructor(state, signal) {
@@ -61,6 +68,8 @@ export class Scenes {
   #reset(chunkMs) {
     this.#chunks = new Map();
     this.#pending = new Map();
+    this.#requests = new Set();
+    this.#singly = new Set();
     this.#chunkMs = chunkMs;
     this.#tail = null;
     this.#tracks = inFrame(this.state.tracks, this.state.frame);
@@ -95,17 +104,24 @@ export class Scenes {
       Math.floor(ms / this.#chunkMs),
     );
     const lacks = (index) => !this.#pending.has(index) && (this.#chunks.get(index)?.stale ?? true);
-    if (lacks(here) && this.#pending.size < 2) return this.#fetch(here);
-    if (this.#pending.size) return;
+    if (lacks(here) && this.#requests.size < 2) return this.#fetch(here, here);
+    if (this.#requests.size) return;
     for (let index = here - 1; index >= behind; index--)
-      if (lacks(index)) return this.#fetch(index);
+      if (lacks(index)) return this.#fetch(index, index);
     const reach = this.#trim(here);
+    // Ahead of need, a stale chunk will do: it is fetched again when the cursor gets there.
+    const wanted = (i) =>
+      i >= first && i <= last && Math.abs(i - here) < reach && lacks(i) && !this.#chunks.has(i);
     for (let step = 1; step < reach; step++) {
-      // Ahead of need, a stale chunk will do: it is fetched again when the cursor gets there.
-      const index = [here + step, here - step].find(
-        (i) => i >= first && i <= last && !this.#chunks.has(i),
-      );
-      if (index !== undefined) return this.#fetch(index);
+      const near = [here + step, here - step].find(wanted);
+      if (near === undefined) continue;
+      const outwards = Math.sign(near - here);
+      const chunkPoints = peakDensity(this.#tracks) * this.#chunkMs;
+      const most = Math.min(REQUEST_POINTS / chunkPoints - 1, REQUEST_CHUNKS - 1);
+      const joins = (i) => wanted(i) && !this.#singly.has(i) && Math.abs(i - near) <= most;
+      let far = near;
+      while (joins(far) && joins(far + outwards)) far += outwards;
+      return this.#fetch(Math.min(near, far), Math.max(near, far));
     }
   }
 
@@ -121,23 +137,40 @@ export class Scenes {
     return reach;
   }
 
-  async #fetch(index) {
-    const [chunks, pending, chunkMs] = [this.#chunks, this.#pending, this.#chunkMs];
-    pending.set(index, Infinity);
+  /** Fetches the chunks from `first` to `last` in one request. */
+  async #fetch(first, last) {
+    const [chunks, pending, singly] = [this.#chunks, this.#pending, this.#singly];
+    const [requests, chunkMs] = [this.#requests, this.#chunkMs];
+    const indexes = Array.from({ length: last - first + 1 }, (_, step) => first + step);
+    const askSingly = () => indexes.map((index) => singly.add(index));
+    for (const index of indexes) pending.set(index, Infinity);
+    requests.add(indexes);
     try {
-      const scene = await fetchScene(this.state.frame, index * chunkMs, (index + 1) * chunkMs);
-      chunks.set(index, Object.assign(scene, { stale: scene.to >= pending.get(index) }));
-      this.#announce(null);
+      const whole = await fetchScene(this.state.frame, first * chunkMs, (last + 1) * chunkMs);
+      // The server can start on the next while this one is cut up.
+      if (first < last && requests.delete(indexes)) this.#fetchNext();
+      if (first < last && whole.leftOut.length) askSingly();
+      else {
+        const lasts = new Map(this.#tracks.map(({ name, last }) => [name, last]));
+        for (const index of indexes) {
+          const [from, to] = [index * chunkMs, (index + 1) * chunkMs];
+          const departed = (track) => lasts.get(track) < from;
+          const scene = first < last ? partOf(whole, from, to, departed) : whole;
+          chunks.set(index, Object.assign(scene, { stale: to >= pending.get(index) }));
+        }
+        this.#announce(null);
+      }
     } catch (error) {
-      if (error.status === 413 && chunkMs > SECOND) {
-        if (chunks === this.#chunks) this.#reset(Math.max(SECOND, chunkMs / 4));
-      } else {
+      if (error.code !== "unreachable") askSingly();
+      if (error.status !== 413 || (first === last && chunkMs <= SECOND)) {
         this.#failedAt = Date.now();
         this.#announce(error);
         setTimeout(() => this.#fetchNext(), RETRY_MS + 50);
-      }
+      } else if (first === last && chunks === this.#chunks)
+        this.#reset(Math.max(SECOND, chunkMs / 4));
     }
-    pending.delete(index);
+    for (const index of indexes) pending.delete(index);
+    requests.delete(indexes);
     this.#fetchNext();
   }
 
