@@ -19,6 +19,7 @@ from pipeline.events.state import EVERY_FIELD
 from pipeline.log.watching import RULES_LOCK, append_edit, read_rules
 from pipeline.queries.scope import ALL_TIME, Scope, Tracks, listed_names
 from pipeline.queries.zones import find_zones, watched_shapes
+from pipeline.views.files import blames_views
 from pipeline.views.tracks.state import recent_changes
 
 
@@ -78,10 +79,11 @@ def warn_of_unknown_field(scope: Scope, rule: Rule, at_ns: int = ALL_TIME[1]) ->
             hint = f"Theirs: {listed_names(theirs)}." if theirs else "None of them has a state."
             warn_caller(
                 f"No track of this rule has the field {test.field!r} in its latest state. {hint}",
-                stacklevel=3,
+                stacklevel=4,
             )
 
 
+@blames_views
 class Rules:
     def __init__(self, scope: Scope) -> None:
         self._scope, self._log = scope, scope.view.log
@@ -107,7 +109,7 @@ class Rules:
         names = self._scope.many(None, strict=False)[1] if rule.tracks else []
         if names and not any(map(rule.covers, names)):
             warn_caller(
-                "No track matches this rule yet. `trackseal tracks` lists them.", stacklevel=2
+                "No track matches this rule yet. `trackseal tracks` lists them.", stacklevel=3
             )
         warn_of_unknown_field(self._scope, rule)
         return rule

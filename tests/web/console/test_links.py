@@ -9,6 +9,13 @@ from tests.support.console import VIEW
 from tests.support.web import START_S, walk
 
 NAME = "<b>alice</b>"
+MARKED = """async () => {
+  const { withoutEarlierMembers } = await import("/console/js/tracks/members.js");
+  const tracks = [{ name: "earlier", link: "a" }, { name: "later", link: "a" }];
+  const seen = Object.entries({ earlier: 1, later: 2, unlinked: 0 });
+  const positions = seen.map(([track, t]) => ({ track, t, present: false }));
+  return withoutEarlierMembers(positions, tracks).map(({ track }) => track);
+}"""
 
 
 def test_an_operator_links_a_suggested_pair_follows_it_and_undoes_it(site, open_console):
@@ -27,6 +34,7 @@ def test_an_operator_links_a_suggested_pair_follows_it_and_undoes_it(site, open_
         "id/2"
     )
     expect(page).to_have_url(re.compile("track=%3Cb%3Ealice"))
+    assert page.evaluate(MARKED) == ["later", "unlinked"]
     page.evaluate("localStorage.clear()")  # or the next tab would take this one's token
     reader = open_console(page.url.partition("#/")[2], Role.READ, tracks=[NAME])
     chosen = reader.get_by_role("list", name="Tracks").get_by_role("button", pressed=True)

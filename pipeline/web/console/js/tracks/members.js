@@ -43,3 +43,14 @@ export function withMembers(values, tracks) {
   const pick = picked ? memberAt(picked, values.time ?? Infinity).name : values.pick;
   return { ...values, selected: [...new Set(selected)], pick };
 }
+
+/** Without the places where a member was last seen, if another of its link has been seen since. */
+export function withoutEarlierMembers(positions, tracks) {
+  const linkOf = new Map(tracks.filter(({ link }) => link).map(({ name, link }) => [name, link]));
+  const latest = new Map();
+  for (const { track, t } of positions.filter(({ track }) => linkOf.has(track)))
+    latest.set(linkOf.get(track), Math.max(t, latest.get(linkOf.get(track)) ?? t));
+  return positions.filter(
+    ({ track, t, present }) => present || !(t < latest.get(linkOf.get(track))),
+  );
+}

@@ -11,12 +11,13 @@ import {
   paintSource,
 } from "../map/marks.js";
 import { lines, whereabouts } from "../map/stretch.js";
+import { withoutEarlierMembers } from "./members.js";
 
 const CROWD = 30;
 const REACH_PX = 14;
 
 /** The positions and trails at the cursor, or null while its scene is on the way. */
-export function compose({ time, trail }, scenes) {
+export function compose({ time, trail, tracks }, scenes) {
   const scene = scenes.at(time);
   if (!scene) return null;
   const positions = [...scene.tracks.values()]
@@ -25,7 +26,7 @@ export function compose({ time, trail }, scenes) {
   const trails = scenes
     .within(time - trail, time)
     .flatMap((part) => lines(part, time - trail, time));
-  return { time, positions, trails };
+  return { time, positions: withoutEarlierMembers(positions, tracks), trails };
 }
 
 /** The part that stays the same while the cursor moves. */
