@@ -17,6 +17,7 @@ from pipeline.queries.questions.vocabulary import (
 T = TypeVar("T")
 
 # A bare "for five minutes" means about that long.
+BARE = "for"
 _ABOUT = 0.8, 1.25
 # Bounds are strict, so "at least" gives way by this much.
 _INCLUDED_S = 1e-6
@@ -30,6 +31,7 @@ class Duration(NamedTuple):
     comparison: str
     longer_than_s: float | None
     shorter_than_s: float | None
+    seconds: float = 0.0
 
 
 def phrase_at(
@@ -53,14 +55,21 @@ def duration_at(tokens: Sequence[Token], start: int) -> Duration | None:
     if seconds is None:
         return None
     end, trailing = phrase_at(TRAILING, tokens, end)
-    comparison = trailing or comparison or "about"
+    if trailing == "passed":  # "before a minute had passed", or "a minute went by"
+        trailing = None if comparison else "from"
+    return compared(end, trailing or comparison or BARE, seconds)
+
+
+def compared(end: int, comparison: str, seconds: float) -> Duration:
+    about = seconds * _ABOUT[0], seconds * _ABOUT[1]
     bounds = {
         "over": (seconds, None),
         "from": (seconds - _INCLUDED_S, None),
         "up to": (None, seconds + _INCLUDED_S),
-        "about": (seconds * _ABOUT[0], seconds * _ABOUT[1]),
+        "about": about,
+        BARE: about,
     }
-    return Duration(end, comparison, *bounds.get(comparison, (None, seconds)))
+    return Duration(end, comparison, *bounds.get(comparison, (None, seconds)), seconds)
 
 
 def _range(tokens: Sequence[Token], start: int, between: bool) -> Duration | None:

@@ -6,9 +6,10 @@ called, what it holds and what is done there. A small model knows little from a 
 """
 
 _KINDS = """
-dock, loading, shipping, dispatch, receiving, inbound, outbound: loading bay; unloading cargo;
-    trucks, lorries and trailers; truck bay; shipping and receiving; goods in and out; freight;
-    making a delivery; loading ramp; dropping off a load; handing over a shipment; drop-off point.
+dock, loading, shipping, dispatch, despatch, receiving, inbound, outbound: loading bay;
+    unloading cargo; trucks, lorries and trailers; truck bay;
+    shipping and receiving; goods in and out; freight; making a delivery; loading ramp;
+    dropping off a load; handing over a shipment; drop-off point.
 charger, charging: charging station; recharging the battery; plugged in; power outlet; energy;
     topping up; electricity supply; low battery; battery cells; refuelling; power pad; power point;
     drawing current.
@@ -67,11 +68,12 @@ field, orchard, greenhouse, barn: farm; crops; harvest
 """
 
 # Other places that a site may well lack.
-_OTHERS = """roof, basement, cellar, attic, balcony, street, bridge, tunnel, park, forest, beach,
-    river, lake, airport, helipad, runway, train station, bus stop, petrol station, harbour, church,
-    restaurant, bakery, pub, hotel, bank, library, museum, gym, stadium, theatre, auditorium,
-    factory, shed, tower, prison, nursery, studio, swimming pool, sauna, playground, boiler room,
-    paint booth, welding station, lathe, drill press, vending machine, city, mountain, moon"""
+_OTHERS = """roof, rooftop, patio, basement, cellar, attic, balcony, street, bridge, tunnel, park,
+    forest, beach, river, lake, airport, helipad, runway, train station, bus stop, petrol station,
+    harbour, church, restaurant, bakery, pub, hotel, bank, library, museum, gym, stadium, theatre,
+    auditorium, factory, shed, tower, prison, nursery, studio, swimming pool, sauna, playground,
+    boiler room, paint booth, welding station, lathe, drill press, vending machine, city, mountain,
+    moon"""
 # Matters that tracks say nothing about.
 _MATTERS = """the weather; temperature; price and cost; salary; colour; size and weight; a password;
     software update; a crash or collision; fire and smoke; broken or damaged; theft; feelings and
@@ -92,5 +94,6 @@ UNSEEN = _split(
     could not be detected; its position was unknown; disappeared; a gap in coverage""",
     ";",
 )
+PLACES = {name for names in KINDS for name in names}
 PHRASES = {phrase for own in KINDS.values() for phrase in own}
 AT_REST = ("stopped", "waiting", "staying", "resting", "not moving", "hanging out", "was present")

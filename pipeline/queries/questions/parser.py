@@ -1,14 +1,17 @@
 """Reading a question from its words. It uses no model and reads no store.
 
-The scanner gives each phrase a role. The subject is taken from those, then the places, each with
-its preposition. "Then", "after" and "before" cut the rest into clauses, which are put in order of
-time. One place is a zone, and several are a route, unless a stop at one of two is asked for.
+The scanner gives each phrase a role, and idioms change some. The subject is taken from those, then
+the places, each with its preposition. "Then", "after" and "before" cut the rest into clauses, which
+are put in order of time. One place is a zone, and several are a route, unless a stop at one of two
+is asked for.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise, zip_longest
 
+from pipeline.queries.questions.glossary import PLACES
+from pipeline.queries.questions.idioms import with_idioms
 from pipeline.queries.questions.names import Known
 from pipeline.queries.questions.question import MOST_STEPS, Names, Pick, Question
 from pipeline.queries.questions.scanner import ARTICLES, PLACE_VERBS, PREPOSITIONS, Item, scan
@@ -24,7 +27,9 @@ _PICKS: dict[Role, Pick] = {
     Role.LONGEST: "longest",
     Role.SHORTEST: "shortest",
 }
+_EVENTS = "stop", "halt", "pause", "wait", "stay", "visit", "turn", "trip", "move", "run", "gap"
 _DIRECTIONS = {Role.LEAVE: Role.FROM, Role.ARRIVE: Role.TO, Role.PASS: Role.VIA}
+_WHEREABOUTS = "locate", "location", "position", "whereabouts", "coordinates"
 _IN_ORDER = {Role.FROM: 0, Role.AT: 1, Role.VIA: 1, Role.TO: 2}
 # Of several verbs in a clause the earlier here decides: "went missing", "drove in and waited".
 _PRECEDENCE: tuple[Kind, ...] = ("unobserved", "turning", "stationary", "moving")
@@ -38,6 +43,7 @@ class Reading:
     `description` the part of it from the first word that remains. `impersonal` is all but the
     subject. Of the question's `words`, the `vague` ones leave an answer true. Of its `unsupported`
     ones, `times` are dates or clock times. A `named` subject is no general word such as "robot".
+    It `asks_else` if it asks for neither a track, a place nor a time, as "which invoice" does.
     """
 
     question: Question = field(default_factory=Question)
@@ -52,6 +58,7 @@ class Reading:
     misnamed: bool = False
     named: bool = False
     asks_where: bool = False
+    asks_else: bool = False
 
 
 @dataclass
@@ -92,7 +99,7 @@ class _Clause:
 
 def parse(text: str, known: Known, meant: Mapping[str, Names] | None = None) -> Reading:
     """`meant` gives zones for places that an earlier reading found unknown."""
-    return _Parser(scan(text, known), meant or {}).reading()
+    return _Parser(with_idioms(scan(text, known)), meant or {}).reading()
 
 
 class _Parser:
@@ -139,11 +146,28 @@ class _Parser:
             times=times,
             named=any(tuple(text.lower().split()) not in SUBJECTS for text in self._subject),
             asks_where=bool(self._roles & {Role.WHERE, Role.WHERE_IS, Role.SIGNAL, Role.SEEN}),
+            asks_else=self._asks_else(),
             misnamed=any(place.misnamed for place in places),
         )
 
     def _texts(self, *roles: Role) -> Names:
         return tuple(item.text for item in self._items if item.role in roles)
+
+    def _asks_else(self) -> bool:
+        """As in "what is the price of r1", "who owns r1" and "where is the key to r1"."""
+        skipped = {Role.AUXILIARY, *ARTICLES, *_PICKS}
+        told = [item for item in self._items if item.role not in skipped]
+        if len(told) < 2:
+            return False
+        word, roles = told[0].text.lower(), [item.role for item in told[1:]]
+        if word == "what" and roles[0] is Role.TRACK:
+            return roles[1:2] == [Role.WORD]
+        if roles[0] is not Role.WORD:
+            return False
+        if word == "who" or told[0].role is Role.WHERE_IS:
+            return Role.TRACK in roles
+        is_adjective = roles[1:2] in ([Role.GROUP], [Role.SIGNAL]) and word in ("what", "which")
+        return word in ("what", "which", "whose", "how many", "how much") and not is_adjective
 
     def _take_subject(self) -> tuple[Names, int]:
         """The tracks, and where the text after a leading subject starts.
@@ -212,8 +236,10 @@ class _Parser:
             return False
         if item.text.lower().endswith(("ly", "ing", "ed")) and not item.text[0].isupper():
             return False
-        if before is Role.THE and after in _VERBS and Role.ZONE in self._roles:
-            return index == 1 or items[index - 2].role is Role.AUXILIARY  # "did the cat stop at A"
+        if before in ARTICLES and Role.ZONE in self._roles:  # "did the cat stop at A"
+            ahead = (i.role for i in items[index + 1 :] if i.role is not Role.AUXILIARY)
+            leads = not any(i.role in _VERBS | PREPOSITIONS | _JOINTS for i in items[:index])
+            return leads and next(ahead, None) in _VERBS and not _describes(items, index)
         asked = before in (Role.AUXILIARY, Role.WHERE_IS)
         named = item.text.istitle() and before not in ARTICLES | PREPOSITIONS | PLACE_VERBS
         if index == 0:
@@ -295,6 +321,9 @@ class _Parser:
         last = before[-1] if before else None
         if self._items[index].role is Role.IDENTIFIER:
             return last in PREPOSITIONS | PLACE_VERBS | _JOINTS | {Role.OR}
+        is_kind = self._items[index].text.lower() in PLACES and Role.ZONE not in self._roles
+        if is_kind and last in {Role.TRACK, Role.STOP, Role.STAY, *_PICKS} and not has_article:
+            return True  # "r1 basement longest stay"
         if last is Role.TO:  # "stopped to recharge" names no place
             goes = not {Role.FROM, Role.MOVE, Role.GO, Role.ZONE}.isdisjoint(before[-3:])
             return has_article or goes
@@ -407,7 +436,8 @@ class _Parser:
             if clause.joint.role is Role.BEFORE:
                 return Question(before_zones=place.zones, phases=phases)
             return Question(after_zones=place.zones, phases=phases)
-        if clause is not clauses[-1] and (asks_where or clauses[-1].phases):  # "A, then where?"
+        goes_on = clauses[-1].phases and not clauses[-1].joint
+        if clause is not clauses[-1] and (asks_where or goes_on):  # "A, then where?"
             self._leave_unchecked(clause)
             return Question(after_zones=place.zones, phases=phases if main is not clause else ())
         if place.role is Role.FROM:
@@ -432,7 +462,7 @@ class _Parser:
             if item.duration and item.role is Role.RECENT:
                 question = replace(question, recent_s=item.duration.shorter_than_s)
             elif item.duration and item.role is Role.DURATION:
-                _, _, longer, shorter = item.duration
+                longer, shorter = item.duration.longer_than_s, item.duration.shorter_than_s
                 if None not in (longer, question.longer_than_s) or None not in (
                     shorter,
                     question.shorter_than_s,
@@ -471,7 +501,8 @@ class _Parser:
             self._unsupported += self._texts(Role.NOW)
         elif present and not picks:
             return "last"
-        asks_where = Role.WHERE in self._roles or "locate" in map(str.lower, self._texts(Role.SEEN))
+        sought = {text.lower() for text in self._texts(Role.SEEN, Role.SIGNAL)}
+        asks_where = Role.WHERE in self._roles or not sought.isdisjoint(_WHEREABOUTS)
         if asks_where and not (picks or self._words) and question == Question():
             return "last"  # "where did it end up?"
         return _PICKS[picks[0].role] if picks else None
@@ -479,6 +510,14 @@ class _Parser:
     def _lists(self) -> bool:
         roles = [item.role for item in self._items]
         return Role.THEN in roles[roles.index(Role.FIRST) :]
+
+
+def _describes(items: Sequence[Item], index: int) -> bool:
+    """Whether the word qualifies a noun that is also a verb, as in "an emergency stop"."""
+    asked = index > 1 and items[index - 2].text.lower() in ("did", "does")
+    following = items[index + 1]
+    is_noun = following.text.lower().removesuffix("s") in _EVENTS
+    return is_noun and not asked
 
 
 def _joined(items: Sequence[Item]) -> str:

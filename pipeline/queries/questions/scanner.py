@@ -22,6 +22,10 @@ PLACE_VERBS = {Role.VISIT, Role.LEAVE, Role.ARRIVE, Role.PASS}
 ARTICLES = {Role.THE, Role.A}
 _SENSING = {Role.SEEN, Role.SIGNAL}
 _SKIPPED = {Role.FILLER, Role.AUXILIARY, Role.TRACK, Role.GROUP, Role.TO, *ARTICLES}
+_ENDS = dict.fromkeys(("start", "source", "begin"), Role.FROM)
+_ENDS |= dict.fromkeys(("end", "finish", "target", "goal"), Role.TO)
+_BREAKS = "drop", "fail", "cut", "interrupt", "lapse"
+_PREFIXES = {"pre": Role.BEFORE, "post": Role.AFTER}
 _NOUNS_TOO = {*PHASES, *PLACE_VERBS, Role.SIGNAL}
 
 
@@ -53,6 +57,8 @@ def _in_context(items: list[Item]) -> list[Item]:
         if word == "for" and ahead[:1] == [Role.ZONE]:
             if any(i.role in (Role.LEAVE, Role.GO, Role.ZONE) for i in items[:index]):
                 items[index] = item._replace(role=Role.TO)  # "set out for the dock"
+        elif word in _ENDS and ahead[:1] == [Role.ZONE] and items[index + 1].role is Role.ZONE:
+            items[index] = item._replace(role=_ENDS[word])  # "start dock, end charger"
         elif word in ("origin", "destination") and not ahead:
             items.insert(index + 1, Item(Role.WHERE, ""))
         elif word == "current" and not ahead:
@@ -89,14 +95,30 @@ def _item_at(
             Role.GROUP, "", known.of_class(subject[0], tokens[start].lower), vague=not subject[1]
         )
         return _with_number(tokens, subject_end, group, known)
+    if tokens[start].lower in _PREFIXES and known.zones.whole(tokens, start + 1).end:
+        return start + 1, Item(_PREFIXES[tokens[start].lower], "")
+    if role := _role_here(role, tokens, start, end, before):
+        return end, Item(role, "")
+    return _other_word(tokens, start, known, before)
+
+
+def _role_here(
+    role: Role | None, tokens: Sequence[Token], start: int, end: int, before: Sequence[Item]
+) -> Role | None:
     if role is Role.LAST and (following := duration_at(tokens, end)):
         role = Role.FILLER if following.comparison != "recent" else role  # "did it last over 5 s"
     if tokens[start].lower == "having" and phrase_at(ROLES, tokens, end)[1] in (*ARTICLES, None):
         role = role if role is not Role.AFTER else Role.FILLER  # "having a bite"
+    if tokens[start].lower == "return" and _is_request(tokens, end, before):
+        role = Role.FILLER
     if role in _NOUNS_TOO and end == start + 1 and _in_place_name(before):
         role = Role.WORD  # "in the parking lot"
-    if role:
-        return end, Item(role, "")
+    return role
+
+
+def _other_word(
+    tokens: Sequence[Token], start: int, known: Known, before: Sequence[Item]
+) -> tuple[int, Item]:
     end = _word_end(tokens, start)
     word = tokens[start:end]
     if len(word) > 1 and known.zones.is_led_by(word[0]) and _expects_place(before):
@@ -109,6 +131,12 @@ def _item_at(
     if _is_clock(tokens, start, end):
         return end + _is_meridiem(tokens, end), Item(Role.TIME, "")
     return end, Item(Role.UNSUPPORTED, "")
+
+
+def _is_request(tokens: Sequence[Token], end: int, before: Sequence[Item]) -> bool:
+    """Whether "return" asks for hits, and tells of no track that comes back."""
+    leads = not before or before[-1].role in (Role.AND, Role.FILLER)
+    return leads and end < len(tokens) and tokens[end].lower not in ("to", "from", "of", "trip")
 
 
 def _name_at(
@@ -221,13 +249,13 @@ def _with_negations(items: list[Item]) -> list[Item]:
         target = items[at] if (at := next(ahead, 0)) else Item(Role.FILLER, "")
         word, negated = item.text.lower(), item.role is Role.NOT
         role = None
-        if target.role in _SENSING and (negated or _ceases(item, target)):
+        if target.role in _SENSING and (negated or _ceases(item, items[index + 1], target)):
             # "Not seen in the hall" may mean that it never went there.
             never_there = negated and target.role is Role.SEEN and Role.ZONE in roles
             role = None if never_there else Role.VANISH
         elif negated and word != "never" and _is_motion(target, items[at + 1 : at + 2]):
             role = Role.STOP
-        elif item.role is Role.SIGNAL and target.text.lower().startswith(("drop", "fail", "cut")):
+        elif item.role is Role.SIGNAL and target.text.lower().startswith(_BREAKS):
             role = Role.VANISH
         if role:
             found[index] = item._replace(role=role)
@@ -235,10 +263,10 @@ def _with_negations(items: list[Item]) -> list[Item]:
     return found
 
 
-def _ceases(item: Item, target: Item) -> bool:
+def _ceases(item: Item, following: Item, target: Item) -> bool:
     word = item.text.lower()
     if word.startswith(("stop", "quit")):
-        return target.text.lower().endswith(("ing", "ed"))
+        return target.text.lower().endswith(("ing", "ed")) or following.text.endswith("ing")
     is_gone = word.startswith(("drop", "out of", "off", "left", "leav", "break", "broke", "miss"))
     return item.role is Role.CEASE or (is_gone and target.role is Role.SIGNAL)
 

@@ -83,7 +83,8 @@ def _with_meaning(
     """Read it again with the zones that its other words describe."""
     question, guesses = reading.question, dict[str, Guess]()
     places = question.unknown_places[:_MOST_GUESSES]
-    if question.unknown_tracks or (reading.misnamed and not PHRASES.issuperset(places)):
+    is_misnamed = reading.misnamed and not PHRASES.issuperset(places)
+    if question.unknown_tracks or is_misnamed or reading.asks_else:
         return reading, question, guesses
     is_unclear = (places or _telling(reading)) and not (reading.places or question.wants_sighting)
     if is_unclear and reading.subject and (cosine := meaning.tells_of_gap(reading.impersonal)):
@@ -117,6 +118,8 @@ def _asks(question: Question, reading: Reading, words: Names, meaning: Meaning |
     if not words:
         about = replace(question, words=(), tracks=() if reading.vague else question.tracks)
         return about != Question()
+    if reading.asks_else and not (reading.places and reading.question.phases):
+        return False
     if reading.places:
         is_clear = bool(reading.verbs) or question.is_ordered or question.is_timed
         return is_clear or bool(meaning and meaning.tells_of_stay(" ".join(words), question.zones))

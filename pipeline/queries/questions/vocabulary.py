@@ -99,17 +99,18 @@ _ROLES = {
         zero speed|velocity|movement|motion, speed|velocity zero, speed|velocity of|was zero,
         docked, berthed, moored, anchored, planted, positioned, situated, holed|laid up, chill*,
         stand*|stood by, at ease, in position, unattended, inert, immobility, stillness,
-        wait* its|his|her|their turn, cease* to move, not {_GO} anywhere, without leaving""",
+        wait* its|his|her|their turn, cease* to move, not {_GO} anywhere, without leaving,
+        do|does|did|doing nothing, speed|velocity 0, stop* off, holding, stop* point|place""",
     Role.STAY: """
-        stay*, remain*, linger*, loiter*, spend*, spent, hang*|hung, hang*|hung out|about,
-        dawdle*, tarry, tarried, lounging, occupy, occupies, occupied, occupying, stint*,
+        stay*, remain*, linger*, loiter*, spend*, spent, hang*|hung, hang*|hung out|about, dawdle*,
+        tarry, tarried, lounging, occupy, occupies, occupied, occupying, stint*, port of call,
         stick* around, stuck around, kill*|pass* time, bide* its|his|her|their time""",
     Role.MOVE: """
         move*, movement*, motion, in motion, on the move, budge*, drive*, drove, driven, travel*,
         walk*, roll*, ride*, rode, fly, flies, flew, flying, sail*, cruise*, wander*, roam*,
         stroll*, navigate*, proceed*, carry, carries, carried, carrying, transport*, haul*,
         transfer*, relocate*, shift|shifts over, shifted, in transit, transit*, underway,
-        under way, shuttle*, commute*""",
+        under way, shuttle*, commute*, displacement*""",
     Role.GO: f"""
         {_GO}, {_COME}, head*, run*, ran, trip*, journey*, route*, leg, legs, taken, bring*,
         brought, sent, make*|made {_ITS} way, on {_ITS} way, en route, transition*""",
@@ -126,31 +127,36 @@ _ROLES = {
         hole*|break*|lapse*|interruption* in, no idea|clue, unknown, blind to, unmonitored,
         unrecorded, unreported, awol, mia, not know|tell, nobody|none knew|saw,
         nobody could see|tell|find, can not tell, miss, misses, missed, undetectable,
-        had|have|has nothing on|for|from|about""",
+        had|have|has nothing on|for|from|about, off grid|radar, discontinuity, discontinuities,
+        drop*|fall*|fell|slip*|{_GO} off the|our radar|grid|map|air|screen|sensor*, no eyes on,
+        slip*|fall*|fell|drop*|fade* out of sight|view|range|coverage, {_GO} cold, fade* out|away,
+        blank stretch|period|spell|spot|interval, blanks""",
     Role.VISIT: f"""
         visit*, present, presence, call* at|in, drop*|pop*|swing*|swung|{_COME} by|in,
-        show*|shown|turn* up, in and out of, appear*, attend*""",
+        show*|shown|turn* up, pop*|drop* into, pay*|paid a visit, in and out of, appear*,
+        attend*""",
     Role.LEAVE: f"""
         leave*, left, depart*, departure*, exit*, quit*, vacate*, set|sets|setting off|out,
-        pull* out|away, start*|begin*|began|begun|originate* at|in|on|from|out|off, origin,
+        pull* out|away, origin,
+        start*|begin*|began|begun|originate*|commence* at|in|on|from|out|off,
         {_GO}|{_COME}|get*|got|walk*|move*|drive*|drove|step*|taken out, removed,
-        move*|walk*|drive*|drove|{_GO} away""",
+        move*|walk*|drive*|drove|get*|got|pull*|{_GO} away""",
     Role.ARRIVE: """
         arrive*, arrival*, reach*, enter*, entry, entries, return*, get*|got to|into, made it,
-        end*|wind*|wound|finish* up, end*|finish*|land* at|in|on, destination, bound for,
-        set foot""",
+        end*|wind*|wound|finish* up, destination, bound for,
+        end*|finish*|land*|terminate*|conclude* at|in|on, set foot""",
     Role.PASS: "pass*, cross*, traverse*",
     Role.SEEN: """
         see*, seen, saw, spotted, sighted, sighting*, observe*, detect*, tracked, visible, locate*,
         find*, found, heard, hear, known, recorded, logged, online, connected, reachable, available,
         picked up by, pick* up on, sensed, sense, monitored, register*, accounted for,
-        in sight|view|range""",
+        in sight|view|range, eyes on""",
     Role.SIGNAL: """
         signal*, sight, view, track*, trace*, sign, contact, coverage, connection, connectivity,
         visibility, data, reading*, fix, fixes, position*, location*, observation*, detection*,
         update*, report*, telemetry, feed, transmit*, transmission*, send*, respond*, ping*,
         sensor*, camera*, radar, tracker*, gps, localisation, localization, whereabouts,
-        coordinate*, pose, poses, sensing, measurement*, heartbeat*""",
+        coordinate*, pose, poses, sensing, measurement*, heartbeat*, trail""",
     Role.CEASE: "cease*, fail*, lack*, interrupted, interruption*, cut out|off",
     Role.AT: """
         at, in, on, by, near, inside, within, around, beside, besides, next to, close to, upon,
@@ -164,7 +170,7 @@ _ROLES = {
     Role.AREA: "zone*, area*, room|rooms, place|places, spot|spots, region*, station|stations",
     Role.THEN: """
         then, next, subsequent, later, later on, afterwards, afterward, subsequently, thereafter,
-        followed by,
+        followed by, the following|ensuing|succeeding,
         after that|this|which, following that|this, from there, onward, onwards""",
     Role.AFTER: """
         after, following, followed, follows, having, preceded by, before that|this, subsequent to,
@@ -176,18 +182,26 @@ _ROLES = {
     Role.AND: "and, but, plus",
     Role.OR: "or",
     Role.OBJECT: "for a|an, with, because, due to, owing to",
-    Role.FIRST: "first, earliest, initial, initially, originally, 1 st, oldest, opening, original",
+    Role.FIRST: """
+        first, earliest, initial, initially, originally, 1 st, oldest, opening, original,
+        soonest, most early|old, first ever, debut, inaugural, maiden, earliest starting""",
     Role.LAST: """
         last, latest, final, most recent|recently, newest, freshest, up to date, most up to date,
-        most current""",
+        most current|late|lately|new, concluding, closing stop|stay|visit|wait, ultimate,
+        how recently, last ever|thing, lastly""",
     Role.LONGEST: """
         longest, lengthiest, slowest, most time|prolonged|extended|protracted, biggest, greatest,
         largest, max, maximum, peak, record stay|stop|wait|dwell, longest lasting|running,
-        top dwell|stop|wait|stay, stay*|wait*|stop* the most""",
-    Role.SHORTEST: "shortest, briefest, quickest, fastest, minimum, smallest, least time",
+        top dwell|stop|wait|stay, stay*|wait*|stop* the most, maximal, highest, worst,
+        most long|duration|lengthy|lasting|seconds|minutes|hours, most drawn out,
+        most amount of time, record breaking|setting|length, personal best|record,
+        all time record|high""",
+    Role.SHORTEST: """
+        shortest, briefest, quickest, fastest, minimum, minimal, smallest, least time,
+        most short|brief|quick, lowest duration|time""",
     Role.WHERE: "where, which|what zone*|place*|area*|room*|location*, whereto",
     Role.WHERE_IS: "where is|are",
-    Role.EARLIER: "previous, previously, earlier, beforehand, prior",
+    Role.EARLIER: "previous, previously, earlier, beforehand, prior, the preceding",
     Role.NOW: "now, currently, current, at present, at the moment",
     Role.NOT: "not, no, never, without, cannot, unable, nobody, none, nothing, nowhere, no longer",
     Role.AUXILIARY: "did, does, do, was, were, is, are, has, have, had",
@@ -197,26 +211,38 @@ _ROLES = {
         you, itself, himself, herself, themselves, of, for, as, so, up, down, out, about, back,
         there, here, ever, just, also, too, very, really, actually, exactly, again, once, while,
         whilst, until, till, during, all, each, every, either, both, own, such, like, please,
-        thanks,
-        show*, shown, tell, give, get*, got, gotten, list, search, look, look* for|up, pull up the,
-        fetch me, check, display, identify, know, want, need, wonder*, let, make*, made, doing,
-        done, put, take*, took, keep*, became, become*, happen*, occur*, occurrence*, time*,
-        moment*, period*, occasion*, instance*, case|cases, event*, episode*, interval*, stretch,
-        stretches, spell*, span*, duration*, length, record|records, history, log|logs, activity,
-        timestamp*, lasts, lasted, lasting, start*, begin*, began, begun, end*, finish*, continue*,
-        eventually, finally, recent, recently, lately,
-        straight, directly, direct, right, immediately, soon, shortly, completely, entirely, fully,
-        totally, temporarily, simply, somewhere, anywhere, anything, something, anytime, whenever,
-        a while|bit, awhile, at all|once, at any|some|what|which|one point|time|times|stage|moment,
+        thanks, show*, shown, tell, give, get*, got, gotten, list, search, look, look* for|up,
+        pull up the, fetch me, check, display, identify, know, want, need, wonder*, let, make*,
+        made, doing, done, put, take*, took, keep*, became, become*, happen*, occur*, occurrence*,
+        time*, moment*, period*, occasion*, instance*, case|cases, event*, episode*, interval*,
+        stretch, stretches, spell*, span*, duration*, length, record|records, history, log|logs,
+        activity, timestamp*, lasts, lasted, lasting, start*, begin*, began, begun, end*, finish*,
+        continue*, eventually, finally, recent, recently, lately, straight, directly, direct, right,
+        immediately, soon, shortly, completely, entirely, fully, totally, temporarily, simply,
+        somewhere, anywhere, anything, something, anytime, whenever, a while|bit, awhile,
+        at all|once, at any|some|what|which|one point|time|times|stage|moment,
         in total|all|question|particular, in a row, in one go, at a time|stretch, on end,
         in that|this order|sequence, in order|sequence, sequence*, continuous, continuously, single,
         uninterrupted, unbroken, nonstop, on which|what occasion*, in|at|during which, able,
         supposed, way, one, ones, anymore, any more|longer, system, any idea, evidence, confirm,
-        retrieve, query, name, window, timeframe, using, hey, hi, ok, okay, yes""",
+        retrieve, query, name, window, timeframe, using, hey, hi, ok, okay, yes, pls, plz, thx,
+        thank you, kindly, determine, establish, flag, filter, sort, sorted, rank, ranked, select,
+        provide, specify, indicate, pinpoint, highlight, extract, obtain, verify, review, document,
+        inspect the, examine, recall, remind me, help me, dig* up|out, bring up,
+        pull it|that|this up, figure|work out, point me to, wants|needs|asks|asked to know, true,
+        the hour when|which|in|at|of, involving, concerning, regarding, relative to, according,
+        according to, amount of time, as far as, to the best of my|our|your knowledge, actual,
+        account for, several|many times, more than once, of the day, in chronological order,
+        chronologically, by time|date, itinerary, timeline, trajectory, chronology,
+        in the|its route|journey|path|data|dataset,
+        someone|somebody said|says|told|reported|mentioned|claims, how far back, these days,
+        compare, choose, pick the, in that|this direction,
+        for the|my|our|an audit|report|review|record|records|log,
+        for the|my|our|an incident|safety|shift log|report|review""",
     Role.VAGUE: """
         long, longer, lengthy, prolonged, extended, ages, brief, briefly, short, quick, momentarily,
         how many|often|much, count, total, usually, typically, often, quickly, slowly, suddenly,
-        only, together""",
+        only, together, not for long, not long|briefly, early""",
     Role.UNSUPPORTED: """
         except, excluding, apart|aside from, other|rather than, instead, outside, away from,
         far from, neither, nor, unless, avoid*, skip*, bypass*, else, elsewhere, always,
@@ -234,7 +260,8 @@ _ROLES = {
 # Words for what is tracked. A general word fits any track of its class. A particular one may not.
 _SUBJECTS = {
     "machine": (
-        "robot*, bot*, machine*, vehicle*, agv*, amr*, fleet, automaton*, droid*",
+        """robot*, bot*, machine*, vehicle*, agv*, amr*, fleet, automaton*, droid*,
+        one|member from|of our|the fleet""",
         """forklift*, tug*, tugger*, rover*, drone*, truck*, lorry, van, car, cars, bus, boat*,
         ship, ships, vessel*, carrier*, transporter*, hauler*, mover*, humanoid*""",
     ),
@@ -250,28 +277,35 @@ _SUBJECTS = {
         """tool*, toolbox, toolboxes, toolkit*, kit|kits, box, boxes, crate*, pallet*, parcel*,
         package*, container*, tote*, bag|bags, tool chest|case|box|kit""",
     ),
-    "": ("unit|units, device*, target*", ""),
+    "": ("unit|units, device*, target*", "picker*, courier*, runner*"),
 }
 
 _COMPARISONS = {
     "over": """
-        more|longer|greater than, over, above, beyond, past, exceed*, in excess of, upwards of,
-        top*, outlast*, overstay*, surpass*, overran, overrun*, north of, after""",
-    "from": "at least, no|not less|shorter|fewer than, minimum, minimum of, not under",
+        more|longer|greater|bigger|larger|higher than|then|of|that, more|longer time than,
+        superior to, outstay*, well|way|far over|past|beyond|above, gt, over, above, beyond, past,
+        exceed*, in excess of, upwards of, top*, outlast*, overstay*, surpass*, overran, overrun*,
+        north of, after""",
+    "from": """
+        at least, at the very least, no|not less|shorter|fewer|smaller than, minimum, minimum of,
+        min, not under|below, more|longer|greater than or equal to,
+        equal to or more|greater than""",
     "under": """
-        less|shorter|fewer|briefer|quicker|faster than, under, below, before, over before, shy of,
+        less|shorter|fewer|briefer|quicker|faster|smaller|lower than|then|of|that, less time than,
+        inferior to, sub, lt, under, below, before, over before, shy of,
         short of, fall*|fell short of, not last|reach|take|hit, not even""",
     "up to": """
         at most, no|not more|longer than, up to, within, inside, inside of, maximum, maximum of,
+        less|shorter|smaller than or equal to, equal to or less|shorter than, not above|beyond,
         max, not over|exceed|exceeding, never exceed*, not last|stay more|longer than""",
     "about": "about, around, roughly, approximately, nearly, almost, exactly",
     "between": "between",
-    "recent": "the|this last|past|previous, last, previous",
+    "recent": "the|this last|past|previous|preceding, last, previous",
 }
 _TRAILING = {
-    "from": "or|and more|longer|over|above|up, plus, at least, minimum",
+    "from": "or|and more|longer|over|above|up, plus, at least, minimum, min, and counting",
     "up to": "or less|shorter|under|fewer|below, at most, maximum, max, tops",
-    "under": "had|have|has passed|elapsed, was|were up",
+    "passed": "had|have|has passed|elapsed, was|were up, passed|elapsed, went|gone by, had gone by",
     "ago": "ago, earlier",
 }
 _UNITS = {
@@ -342,7 +376,7 @@ NUMBERS = {word: number for number, word in enumerate(_SMALL.split())}
 NUMBERS |= {word: 10 * number for number, word in enumerate(_TENS.split(), 2)}
 AMOUNTS = {phrase: amount for amount, own in _AMOUNTS.items() for phrase in _phrases(own)}
 SIDES = {word for (word,) in _phrases(_SIDES)}
-LONGEST_PHRASE = max(map(len, [*ROLES, *AMOUNTS]))
+LONGEST_PHRASE = max(map(len, [*ROLES, *AMOUNTS, *COMPARISONS]))
 
 # What else a caption may say for a word of the question.
 SAME_IN_CAPTIONS = {
