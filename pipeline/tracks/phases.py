@@ -23,13 +23,6 @@ _WORDING = {
     "turning": ("turned", " in "),
     "unobserved": ("was out of sight", ", last seen at "),
 }
-# Other words for each kind, which search treats as part of the caption.
-SYNONYMS = {
-    "stationary": "stationary stay idle park rest stand stood still halt pause dwell sit linger",
-    "moving": "moving drive drove travel pass past cross walk go went carry head roll",
-    "turning": "turning corner rotate pivot veer swerve",
-    "unobserved": "unobserved gap lost missing disappear vanish offline dropout unseen silent",
-}
 ZONES_NAMED = 3
 # Nothing can be said of how a track moved between two fixes that are further apart.
 _LONGEST_EDGE_NS = 3600 * SECOND_NS

@@ -19,7 +19,7 @@ from pipeline.events.errors import FormatError
 from pipeline.events.topics import Topic
 from pipeline.log.interface import Log, Record
 from pipeline.log.sqlite import Database, insert
-from pipeline.views.search.tables import ANNOTATION, TRACK, drop_unused, label_id, text_id
+from pipeline.views.search.tables import ANNOTATION, TRACK, drop_unused, text_id
 from pipeline.views.search.zones import edit_zones
 
 
@@ -79,8 +79,7 @@ def _apply(db: Connection, offset: int, item: Annotation) -> bool:
     match item:
         case Label(track=track, label=label):
             _drop_labels(db, "track = ?", track)
-            text = label_id(db, track, label) if label else None
-            insert(db, "labels", track=track, label=label, offset=offset, text=text)
+            insert(db, "labels", track=track, label=label, offset=offset)
         case Caption() if _caption_count(db, item.track) < annotations.CAPTIONS_PER_TRACK:
             text_id(db, TRACK, item.track)
             period = item.model_dump(include={"track", "from_ns", "to_ns"})
@@ -104,7 +103,4 @@ def _apply(db: Connection, offset: int, item: Annotation) -> bool:
 
 
 def _drop_labels(db: Connection, where: str, value: str) -> bool:
-    sql = f"DELETE FROM labels WHERE {where} RETURNING text"
-    labels = db.execute(sql, (value,)).fetchall()
-    db.executemany("DELETE FROM texts WHERE id = ?", labels)
-    return bool(labels)
+    return db.execute(f"DELETE FROM labels WHERE {where}", (value,)).rowcount > 0

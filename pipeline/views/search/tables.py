@@ -9,10 +9,10 @@ from sqlite3 import Connection
 from typing import NamedTuple
 
 from pipeline.log.sqlite import insert
-from pipeline.tracks.phases import SYNONYMS, Kind, caption
+from pipeline.tracks.phases import Kind, caption
 
 # The kinds of text, besides the kinds of phase.
-ANNOTATION, TRACK, LABEL = "annotation", "track", "label"
+ANNOTATION, TRACK = "annotation", "track"
 
 SCHEMA = (
     # The next offset of `annotations`, and a count that tells a search to load the captions again.
@@ -21,21 +21,19 @@ SCHEMA = (
         name TEXT, frame TEXT, x0 REAL, y0 REAL, x1 REAL, y1 REAL, polygons TEXT,
         PRIMARY KEY (name, frame))""",
     """CREATE TABLE texts (
-        id INTEGER PRIMARY KEY AUTOINCREMENT, kind TEXT, text TEXT, zones TEXT, synonyms TEXT,
+        id INTEGER PRIMARY KEY AUTOINCREMENT, kind TEXT, text TEXT, zones TEXT,
         UNIQUE (kind, text, zones))""",
     """CREATE VIRTUAL TABLE words USING fts5(
-        synonyms, text, content='texts', content_rowid='id', columnsize=0,
+        text, content='texts', content_rowid='id', columnsize=0,
         tokenize='porter unicode61 remove_diacritics 2')""",
     """CREATE TRIGGER text_added AFTER INSERT ON texts BEGIN
-        INSERT INTO words (rowid, synonyms, text) VALUES (new.id, new.synonyms, new.text); END""",
+        INSERT INTO words (rowid, text) VALUES (new.id, new.text); END""",
     """CREATE TRIGGER text_removed AFTER DELETE ON texts BEGIN
-        INSERT INTO words (words, rowid, synonyms, text)
-        VALUES ('delete', old.id, old.synonyms, old.text); END""",
+        INSERT INTO words (words, rowid, text) VALUES ('delete', old.id, old.text); END""",
     # A gist is what gets embedded: an annotation's text, or words for a kind of zone.
     "CREATE TABLE vectors (gist TEXT, model TEXT, vector BLOB, PRIMARY KEY (gist, model))",
-    # `text`, `name` and `wording` below are ids in `texts`.
-    """CREATE TABLE labels (
-        track TEXT PRIMARY KEY, label TEXT, offset INTEGER, text INTEGER) WITHOUT ROWID""",
+    "CREATE TABLE labels (track TEXT PRIMARY KEY, label TEXT, offset INTEGER) WITHOUT ROWID",
+    # `name` and `wording` below are ids in `texts`.
     """CREATE TABLE annotations (
         offset INTEGER PRIMARY KEY, track TEXT, wording INTEGER, from_ns INTEGER, to_ns INTEGER,
         embedding BLOB)""",
@@ -85,13 +83,7 @@ def text_id(db: Connection, kind: str, text: str, zones: tuple[str, ...] = ()) -
     sql = "SELECT id FROM texts WHERE (kind, text, zones) = (:kind, :text, :zones)"
     if found := db.execute(sql, key).fetchone():
         return int(found[0])
-    synonyms = kind if kind == ANNOTATION else SYNONYMS.get(kind, "")
-    return insert(db, "texts", **key, synonyms=synonyms).lastrowid or 0
-
-
-def label_id(db: Connection, track: str, label: str) -> int:
-    """The track is part of the key, so that no two rows of `labels` share a text."""
-    return text_id(db, f"{LABEL} of {track}", subject(track, label))
+    return insert(db, "texts", **key).lastrowid or 0
 
 
 def phase_wording_id(db: Connection, kind: Kind, zones: tuple[str, ...]) -> int:

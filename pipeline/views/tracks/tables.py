@@ -20,7 +20,7 @@ from pipeline.views.search import images, links
 from pipeline.views.signers import SIGNERS
 from pipeline.views.tracks import damage, tiles
 
-VERSION = 5
+VERSION = 6
 SUMMED = ("observations", "anchors", "dense_bytes", "bytes", "incompressible")
 # The place of a segment that is known only from its source.
 NOWHERE = -1
