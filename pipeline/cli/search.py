@@ -85,5 +85,5 @@ def search(
         ("receipts", lambda hit: receipt_ids(hit.receipts)),
         *([("images", lambda hit: " ".join(hit.images))] if any(h.images for h in hits) else []),
         ("caption", lambda hit: hit.text),
-        empty="Nothing matches. Zones and labels give the captions their words.",
+        empty="Nothing matches.",
     )
