@@ -32,6 +32,7 @@ from pipeline.cli.shell import (
 )
 from pipeline.events.errors import InputError
 from pipeline.review.planners import Cite
+from pipeline.review.reviews import Revision
 from pipeline.review.runs import NoteStats
 from pipeline.rpent.memory import read_file
 
@@ -261,6 +262,7 @@ def history(note: NoteArgument, robot: RobotOption = None) -> None:
         "action",
         "revision",
         "confidence",
+        ("sent by runs", lambda each: _sent_by(each) if each.confidence else ""),
         ("cells", lambda each: ", ".join(result.cell for result in each.drafts)),
         "reason",
     )
@@ -312,7 +314,7 @@ def _emit_notes(notes: list[Note]) -> None:
     emit_table(notes, "path", "confidence", runs, "revision", "title", empty="No notes.")
 
 
-def _sent_by(note: Note | NoteStats) -> str:
+def _sent_by(note: Note | NoteStats | Revision) -> str:
     return f"{note.solved_runs} solved, {note.failed_runs} failed"
 
 

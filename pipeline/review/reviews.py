@@ -218,7 +218,8 @@ def _diff(path: str, old: str, new: str) -> str:
 class Revision:
     """One decision about a note, and the note after it: `text` is None while there is none.
 
-    `undone_by` is the decision that took this one back.
+    `undone_by` is the decision that took this one back. `solved_runs` and `failed_runs` are the
+    note's as they stood just after it.
     """
 
     decision: int
@@ -232,6 +233,8 @@ class Revision:
     confidence: str
     text: str | None
     undone_by: int | None = None
+    solved_runs: int = 0
+    failed_runs: int = 0
 
 
 def revisions(database: Database, robot: str, path: str) -> list[Revision]:
@@ -250,6 +253,7 @@ def revisions(database: Database, robot: str, path: str) -> list[Revision]:
         else:
             action = drafts[number][-1].action
         signing = signed_by(database, number)
+        behind = RunView(database, robot, number).outcomes_behind([path])[path] if text else []
         found.append(
             Revision(
                 decision=number,
@@ -263,6 +267,8 @@ def revisions(database: Database, robot: str, path: str) -> list[Revision]:
                 confidence=confidence,
                 text=text,
                 undone_by=undone_by(database, number),
+                solved_runs=behind.count(True),
+                failed_runs=behind.count(False),
             )
         )
     return found[::-1]

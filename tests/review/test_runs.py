@@ -48,6 +48,8 @@ def test_three_failed_runs_still_verify_a_note_and_every_reader_shows_them(store
 
     where = "--store", tmp_path / "store"
     assert "verified    0 solved, 3 failed" in run("memory", "list", *where).out
+    assert [behind(each) for each in libero.history("close-early")] == [(0, 3), (0, 2), (0, 1)]
+    assert "0 solved, 3 failed" in run("memory", "history", "close-early", *where).out
     read = run("memory", "read", "close-early", *where)
     assert "0 solved, 3 failed" in read.err and read.out == libero.read("close-early").text
     planner = libero.exploration("pick_t3_s0")

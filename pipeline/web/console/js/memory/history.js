@@ -43,11 +43,13 @@ function rewords(revisions, index) {
 export function historyOf(revisions) {
   const entries = revisions.map((each, index) => {
     const cells = each.drafts.map(({ cell }) => cell).join(", ");
+    const ended = each.solved_runs + each.failed_runs > 0;
+    const runs = ended && `, ${each.solved_runs} solved, ${each.failed_runs} failed`;
     const text =
       hasText(each) &&
       h(
         "details",
-        h("summary", `Revision ${each.revision}`, each.confidence && `, ${each.confidence}`),
+        h("summary", `Revision ${each.revision}`, each.confidence && `, ${each.confidence}`, runs),
         h("pre", each.text),
       );
     const done = rewords(revisions, index)
