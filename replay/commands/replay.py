@@ -157,7 +157,10 @@ def _replayed_text(result: Replayed) -> str:
             lines.append(f"  First reject: {where}{reject.message} See `trackseal rejects`.")
     if result.added < result.accepted:
         added = f"{result.added:,} were added" if result.added else "nothing was added"
-        lines.append(f"The store already had {result.accepted - result.added:,} of these; {added}.")
+        reason = "The store already had"
+        if current_settings().privacy.zones:
+            reason = "Privacy zones withheld, or the store already had,"
+        lines.append(f"{reason} {result.accepted - result.added:,} of these; {added}.")
     ratio = result.dense_bytes / max(result.compact_bytes, 1)
     lines.append(
         f"{counted(result.anchors, 'anchor')} in {counted(result.segments, 'signed segment')}: "
