@@ -214,18 +214,24 @@ class NoteAccess(_Access):
         retracted: bool = False,
         bodies: bool = True,
     ) -> list[Note]:
-        reader = self._reader(robot, task, None, retracted)
-        return reader.search(text, layer, limit=limit, bodies=bodies)
+        return self._reader(robot, task, None, retracted, bodies).search(text, layer, limit=limit)
 
     def evaluation(self, robot: str, task: str | None) -> list[Note]:
         return self._memory(robot).evaluation(task or self._token.cell).notes()
 
     def _reader(
-        self, robot: str, task: str | None, at: int | None = None, retracted: bool = False
+        self,
+        robot: str,
+        task: str | None,
+        at: int | None = None,
+        retracted: bool = False,
+        bodies: bool = True,
     ) -> MemoryReader:
         client, cell = self._wiring.part(MemoryClient), self._token.cell
         robot = self._memory(robot).robot
-        reader = MemoryReader(client, robot, task or cell, retracted=retracted, cell=cell)
+        reader = MemoryReader(
+            client, robot, task or cell, retracted=retracted, cell=cell, bodies=bodies
+        )
         if retracted and not self._operates:
             raise AccessError("Seeing retracted notes needs a token with the role operate.")
         if at is not None and not self._operates:  # the past holds retracted notes

@@ -4,7 +4,7 @@ import math
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import lru_cache
 from typing import Annotated, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -75,23 +75,29 @@ class Rule(BaseModel):
             )
         if self.state and not _STATE_TEST.fullmatch(self.state):
             raise ValueError("write the state as FIELD=VALUE, or with !=, < or > for the sign")
-        if (test := self.state_test) and test.sign in "<>" and math.isnan(_number(test.wanted)):
+        test = state_test(self.state)
+        if test and test.sign in "<>" and math.isnan(_number(test.wanted)):
             raise ValueError(f"{test.sign} compares the state with a number")
         if {self.enters, self.inside} & {self.leaves, self.outside} - {None}:
             raise ValueError("no track can be both inside and outside one zone")
         return self
 
-    @cached_property
-    def state_test(self) -> StateTest | None:
-        found = _STATE_TEST.fullmatch(self.state or "")
-        return StateTest(*map(str.strip, found.groups())) if found else None
 
-    @property
-    def zones(self) -> set[str]:
-        return {name for name in (self.enters, self.leaves, self.inside, self.outside) if name}
+# A Rule is a public result, so what only the watcher needs of it is in functions.
 
-    def covers(self, track: str) -> bool:
-        return not self.tracks or matches(track, self.tracks)
+
+@lru_cache(maxsize=RULES)
+def state_test(state: str | None) -> StateTest | None:
+    found = _STATE_TEST.fullmatch(state or "")
+    return StateTest(*map(str.strip, found.groups())) if found else None
+
+
+def zones_named(rule: Rule) -> set[str]:
+    return {name for name in (rule.enters, rule.leaves, rule.inside, rule.outside) if name}
+
+
+def watches(rule: Rule, track: str) -> bool:
+    return not rule.tracks or matches(track, rule.tracks)
 
 
 class RuleEdit(BaseModel):
@@ -137,4 +143,4 @@ class RuleSet:
 
     @property
     def zone_names(self) -> set[str]:
-        return {name for rule in self.rules.values() for name in rule.zones}
+        return {name for rule in self.rules.values() for name in zones_named(rule)}

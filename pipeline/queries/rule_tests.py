@@ -10,7 +10,7 @@ import numpy as np
 from pipeline.events.alerts import End, Start
 from pipeline.events.errors import LimitError, validated
 from pipeline.events.records import Slices
-from pipeline.events.rules import CONDITIONS, Rule, RuleEdit, RuleSet
+from pipeline.events.rules import CONDITIONS, Rule, RuleEdit, RuleSet, watches
 from pipeline.events.state import LOOKBACK_NS
 from pipeline.events.topics import partition_of
 from pipeline.late_imports import IMPORT_LOCK
@@ -43,7 +43,7 @@ def try_rule(scope: Scope, name: str | None, given: Definition, period: Period) 
     rules, log, rule = RuleSet(), scope.view.log, _rule_to_try(scope, name, given)
     rules.apply(RuleEdit(added=rule, zones=shapes_of(scope, rule)))
     reader, names = scope.many(None, strict=False)
-    names = list(filter(rule.covers, names))
+    names = [each for each in names if watches(rule, each)]
     early = period[0] - LOOKBACK_NS if rule.state else period[0]
     ids = {name: reader.segments_of([name], early, period[1]) for name in names}
     rows = sum(segment_row(reader.database, i).observations for own in ids.values() for i in own)

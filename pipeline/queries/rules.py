@@ -14,7 +14,7 @@ from pipeline.events.errors import (
     validated,
 )
 from pipeline.events.notices import warn_caller
-from pipeline.events.rules import Rule, RuleEdit
+from pipeline.events.rules import Rule, RuleEdit, state_test, watches, zones_named
 from pipeline.events.state import EVERY_FIELD
 from pipeline.log.watching import RULES_LOCK, append_edit, read_rules
 from pipeline.queries.scope import ALL_TIME, Scope, Tracks, listed_names
@@ -51,7 +51,7 @@ def stored_patterns(scope: Scope, tracks: Tracks) -> list[str]:
 
 
 def shapes_of(scope: Scope, rule: Rule) -> tuple[Zone, ...]:
-    given = [find_zones(scope.view, name) for name in sorted(rule.zones)]
+    given = [find_zones(scope.view, name) for name in sorted(zones_named(rule))]
     graph = scope.view.site.current().graph
     return tuple(zone for shapes in given for zone in watched_shapes(graph, shapes))
 
@@ -65,10 +65,10 @@ def find_rule(known: Collection[Rule], name: str) -> Rule:
 
 def warn_of_unknown_field(scope: Scope, rule: Rule, at_ns: int = ALL_TIME[1]) -> None:
     """A rule on a misspelt field of the state would never fire, and say nothing."""
-    if not (test := rule.state_test):
+    if not (test := state_test(rule.state)):
         return
     reader, names = scope.many(None, strict=False)
-    covered, fields = list(filter(rule.covers, names)), set[str]()
+    covered, fields = [name for name in names if watches(rule, name)], set[str]()
     with suppress(VerificationError, NotFoundError):  # a damaged or erased segment may have had it
         for name in covered:
             fields.update(change.field for change, _ in recent_changes(reader, name, at_ns))
@@ -107,7 +107,7 @@ class Rules:
             if (later := shapes_of(self._scope, rule)) != zones:  # edited before the first rule
                 append_edit(self._log, RuleEdit(zones=later))
         names = self._scope.many(None, strict=False)[1] if rule.tracks else []
-        if names and not any(map(rule.covers, names)):
+        if names and not any(watches(rule, each) for each in names):
             warn_caller(
                 "No track matches this rule yet. `trackseal tracks` lists them.", stacklevel=3
             )

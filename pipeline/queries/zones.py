@@ -22,7 +22,7 @@ from pipeline.events.errors import (
 from pipeline.events.names import encodable
 from pipeline.events.notices import warn_caller
 from pipeline.events.rows import DEFAULT_FRAME, Floats
-from pipeline.events.rules import RuleEdit, RuleSet
+from pipeline.events.rules import RuleEdit, RuleSet, zones_named
 from pipeline.events.topics import Topic
 from pipeline.kernels.degrees import is_geographic
 from pipeline.kernels.regions import Region
@@ -248,7 +248,7 @@ class Zones:
         view = self._scope.view
         with _editing(view, {name}) as rules:
             zones = _stored(view, name, frame)
-            users = [rule.name for rule in rules.rules.values() if name in rule.zones]
+            users = [rule.name for rule in rules.rules.values() if name in zones_named(rule)]
             if users and len(zones) == len(find_zones(view, name)):
                 raise InputError(f"The rule {min(users)!r} watches this zone. Remove it first.")
             append_annotations(view.log, [z.model_copy(update={"polygons": ()}) for z in zones])

@@ -42,10 +42,11 @@ class MemoryReader:
     """One robot's published memory. With a `task` (or one of its cells), only what applies to it.
 
     `at` gives the memory as it stood just after that decision. With a `cell`, each note whose text
-    is given is recorded as read by that cell's run.
+    is given is recorded as read by that cell's run. Without `bodies`, a search gives no text.
     """
 
     _retracted = False
+    _bodies = True
     _reading_cell: str | None = None
 
     def __init__(
@@ -56,11 +57,12 @@ class MemoryReader:
         *,
         retracted: bool = False,
         cell: str | None = None,
+        bodies: bool = True,
     ) -> None:
         self.robot = checked_tag(robot, "robot")
         self.task = None if task is None else checked_tag(task, "task")
         self._client, self._retracted = client, retracted
-        self._reading_cell = cell
+        self._reading_cell, self._bodies = cell, bodies
 
     def notes(
         self,
@@ -107,15 +109,13 @@ class MemoryReader:
             f"{self.robot} has no note {note[:200]!r}. See `trackseal memory list`."
         )
 
-    def search(
-        self, text: str, layer: str | None = None, *, limit: int = 10, bodies: bool = True
-    ) -> list[Note]:
+    def search(self, text: str, layer: str | None = None, *, limit: int = 10) -> list[Note]:
         """The notes that share the most, and the rarest, words with `text`, and then those in
-        which each of its words is part of a longer one. Without `bodies`, as a plain listing."""
+        which each of its words is part of a longer one."""
         view = self._client.robot(self.robot)
         words = encodable(text[:SEARCH_CHARS])
         rows = view.search(words, checked_layer(layer), self.task, limit, self._retracted)
-        return self._given(rows if bodies else [(note, None) for note, _ in rows], view)
+        return self._given(rows if self._bodies else [(note, None) for note, _ in rows], view)
 
     def _given(
         self, rows: list[tuple[Note, bytes | None]], view: RobotView, at: int | None = None

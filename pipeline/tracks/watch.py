@@ -20,7 +20,7 @@ from pipeline.events.alerts import End, Start
 from pipeline.events.policy import Policy
 from pipeline.events.records import Slices
 from pipeline.events.rows import LOST
-from pipeline.events.rules import LEEWAY, Rule, RuleSet
+from pipeline.events.rules import LEEWAY, Rule, RuleSet, state_test, watches, zones_named
 from pipeline.events.state import EVERY_FIELD, TRACK_FIELDS, Change, in_time_order
 from pipeline.events.times import SECOND_NS
 from pipeline.tracks.borders import Borders, Xy
@@ -161,13 +161,15 @@ class Watch:
         self._clear: dict[tuple[str, str], tuple[Xy, float]] = {}
 
     def _find_rules(self, track: str) -> _Rules:
-        return self._sorted(tuple(n for n, rule in self.rules.rules.items() if rule.covers(track)))
+        return self._sorted(
+            tuple(n for n, rule in self.rules.rules.items() if watches(rule, track))
+        )
 
     def _sort_rules(self, names: tuple[str, ...]) -> _Rules:
         every = [self.rules.rules[name] for name in sorted(names)]
         by_zone: dict[str, list[Rule]] = {}
         for rule in every:
-            for zone in rule.zones:
+            for zone in zones_named(rule):
                 by_zone.setdefault(zone, []).append(rule)
         speed = [rule for rule in every if rule.speed_over_m_per_s]
         still = [rule for rule in every if rule.still_for_s]
@@ -368,7 +370,7 @@ def _holds(rule: Rule, track: Track) -> bool:
         return all(course.still_s >= rule.still_for_s for course in courses)
     if rule.silent_for_s:
         return track.silent_s >= rule.silent_for_s
-    if test := rule.state_test:
+    if test := state_test(rule.state):
         return test.field in track.state and test.holds(track.state[test.field].value, is_open)
     return track.zones.get(rule.enters or rule.leaves or "") is bool(rule.enters)
 
@@ -376,7 +378,8 @@ def _holds(rule: Rule, track: Track) -> bool:
 def _value(rule: Rule, track: Track) -> bool | float | str | None:
     if rule.speed_over_m_per_s:
         return round(max(course.slowest_m_per_s for course in track.courses.values()), 3)
-    return track.state[rule.state_test.field].value if rule.state_test else None
+    test = state_test(rule.state)
+    return track.state[test.field].value if test else None
 
 
 @cache

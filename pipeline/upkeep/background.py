@@ -10,7 +10,7 @@ from pipeline.events.topics import Topic
 from pipeline.queries.checks import recorded_steps
 from pipeline.tracks.verify import Findings
 from pipeline.upkeep.backend import UPKEEP_LOCK, Backend
-from pipeline.upkeep.packing import Packed, pack_steps
+from pipeline.upkeep.packing import Tally, pack_steps
 from pipeline.upkeep.removal import remove_erased
 from pipeline.upkeep.retention import apply_retention
 from pipeline.views.tracks.epochs import to_remove
@@ -60,7 +60,7 @@ class Upkeep:
         ends = backend.log.bounds(Topic.SEGMENTS), backend.log.bounds(Topic.WATCHED)
         packed_ends, packed_at = self._packed_at
         if ends != packed_ends or time.monotonic() > packed_at + 60:
-            for _ in pack_steps(backend, Packed(), keep_raw_s=backend.raw_retention_s):
+            for _ in pack_steps(backend, Tally(), keep_raw_s=backend.raw_retention_s):
                 if self._stopping.is_set():
                     break
             self._packed_at = ends, time.monotonic()

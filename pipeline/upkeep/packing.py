@@ -49,12 +49,21 @@ _THREADS = 4
 _COUNTING = threading.Lock()
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Packed:
     """`freed_bytes` is the raw records that went, less the packed ones that came.
 
     `left_out` names the damage at which a partition's packing waits.
     """
+
+    segments: int
+    freed_bytes: int
+    left_out: list[str]
+
+
+@dataclass(slots=True)
+class Tally:
+    """The fields of `Packed`, while the steps run."""
 
     segments: int = 0
     freed_bytes: int = 0
@@ -65,16 +74,15 @@ def pack(
     backend: Backend, partitions: Iterable[int] | None = None, keep_raw_s: float = 0
 ) -> Packed:
     """Pack all that is checkpointed, and free the raw records that are `keep_raw_s` old."""
-    done = Packed()
+    done = Tally()
     for _ in pack_steps(backend, done, partitions, keep_raw_s, side_by_side=True):
         pass
-    done.freed_bytes = max(0, done.freed_bytes)
-    return done
+    return Packed(done.segments, max(0, done.freed_bytes), done.left_out)
 
 
 def pack_steps(
     backend: Backend,
-    done: Packed,
+    done: Tally,
     partitions: Iterable[int] | None = None,
     keep_raw_s: float = 0,
     *,
@@ -133,7 +141,7 @@ class _Encoded(NamedTuple):
 
 class _Step:
     def __init__(
-        self, backend: Backend, partition: int, done: Packed, until: int, before_ms: float
+        self, backend: Backend, partition: int, done: Tally, until: int, before_ms: float
     ) -> None:
         self._log, self._view, self._partition = backend.log, backend.tracks, partition
         self._done, self._until, self._before_ms = done, until, before_ms

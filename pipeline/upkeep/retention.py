@@ -24,7 +24,7 @@ from pipeline.tracks.checkpoints import Kind
 from pipeline.tracks.damage import Fault
 from pipeline.upkeep.alerts import expire_alerts
 from pipeline.upkeep.backend import UPKEEP_LOCK, Backend
-from pipeline.upkeep.packing import Packed, expire_known, expire_raw, pack_steps, stored_at_ms
+from pipeline.upkeep.packing import Tally, expire_known, expire_raw, pack_steps, stored_at_ms
 from pipeline.upkeep.removal import (
     IDS_IN_AN_ERASURE,
     erasure_entries,
@@ -92,7 +92,7 @@ def prune(
                 expire_alerts(backend, before_ms, tracks_went=erased > 0)
     if not dry_run:
         with suppress(StoreError):  # they hold spare checkpoints, which can wait for more room
-            for _ in pack_steps(backend, Packed(), only_pruned=True):
+            for _ in pack_steps(backend, Tally(), only_pruned=True):
                 pass
     return Pruned(
         before_ns=before_ns,

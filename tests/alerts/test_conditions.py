@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pipeline.events.policy import Policy
-from pipeline.events.rules import Rule
+from pipeline.events.rules import Rule, state_test
 from pipeline.events.state import Change, state_break
 from pipeline.kernels.degrees import convert_ring
 from tests.support.watching import PIT, Watching, box, rule_set, slices
@@ -156,7 +156,7 @@ def test_a_slow_clock_and_rows_that_were_held_up_are_no_silence():
 )
 def test_a_state_holds_while_its_value_is_so(test, values, periods):
     watching = Watching(state=test)
-    field = Rule(name="rule", state=test).state_test.field
+    field = state_test(test).field
     changes = [Change(n * 10**9, field, value) for n, value in enumerate(values)]
     assert watching.take(slices([], changes=changes)).periods == periods
     assert (watching.starts[0].value, watching.starts[0].x) == (values[1], None)

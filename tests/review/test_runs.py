@@ -13,6 +13,7 @@ from pipeline.events.topics import Topic
 from pipeline.log.interface import Entry
 from pipeline.memory.duplicates import SHARED, duplicates
 from pipeline.review import runs
+from pipeline.review.planners import MemoryReader
 from tests.support.cli import run
 from tests.support.memory import AUDIT, CELL, RECIPE, family_note, fields_of, note, write_files
 
@@ -138,7 +139,8 @@ def test_only_a_cell_that_is_given_the_text_reads_and_a_runner_can_say_what_else
     send(libero, "a_s0", True)
     libero.read("close-early"), libero.evaluation("b").read("close-early")
     planner = libero.exploration("b_s0")
-    planner.notes(), planner.read("MEMORY.md"), planner.search("gripper", bodies=False)
+    planner.notes(), planner.read("MEMORY.md")
+    assert MemoryReader(libero._client, libero.robot, cell="b_s0", bodies=False).search("gripper")
     assert records(store) == 0 and libero.stats()[0].never_read
     planner.report(solved=True)
     with pytest.warns(UserWarning, match="'gone' is not published"):

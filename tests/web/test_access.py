@@ -58,6 +58,7 @@ def twins(tmp_path_factory):
 def routes_of(site):
     paths = site.anonymous().get("/openapi.json").json()["paths"]
     found = [(method.upper(), path) for path, methods in paths.items() for method in methods]
+    found.append(("GET", "/v1/ground"))  # the console's own, which the document leaves out
     return [(method, path) for method, path in found if path != "/healthz"]
 
 

@@ -87,7 +87,7 @@ def map_image(caller: Reader, frame: NamedFrame) -> Response:
     return Response(data, media_type=plan.map.media_type)
 
 
-@router.get("/ground")
+@router.get("/ground", include_in_schema=False)  # only for the console
 def ground(caller: Reader, frame: NamedFrame) -> Ground:
     """All that lies under the tracks of a frame, placed in it, for drawing."""
     return caller.ground(frame)

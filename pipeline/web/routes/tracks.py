@@ -199,7 +199,7 @@ def get_scene(
     frame: str = DEFAULT_FRAME,
     track: Tracks = None,
     source: Source = False,
-    binary: Annotated[bool, Query(description="Send the columns as float64.")] = False,
+    binary: Annotated[bool, Query(include_in_schema=False)] = False,  # only for the console
 ) -> Response:
     """Many tracks' lines over a period as columns, for drawing. `where` gives the receipts."""
     start, end = with_one_now([start, end])
@@ -222,6 +222,7 @@ def get_scene(
     )
     if not binary:
         return Response(text, media_type="application/json")
+    # The JSON's length in 8 bytes, the JSON, then each line's columns as little-endian float64.
     text += b" " * (-len(text) % 8)  # so that a browser can use the numbers where they lie
     body = b"".join([len(text).to_bytes(8, "little"), text, *(table.data for table in tables)])
     return Response(body, media_type="application/octet-stream")
