@@ -5,7 +5,6 @@ bridged when it is within both runs' gap limits and holds no `lost` marker or de
 frame; otherwise it is a gap.
 """
 
-import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +19,6 @@ from pipeline.events.rows import Floats, Ints, Mask, Rows
 from pipeline.tracks.changes import SortedChanges
 from pipeline.tracks.runs import STRAY, Runs, dense_runs
 from pipeline.tracks.segment import Segment
-from pipeline.tracks.transforms import Placement
 
 
 @dataclass(frozen=True, slots=True)
@@ -166,19 +164,6 @@ class Timeline:
         """The line of `evidence`, with this one's markers, and no bridge across `left_ns`."""
         line = Timeline(evidence, self.frame)
         line.lost_ns, line._breaks_ns = self.lost_ns, np.union1d(self.lost_ns, left_ns)
-        return line
-
-    def placed(self, placement: Placement) -> "Timeline":
-        """The line in another frame, with each run's error widened. `evidence` stays as it is."""
-        if not placement.steps:
-            return self
-        edges, error_m = self.edges(), np.zeros(len(self.flags))
-        a, b = self.xyz[edges.start], self.xyz[edges.end]
-        widened = placement.widen(self.run_error_m[self.anchor_run], self.xyz)
-        np.fmax.at(widened, edges.start, widened[edges.start] + placement.bend_m(a, b))
-        np.fmax.at(error_m, self.anchor_run, widened)
-        line = copy.copy(self)
-        line.frame, line.xyz, line.run_error_m = placement.into, placement.apply(self.xyz), error_m
         return line
 
     def __bool__(self) -> bool:
