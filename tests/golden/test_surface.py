@@ -1,10 +1,10 @@
-"""The public surface is at least that of the first release, which surface-v1.txt records.
+"""The public surface is at least that of each release, which its surface-vN.txt records.
 
 A surface maps subjects (a call, a command, a route) to their facts. A fact is a name and a state:
-`!` if it is required, `=VALUE` if it has a default, and otherwise nothing. The file's header has
+`!` if it is required, `=VALUE` if it has a default, and otherwise nothing. Each file's header has
 the notation. Subjects are named by how a user reaches them, so internal modules may move.
 
-Never write the file again. `python -m tests.golden.test_surface` prints today's surface, for a
+Never write those files again. `python -m tests.golden.test_surface` prints today's surface, for a
 later release to keep in a file of its own.
 """
 
@@ -13,6 +13,7 @@ import dataclasses
 import enum
 import importlib.util
 import inspect
+import io
 import json
 import os
 import re
@@ -24,7 +25,9 @@ import textwrap
 import typing
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import chdir, contextmanager
+from contextlib import chdir, closing, contextmanager
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from unittest import mock
 
@@ -33,14 +36,19 @@ import pandas as pd
 import pydantic
 import pytest
 import typer.main
+from mcp.client.oauth import BearerAuth
+from PIL import Image
 
 import pipeline
 import replay
 from tests.support.cli import run
 from tests.support.hub import Hub
+from tests.support.kafka import eventually
+from tests.support.mcp import connected
 from tests.support.memory import AUDIT, RECIPE, note, write_files
+from tests.support.watching import SECRET, Receiver
 
-GOLDEN = Path(__file__).with_name("surface-v1.txt")
+RELEASES = [Path(__file__).with_name(f"surface-v{number}.txt") for number in (1, 2)]
 ROOT = Path(__file__).parents[2]
 REQUIRED = "!"
 
@@ -104,13 +112,27 @@ def present(names):
 
 
 # The data: a cart that crosses a door, stops, goes unseen and drives on. One row is unusable.
+# A tag passes it in another frame, and comes back under a second name.
 
 T0 = 1_700_000_000
 CELL, OTHER_CELL = "pick_t1_s0", "pick_t1_s1"
 ROWS = [(T0 + s, min(s, 20) + max(s - 60, 0), 0) for s in (*range(40), *range(60, 80))]
 DOOR = [[[4, -1], [8, -1], [8, 1], [4, 1], [4, -1]]]
+TAG_ROWS = [(f"tag-{s // 10}", T0 + s, s, 0.5) for s in range(20)]
+
+WEBHOOK = f'[webhooks.pager]\nurl = "https://pager.example"\nsecret = "{SECRET}"\n'
+
+
+def png():
+    Image.new("L", (4, 4), 128).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
 FILES = {
     "cart.csv": "t,x,y\n" + "".join(f"{t},{x},{y}\n" for t, x, y in ROWS) + f"{T0 + 80},what,0\n",
+    "tags.csv": "track,t,x,y\n" + "".join(",".join(map(str, row)) + "\n" for row in TAG_ROWS),
+    "points.csv": "0,0,0,0\n9,0,9,0\n0,9,0,9\n",
+    "picture.png": png(),
     "zones.geojson": json.dumps(
         {
             "type": "Feature",
@@ -136,8 +158,9 @@ FILES = {
 PROTOCOLS = ("__enter__", "__exit__", "__aenter__", "__aexit__", "__iter__", "__len__")
 READING_OPTIONS = (
     "format track frame topics columns unit metres_per_pixel timezone time_unit date_order "
-    "decimal times rate_hz encoding"
+    "decimal times rate_hz encoding keep degrees table"
 )
+CONDITIONS = "enters leaves speed_over_m_per_s still_for_s silent_for_s state track inside outside"
 
 
 def is_ours(kind):
@@ -273,6 +296,46 @@ def track_results(store):
     yield "store.rejects()", store.rejects()
 
 
+def site_results(store):
+    replay.replay(store, "tags.csv", frame="uwb")
+    yield "store.frames", store.frames
+    yield "store.frames.add()", store.frames.add("uwb", to="map", points="points.csv")
+    yield "list(store.frames)", list(store.frames)
+    yield "store.maps", store.maps
+    yield "store.maps.add()", store.maps.add("picture.png", frame="map", resolution_m=1)
+    yield "list(store.maps)", list(store.maps)
+    yield "store.encounters()", store.encounters("cart", "tag-*", within_m=1)
+    yield "store.unobserved_between()", store.unobserved_between("cart", "tag-*")
+    yield "store.report()", store.report(by="day")
+    yield "store.heat_maps()", store.heat_maps()
+    yield "store.incident()", store.incident("incident.html", at=T0 + 5.5)
+    yield "store.suggest_links()", store.suggest_links()
+    yield "store.link()", store.link("tag-*", "ada")
+    yield "store.links()", store.links()
+    yield "store.unlink()", store.unlink("ada")
+    yield "store.maps.remove()", store.maps.remove("map")
+    yield "store.frames.remove()", store.frames.remove("uwb")
+    image = store.annotate("cart", start=T0 + 1.0, end=T0 + 2.0, image="picture.png")
+    assert store.image(image).startswith(b"\xff\xd8")
+
+
+def alert_results(store):
+    rule = dict.fromkeys(CONDITIONS.split()) | {"enters": "door"}
+    yield "store.rules", store.rules
+    yield "store.rules.add()", store.rules.add("in-door", **rule)
+    yield "list(store.rules)", list(store.rules)
+    yield "store.test_rule()", store.test_rule(**rule)
+    with closing(store.follow_alerts()) as coming:
+        store.write(pipeline.Observation(track="van", t_ns=(T0 + 1) * 10**9, x=6, y=0))
+        yield "next(store.follow_alerts())", next(coming)
+    yield "store.alerts()", store.alerts()
+    yield "store.rules.remove()", store.rules.remove("in-door")
+    Path("trackseal.toml").write_text(WEBHOOK)
+    with pipeline.Store() as other:  # only a writer would call it
+        yield "store.status()", other.status()
+    Path("trackseal.toml").unlink()
+
+
 def memory_results(store):
     yield "memory", (memory := store.memory("arm"))
     yield "memory.exploration()", (planner := memory.exploration(CELL))
@@ -285,6 +348,7 @@ def memory_results(store):
     second = memory.exploration(OTHER_CELL).submit(FILES["second.md"], tracks=cited)
     yield "memory.inbox()", memory.inbox()
     yield "memory.review()", memory.review(second.id)
+    yield "memory.preview()", memory.preview([pipeline.Choice(second.id, "agrees")])
     yield "memory.settle()", memory.settle("agrees", second.id)
     yield "memory.edit()", memory.edit(planner.submit(FILES["third.md"]).id, FILES["third.md"])
     yield "memory.reject()", memory.reject(planner.submit(FILES["fourth.md"]).id, reason="No.")
@@ -302,7 +366,13 @@ def memory_results(store):
     yield "memory.drafts()", memory.drafts()
     yield "memory.history()", memory.history("grip")
     yield "memory.bundle()", memory.bundle("memory.zip")
-    yield "memory.retract()", memory.retract("wait", reason="No.")
+    yield "memory.retract()", (retraction := memory.retract("wait", reason="No."))
+    yield "memory.undo()", memory.undo(retraction.number)
+    yield (
+        "memory.exploration().submit_note()",
+        planner.submit_note("failure", "Ice", "wet", "Dry"),
+    )
+    yield "memory.stats()", memory.stats()
     yield "memory.decisions()", memory.decisions()
     yield "memory.import_folder()", memory.import_folder("corpus")
     yield "memory.export_folder()", memory.export_folder("exported")
@@ -310,6 +380,8 @@ def memory_results(store):
 
 
 def removal_results(store):
+    yield "store.pack()", store.pack()
+    yield "store.repair()", store.repair()
     yield "store.forget()", store.forget("van")
     yield "replay.undo()", replay.undo(store, "cart.csv")
     yield "store.prune()", store.prune(older_than_days=0)
@@ -319,8 +391,10 @@ def python_facts():
     yield from exported_facts(pipeline)
     yield from exported_facts(replay)
     with pipeline.Store() as store:
-        for results in (track_results, memory_results, removal_results):
+        parts = track_results, site_results, alert_results, memory_results, removal_results
+        for results in parts:
             for subject, value in results(store):
+                assert not isinstance(value, list) or value, f"{subject} has no item to survey"
                 yield from value_facts(subject, value)
 
 
@@ -403,6 +477,34 @@ receipt | {{id}}
 digest
 status
 rejects
+replay | tags.csv --frame uwb
+frames add | uwb --to map --points points.csv
+frames list
+frames
+maps add | picture.png --frame map --resolution 1
+maps list
+maps
+encounters | cart tag-* --within 1
+encounters --unobserved | cart tag-* --within 1
+report | --by day
+report --output | report.html
+incident | --at {T0 + 5.5}
+link --suggest
+link --as | ada tag-*
+link
+link --undo | ada
+maps remove | map
+frames remove | uwb
+annotate | cart --at {T0 + 1} --image picture.png
+image | {{image}} -o copy.jpg
+rules add | in-door --enters door
+rules list
+rules
+rules test | in-door
+rules remove | in-door
+alerts | --store trackseal-demo/store
+pack
+repair
 tune --genome | cart.csv
 tune --check | winner.json cart.csv
 memory check | first.md --robot arm --cell {CELL}
@@ -424,6 +526,7 @@ memory read | grip
 memory search | gripper
 memory drafts
 memory robots
+memory stats
 memory history | grip
 memory bundle | -o memory.zip
 memory retract | wait --reason No
@@ -488,17 +591,18 @@ def output_facts():
             assert result.code == 0 and result.lines, f"trackseal {line}: {result}"
             for printed in result.lines:
                 yield from json_facts(f"{line.partition(' |')[0]} $", printed, latest)
+    elements = re.findall(r'^<script id="(\w+)"', Path("incident.html").read_text(), re.MULTILINE)
+    yield "an incident file's script elements", present(elements)
     yield from json_facts("any failure $", run("path", "nobody", "--json").lines[0], latest)
 
 
-# HTTP
+# HTTP, with MCP and webhooks
 
 
 def variants(schema, document):
     """The plain schemas behind references and unions."""
     if "$ref" in schema:
-        name = schema["$ref"].rpartition("/")[2]
-        return variants(document["components"]["schemas"][name], document)
+        return variants(reduce(getitem, schema["$ref"].split("/")[1:], document), document)
     parts = [part for key in ("anyOf", "oneOf", "allOf") for part in schema.get(key, [])]
     return [plain for part in parts for plain in variants(part, document)] or [schema]
 
@@ -550,7 +654,36 @@ def python_m(*arguments):
     }
 
 
+def tool_facts(url):
+    cell = "--robot", "arm", "--cell", CELL
+    token = run("token", "create", "planner", "--role", "read", "--role", "explore", *cell)
+    with connected(f"{url}/mcp", auth=BearerAuth(token.out.strip())) as planner:
+        for name, tool in planner.tools().items():
+            schema = tool.input_schema
+            yield f"MCP {name}", {}
+            yield from schema_facts(f"MCP {name}", schema, schema, True)
+
+
+def webhook_facts(client, receiver):
+    """An alert starts, ends and is forgotten."""
+    rows = [{"track": "van", "t": T0 + s, "x": x, "y": 0} for s, x in enumerate([0, 6, 12, 18])]
+    client.post("/v1/zones", json={"name": "door", "box": [4, -1, 8, 1]}).raise_for_status()
+    client.post("/v1/rules", json={"name": "in-door", "enters": "door"}).raise_for_status()
+    client.post("/v1/observations", json=rows).raise_for_status()
+    eventually(lambda: len(receiver.calls) >= 2)
+    client.post("/v1/forget", json={"track": "van"}).raise_for_status()
+    eventually(lambda: receiver.calls[-1].body["type"] == "alerts.withdrawn")
+    for call in receiver.calls:
+        yield from json_facts(f"webhook {call.body['type']} $", call.body, {})
+
+
 def http_facts():
+    with Receiver() as receiver:
+        Path("trackseal.toml").write_text(receiver.setting("pager"))
+        yield from server_facts(receiver)
+
+
+def server_facts(receiver):
     rows = [{"track": "cart", "t_ns": t_ns, "x": 0, "y": 0} for t_ns in (T0 * 10**9, 4 * 10**18)]
     with subprocess.Popen(**python_m("pipeline.cli", "serve", "--port", "0", "--json")) as server:
         try:
@@ -562,6 +695,8 @@ def http_facts():
                 client.post("/v1/observations", json=rows).raise_for_status()
                 client.post("/v1/flush").raise_for_status()
                 metrics = client.get("/metrics").raise_for_status().text
+                yield from webhook_facts(client, receiver)
+            yield from tool_facts(opening["url"])
         finally:
             server.terminate()
     yield "trackseal serve --json", present(opening)
@@ -590,12 +725,14 @@ def survey(section):
 
 
 @pytest.mark.parametrize("section", SECTIONS)
-def test_the_surface_is_at_least_the_first_releases(section):
-    _, *parts = re.split(r"^\[(\w+)\]\n", GOLDEN.read_text(), flags=re.MULTILINE)
-    released = from_text(parts[parts.index(section) + 1])
-    assert released
-    faults = breaches(released, survey(section))
-    assert not faults, f"Changed since {GOLDEN.name}:\n" + "\n".join(faults)
+def test_the_surface_is_at_least_that_of_each_release(section):
+    found, faults = survey(section), []
+    for file in RELEASES:
+        _, *parts = re.split(r"^\[(\w+)\]\n", file.read_text(), flags=re.MULTILINE)
+        released = from_text(parts[parts.index(section) + 1])
+        assert released
+        faults += [f"Since {file.name}, {fault}" for fault in breaches(released, found)]
+    assert not faults, "\n".join(faults)
 
 
 # The broker is empty, which means none, so that nothing can connect.
@@ -605,12 +742,17 @@ broker = ""
 namespace = "fleet"
 key = "key.pem"
 partitions = 2
+replicas = 3
 epoch_s = 60
 retention_days = 30
+track_retention_days = "52w"
+raw_retention_days = 1
 semantic = false
 embedding_model = "none"
-policy = {max_error_m = 0.05, max_error_s = 10, max_gap_s = 2, compress = true}
+policy = {max_error_m = 0.05, max_error_s = 10, max_gap_s = 2, compress = true, resolution_m = 0.01}
 tracks."people/*" = {max_error_m = 0.5, max_error_s = 10, max_gap_s = 20, compress = false}
+tracks.cart = {resolution_m = 0.001}
+frames = {in_turn = ["lift-*"], parallel = ["robot-*"]}
 
 [kafka]
 tls = true
@@ -627,6 +769,12 @@ auto_merge = true
 verdict = "environment"
 conflicts = "credit"
 needs = ["any", "global", "pairs"]
+
+[webhooks.pager]
+url = "https://pager.example"
+secret = "whsec_c2VjcmV0c2VjcmV0c2VjcmV0c2VjcmV0"
+rules = ["in-*"]
+tracks = ["cart"]
 
 [privacy]
 pseudonyms = ["people/*"]
@@ -650,12 +798,25 @@ def test_a_file_that_sets_every_key_is_accepted(privacy_key, tmp_path, monkeypat
 def test_a_file_with_an_unknown_key_is_refused(tmp_path, monkeypatch):
     """Otherwise the test above would pass for a key that had been dropped."""
     monkeypatch.chdir(tmp_path)
-    for table in ("", "policy.", "tracks.cart.", "kafka.", "privacy.", "robots.arm."):
+    tables = "policy. tracks.cart. frames. kafka. privacy. robots.arm."
+    assert "dropped" in load_settings_file(f"{WEBHOOK}dropped = 1").err
+    for table in ("", *tables.split()):
         assert f"{table}dropped" in load_settings_file(f"{table}dropped = 1").err
 
 
 @pytest.mark.parametrize(
-    "name", ["STORE", "BROKER", "NAMESPACE", "KEY", "RETENTION_DAYS", "POLICY__MAX_ERROR_M"]
+    "name",
+    [
+        "STORE",
+        "BROKER",
+        "NAMESPACE",
+        "KEY",
+        "RETENTION_DAYS",
+        "POLICY__MAX_ERROR_M",
+        "REPLICAS",
+        "TRACK_RETENTION_DAYS",
+        "RAW_RETENTION_DAYS",
+    ],
 )
 def test_a_setting_is_read_from_its_variable(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -668,17 +829,24 @@ def test_a_setting_is_read_from_its_variable(name, tmp_path, monkeypatch):
 # What the docs run with `python -m`, and the arguments that they give.
 MODULES = {
     "infra.broker": "--port --data --optional command",
-    "infra.crashes": "--runs",
+    "infra.crashes": "--runs --brokers",
     "pipeline.cli": "",
+    "replay.bench.alerts": "",
     "replay.bench.console": "",
+    "replay.bench.distance": "data",
+    "replay.bench.encounters": "",
     "replay.bench.fleet": "",
     "replay.bench.hot_path": "",
     "replay.bench.kernel": "data",
+    "replay.bench.mcap": "",
     "replay.bench.memory": "",
     "replay.bench.peers": "data --max-error --json",
     "replay.bench.queries": "",
     "replay.bench.reading": "",
+    "replay.bench.state": "",
+    "replay.bench.storage": "--segments",
     "replay.bench.throughput": "",
+    "replay.bench.wordings": "file --misses",
     "tests.fuzz": "",
 }
 
