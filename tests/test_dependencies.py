@@ -29,7 +29,8 @@ def imported():
                 modules |= {alias.name for alias in node.names}
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 modules.add(node.module)
-    return {module.partition(".")[0] for module in modules} - sys.stdlib_module_names - PACKAGES
+    provided = {*sys.stdlib_module_names, "_typeshed"}  # which only type checkers import
+    return {module.partition(".")[0] for module in modules} - provided - PACKAGES
 
 
 def test_every_imported_package_is_declared():

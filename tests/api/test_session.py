@@ -10,7 +10,7 @@ from tests.support.web import START_S, session, walk
 OPENS = {
     Role.INGEST: {"ingesting"},
     Role.READ: {"reading", "reading_notes"},
-    Role.EXPLORE: {"exploring", "reading_notes"},
+    Role.EXPLORE: {"exploring", "exploring_own_cell", "reading_notes"},
     Role.OPERATE: {"ingesting", "reading", "reading_notes", "exploring", "operating"},
 }
 PLANNER = {"robots": ["arm"], "cell": CELL}
@@ -27,11 +27,12 @@ def store(tmp_path):
 def test_a_role_opens_its_own_access_and_no_other(store, role):
     opened = session(store, role, **(PLANNER if role is Role.EXPLORE else {}))
     ways = {name for name in dir(opened) if name[0] != "_"} - {"token", "store_name"}
-    assert ways == OPENS[Role.OPERATE]
+    assert ways == set().union(*OPENS.values())
     for name in OPENS[role]:
         assert getattr(opened, name)()
     for name in ways - OPENS[role]:
-        with pytest.raises(AccessError, match="needs a token with the role"):
+        needed = "for one cell" if name == "exploring_own_cell" else "with the role"
+        with pytest.raises(AccessError, match=f"needs a token {needed}"):
             getattr(opened, name)()
 
 

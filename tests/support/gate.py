@@ -20,9 +20,9 @@ def sign_wrong_roots(monkeypatch, when=lambda policy: True):
     """Receipts are well signed, but don't match their source."""
     make = segment.Segment
 
-    def forged(receipt, track, capture, policy, kept, **more):
+    def forged(receipt, track, capture, policy, *rest, **more):
         root = bytes(32) if when(policy) else receipt.root
-        return make(replace(receipt, root=root), track, capture, policy, kept, **more)
+        return make(replace(receipt, root=root), track, capture, policy, *rest, **more)
 
     monkeypatch.setattr(segment, "Segment", forged)
 
