@@ -15,9 +15,9 @@ demo: $(VENV)/.base
 
 install: $(VENV)/.base
 
-# One broker, if any is at hand, serves both test processes.
+# One broker, if any is at hand, serves every test process. Tests often wait, so three fill two cores.
 test: $(VENV)/.dev
-	$(BIN)/python -m infra.broker --optional -- $(BIN)/python -m pytest --numprocesses 2 $(ARGS)
+	$(BIN)/python -m infra.broker --optional -- $(BIN)/python -m pytest --numprocesses 3 $(ARGS)
 
 lint: $(VENV)/.dev lint-js
 	$(BIN)/ruff check .
