@@ -39,8 +39,8 @@ def against_the_peer(capture: Path) -> float:
     tracks = warehouse().tracks
     cuts = [slice(start, start + WINDOW_ROWS) for start in range(0, DAY_ROWS, WINDOW_ROWS)]
     peers = {
-        "whole tracks": [MobilityTrack(t.t_ns, t.xyz) for t in tracks],
         "windows": [MobilityTrack(t.t_ns[cut], t.xyz[cut]) for t in tracks for cut in cuts],
+        "whole tracks": [MobilityTrack(t.t_ns, t.xyz) for t in tracks],
     }
     _, summary = replay_process(capture)  # the first run after installing compiles the kernels
     ours = []
