@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -32,6 +33,10 @@ def shared():
     if not (folder / "data").is_dir():
         pytest.skip("no real data: set TRACKSEAL_TEST_DATA to a folder with data/ and cases/")
     return folder
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks every imported module again
 
 
 def pytest_sessionfinish(session):
