@@ -161,8 +161,9 @@ def forget(
 ) -> None:
     """Erase a track or all the members of a link, or a period of them, for good."""
     done = open_store().forget(track, start=start, end=end, whole_segments=whole_segments)
+    alerts = f"{done.alerts:,} alerts, " if done.alerts else ""
     emit(
         done,
-        f"Erased {done.observations:,} observations in {done.segments:,} segments, "
+        f"Erased {done.observations:,} observations in {done.segments:,} segments, {alerts}"
         f"{done.annotations:,} annotations and {done.rejects:,} rejects.\n{done.note}",
     )

@@ -43,6 +43,14 @@ class StateTest(NamedTuple):
         same = wanted in (text, *text.split(",")) or _number(value) == _number(wanted)
         return same == (self.sign == "=")
 
+    def suits(self, value: bool | float | str) -> bool:
+        """Whether a field with values of this kind can both pass the test and fail it."""
+        if self.sign in "<>":
+            return not math.isnan(_number(value))
+        words = ("", "true", "false") if isinstance(value, bool) else ("",)
+        is_number = not math.isnan(_number(self.wanted))
+        return isinstance(value, str) or is_number or self.wanted.casefold() in words
+
 
 def _number(value: bool | float | str | None) -> float:
     with suppress(TypeError, ValueError):

@@ -22,7 +22,7 @@ from pipeline.queries.rules import (
     new_rule,
     shapes_of,
     stored_patterns,
-    warn_of_unknown_field,
+    warn_if_blind,
 )
 from pipeline.queries.scope import Period, Scope
 from pipeline.views.tracks.epochs import segment_row
@@ -71,7 +71,7 @@ def try_rule(scope: Scope, name: str | None, given: Definition, period: Period) 
                 alert = new_alert(start, ends.get(start.id), None, ids_)
                 alerts.append(replace(alert, last_offset=lasts[alert.last_offset]))
     if not alerts:
-        warn_of_unknown_field(scope, rule, period[1])
+        warn_if_blind(scope, rule, period[1])
     return sorted(alerts, key=lambda alert: alert.t_ns)
 
 

@@ -14,12 +14,14 @@ from pipeline.events.errors import (
     validated,
 )
 from pipeline.events.notices import warn_caller
-from pipeline.events.rules import Rule, RuleEdit, state_test, watches, zones_named
+from pipeline.events.rules import Rule, RuleEdit, StateTest, state_test, watches, zones_named
 from pipeline.events.state import EVERY_FIELD
 from pipeline.log.watching import RULES_LOCK, append_edit, read_rules
+from pipeline.queries.placed import unplaced
 from pipeline.queries.scope import ALL_TIME, Scope, Tracks, listed_names
-from pipeline.queries.zones import find_zones, watched_shapes
+from pipeline.queries.zones import find_zones, known_frames, watched_shapes
 from pipeline.views.files import blames_views
+from pipeline.views.tracks.reader import TrackReader
 from pipeline.views.tracks.state import recent_changes
 
 
@@ -63,24 +65,47 @@ def find_rule(known: Collection[Rule], name: str) -> Rule:
     raise NotFoundError(f"There is no rule {name!r}. `trackseal rules list` lists them.")
 
 
-def warn_of_unknown_field(scope: Scope, rule: Rule, at_ns: int = ALL_TIME[1]) -> None:
-    """A rule on a misspelt field of the state would never fire, and say nothing."""
-    if not (test := state_test(rule.state)):
-        return
+def warn_if_blind(scope: Scope, rule: Rule, at_ns: int = ALL_TIME[1]) -> None:
+    """A rule on a misspelt field, or on a zone in the wrong frame, would silently never fire."""
     reader, names = scope.many(None, strict=False)
-    covered, fields = [name for name in names if watches(rule, name)], set[str]()
-    with suppress(VerificationError, NotFoundError):  # a damaged or erased segment may have had it
-        for name in covered:
-            fields.update(change.field for change, _ in recent_changes(reader, name, at_ns))
-            if test.field in fields:
-                return
-        if covered:
-            theirs = sorted(fields - {EVERY_FIELD})
-            hint = f"Theirs: {listed_names(theirs)}." if theirs else "None of them has a state."
-            warn_caller(
-                f"No track of this rule has the field {test.field!r} in its latest state. {hint}",
-                stacklevel=4,
-            )
+    covered = [name for name in names if watches(rule, name)]
+    with suppress(VerificationError, NotFoundError):  # a damaged or erased segment can't tell
+        for name in sorted(zones_named(rule)):
+            frames = [zone.frame for zone in find_zones(scope.view, name)]
+            theirs = sorted(known_frames(reader, covered))
+            if theirs and len(unplaced(reader, covered, frames)) == len(covered):
+                warn_caller(
+                    f"No track of this rule has a position in {min(frames)!r}, the frame of the "
+                    f"zone {name!r}. Theirs: {listed_names(theirs)}. Add the zone in their frame, "
+                    "or join the two with `trackseal frames add`.",
+                    stacklevel=4,
+                )
+        test = state_test(rule.state)
+        if test and covered and (why := _misfit(reader, covered, test, at_ns)):
+            warn_caller(why, stacklevel=4)
+
+
+def _misfit(reader: TrackReader, tracks: list[str], test: StateTest, at_ns: int) -> str | None:
+    """Why the test suits the latest state of none of the tracks."""
+    fields, unsuited = set[str](), None
+    for track in tracks:
+        for (_, field, value), _ in recent_changes(reader, track, at_ns):
+            fields.add(field)
+            if field == test.field and value is not None:
+                if test.suits(value):
+                    return None
+                unsuited = value
+    if unsuited is not None:
+        shown = str(unsuited).lower() if isinstance(unsuited, bool) else repr(unsuited)
+        return (
+            f"The field {test.field!r} has values such as {shown}, which the rule can't compare "
+            f"with {test.wanted!r}."
+        )
+    if test.field in fields:
+        return None
+    theirs = sorted(fields - {EVERY_FIELD})
+    hint = f"Theirs: {listed_names(theirs)}." if theirs else "None of them has a state."
+    return f"No track of this rule has the field {test.field!r} in its latest state. {hint}"
 
 
 @blames_views
@@ -111,7 +136,7 @@ class Rules:
             warn_caller(
                 "No track matches this rule yet. `trackseal tracks` lists them.", stacklevel=3
             )
-        warn_of_unknown_field(self._scope, rule)
+        warn_if_blind(self._scope, rule)
         return rule
 
     def remove(self, name: str) -> Rule:

@@ -27,7 +27,7 @@ from pipeline.events.times import format_time
 from pipeline.events.topics import Topic
 from pipeline.late_imports import IMPORT_LOCK
 from pipeline.log.interface import Entry, Log
-from pipeline.log.watching import first_alert_after, last_deliveries, rules_end
+from pipeline.log.watching import first_alert_after, last_deliveries, read_rules, rules_end
 from pipeline.queries.alerts import POLL_S, AlertEvent, Feed
 from pipeline.upkeep.backend import Backend
 from pipeline.upkeep.background import Upkeep
@@ -58,9 +58,15 @@ class WebhookStatus:
 
 
 def webhook_status(backend: Backend) -> tuple[tuple[WebhookStatus, ...], list[str]]:
-    """Each webhook of the settings, and a problem for each that fails or that nothing serves."""
+    """Each webhook of the settings, and a problem for each that can't get its alerts."""
     log, found, problems = backend.log, [], []
-    for name in backend.webhooks:
+    rules = read_rules(log).rules if backend.webhooks else {}
+    for name, webhook in backend.webhooks.items():
+        if rules and not any(map(webhook.covers, rules)):
+            problems.append(
+                f"The webhook {name} is for no rule. Correct its `rules` in trackseal.toml: "
+                "`trackseal rules list` has the names."
+            )
         place, (start, end) = _place(log, name), log.bounds(Topic.ALERTS)[0]
         waiting = max(0, end - max(start, place.offset))
         found.append(WebhookStatus(name, waiting, place.failure, place.failing_since_ns))

@@ -173,6 +173,16 @@ def test_a_webhook_that_cannot_work_is_refused_without_quoting_it(tmp_path, url,
     assert said in error and "webhooks.pager" in error and "private-word" not in error
 
 
+def test_status_names_a_webhook_whose_rules_match_none(tmp_path):
+    table = f'[webhooks.{{}}]\nurl = "http://localhost"\nsecret = "{SECRET}"\nrules = ["{{}}"]\n'
+    settings(tmp_path, table.format("typo", "in_pit"), table.format("right", "in-*"))
+    with Store(tmp_path) as store:
+        assert not store.status().problems
+        watch_pit(store)
+        (problem,) = store.status().problems
+    assert "The webhook typo is for no rule" in problem
+
+
 @pytest.mark.kafka
 def test_on_kafka_one_of_two_workers_sends_and_the_other_takes_over(
     broker, namespace, tmp_path, start_worker

@@ -299,3 +299,31 @@ def test_a_rule_on_a_field_that_no_track_has_gets_a_warning(store):
         assert store.test_rule("low") == []
     with pytest.warns(UserWarning, match="None of them has a state"):
         store.rules.add("narrow", state="mode=manual", track="tag")
+
+
+@pytest.mark.filterwarnings("error:The field")
+def test_a_rule_that_compares_a_field_with_another_kind_of_value_gets_a_warning(store):
+    state = {"mode": "auto", "battery": 80, "driving": True}
+    store.write([Observation(track="cart", t_ns=START_S * 10**9, state=state)])
+    for suited in "mode=manual", "mode=3", "battery=20", "battery!=", "driving=False", "driving=1":
+        store.rules.add("suited", state=suited)
+    for test, shown in ("driving=yes", "true"), ("battery=low", "80"), ("mode<3", "'auto'"):
+        with pytest.warns(UserWarning, match=f"has values such as {shown}"):
+            store.rules.add("unsuited", state=test)
+
+
+@pytest.mark.parametrize("condition", [{"enters": "far"}, {"still_for_s": 1, "inside": "far"}])
+def test_a_rule_on_a_zone_in_a_frame_that_its_tracks_lack_gets_a_warning(store, condition):
+    says = "position in 'hall', the frame of the zone 'far'. Theirs: 'map'."
+    store.zones.add("far", box=(0, 0, 9, 9), frame="hall")
+    store.write(walk("cart", range(3)))
+    with pytest.warns(UserWarning, match=says):
+        store.rules.add("blind", **condition)
+    with pytest.warns(UserWarning, match=says):
+        assert store.test_rule("blind") == []
+
+
+def test_forget_says_how_many_alerts_it_erased(store, folder):
+    store.write(walk("cart", range(10)))
+    store.flush()
+    assert "1 alerts, 0 annotations" in run("forget", "cart", "--store", folder).out
