@@ -15,19 +15,16 @@ from pipeline.queries.questions.idioms import with_idioms
 from pipeline.queries.questions.names import Known
 from pipeline.queries.questions.question import MOST_STEPS, Names, Pick, Question
 from pipeline.queries.questions.scanner import ARTICLES, PLACE_VERBS, PREPOSITIONS, Item, scan
+from pipeline.queries.questions.subject import JOINTS, NOUNS, VERBS, Subject
 from pipeline.queries.questions.vocabulary import PHASES, SIDES, SUBJECTS, Role
 from pipeline.tracks.phases import Kind
 
-_VERBS = {*PHASES, *PLACE_VERBS}
-_JOINTS = {Role.THEN, Role.AFTER, Role.BEFORE}
-_NOUNS = {Role.WORD, Role.IDENTIFIER}
 _PICKS: dict[Role, Pick] = {
     Role.FIRST: "first",
     Role.LAST: "last",
     Role.LONGEST: "longest",
     Role.SHORTEST: "shortest",
 }
-_EVENTS = "stop", "halt", "pause", "wait", "stay", "visit", "turn", "trip", "move", "run", "gap"
 _DIRECTIONS = {Role.LEAVE: Role.FROM, Role.ARRIVE: Role.TO, Role.PASS: Role.VIA}
 _WHEREABOUTS = "locate", "location", "position", "whereabouts", "coordinates"
 _IN_ORDER = {Role.FROM: 0, Role.AT: 1, Role.VIA: 1, Role.TO: 2}
@@ -106,45 +103,42 @@ class _Parser:
     def __init__(self, items: list[Item], meant: Mapping[str, Names]) -> None:
         self._items, self._meant = items, meant
         self._roles = {item.role for item in items}
-        self._subject: list[str] = []
-        self._unknown_tracks: list[str] = []
         self._words: list[str] = []
         self._vague: list[str] = []
         self._unsupported: list[str] = []
 
     def reading(self) -> Reading:
-        tracks, start = self._take_subject()
+        subject = Subject(self._items)
+        tracks, start = subject.take()
         clauses = self._clauses()
         places = [place for clause in clauses for place in clause.places]
         question = self._with_limits(self._order(clauses))
         times = self._texts(Role.TIME)
         unsupported = (*self._unsupported, *self._texts(Role.NOT, Role.UNSUPPORTED), *times)
-        vague = (*self._vague, *self._texts(Role.VAGUE))
+        vague = (*subject.vague, *self._vague, *self._texts(Role.VAGUE))
         question = replace(
             question,
             tracks=tracks,
             words=tuple(dict.fromkeys([*self._words, *vague])),
             unknown_places=tuple(dict.fromkeys(p.text for p in places if not p.zones)),
-            unknown_tracks=tuple(dict.fromkeys(self._unknown_tracks)),
+            unknown_tracks=tuple(dict.fromkeys(subject.unknown)),
             unsupported=tuple(dict.fromkeys(unsupported)),
         )
         predicate = self._items[start:]
         rest = [item for item in self._items if item.role not in (Role.TRACK, Role.GROUP)]
-        first = next((i for i, item in enumerate(predicate) if item.role in _NOUNS), 0)
+        first = next((i for i, item in enumerate(predicate) if item.role in NOUNS), 0)
         first -= first > 0 and predicate[first - 1].role in ARTICLES
         return Reading(
             question,
-            subject=tuple(self._subject),
+            subject=tuple(subject.texts),
             places=tuple(place.text for place in places if place.zones),
-            verbs=tuple((i.text, PHASES.get(i.role)) for i in self._items if i.role in _VERBS),
+            verbs=tuple((i.text, PHASES.get(i.role)) for i in self._items if i.role in VERBS),
             predicate=_joined(predicate),
             impersonal=_joined(rest),
-            description=_joined(
-                predicate[first:] if _NOUNS & {i.role for i in predicate} else rest
-            ),
+            description=_joined(predicate[first:] if NOUNS & {i.role for i in predicate} else rest),
             vague=vague,
             times=times,
-            named=any(tuple(text.lower().split()) not in SUBJECTS for text in self._subject),
+            named=any(tuple(text.lower().split()) not in SUBJECTS for text in subject.texts),
             asks_where=bool(self._roles & {Role.WHERE, Role.WHERE_IS, Role.SIGNAL, Role.SEEN}),
             asks_else=self._asks_else(),
             misnamed=any(place.misnamed for place in places),
@@ -169,83 +163,6 @@ class _Parser:
         is_adjective = roles[1:2] in ([Role.GROUP], [Role.SIGNAL]) and word in ("what", "which")
         return word in ("what", "which", "whose", "how many", "how much") and not is_adjective
 
-    def _take_subject(self) -> tuple[Names, int]:
-        """The tracks, and where the text after a leading subject starts.
-
-        Other mentions of tracks become plain words.
-        """
-        items, chosen, last, start = self._items, set[str](), None, 0
-        for index, item in enumerate(items):
-            if self._is_unknown_name(index):
-                items[index] = item = item._replace(role=Role.TRACK)
-            if item.role not in (Role.TRACK, Role.GROUP):
-                continue
-            between = set[Role]() if last is None else {i.role for i in items[last + 1 : index]}
-            joined = between - ARTICLES <= {Role.AND, Role.OR}
-            if not joined or self._is_object(index):
-                if item.role is Role.TRACK and item.names and not chosen.issuperset(item.names):
-                    if chosen or Role.OBJECT not in self._roles:
-                        items[index] = item._replace(role=Role.UNSUPPORTED)
-                        continue
-                elif item.role is Role.GROUP and self._names_a_track(index):
-                    continue
-                else:
-                    is_plain = not item.vague and items[index - 1].role is not Role.WORD
-                    repeats = is_plain and item.names and chosen and chosen.issubset(item.names)
-                    items[index] = item._replace(role=Role.FILLER if repeats else Role.WORD)
-                    continue
-            if not item.names:
-                self._unknown_tracks.append(item.text)
-            if item.vague:
-                self._vague.append(item.text)
-            narrowed = set() if between - ARTICLES else chosen.intersection(item.names)
-            chosen = narrowed or chosen.union(item.names)
-            self._subject.append(item.text)
-            last = index
-            if not any(i.role in _VERBS | PREPOSITIONS for i in items[:index]):
-                start = index + 1
-        return tuple(sorted(chosen)), start
-
-    def _names_a_track(self, index: int) -> bool:
-        """As "robot" does in "the robot r1"."""
-        return any(item.role is Role.TRACK for item in self._items[index + 1 : index + 2])
-
-    def _is_object(self, index: int) -> bool:
-        """As in "halted for a pedestrian" and "waited behind the truck"."""
-        item, before = self._items[index], self._items[:index]
-        while before and before[-1].role in ARTICLES | {Role.WORD}:
-            before = before[:-1]
-        if not before or Role.VANISH in self._roles:
-            return False
-        is_place = before[-1].role in PREPOSITIONS and before[-1].text.lower() != "by"
-        acted = any(i.role in _VERBS for i in before)
-        if item.role is Role.TRACK:
-            return acted and before[-1].text.lower() in ("near", "behind", "beside", "next to")
-        return before[-1].role is Role.OBJECT or is_place
-
-    def _is_unknown_name(self, index: int) -> bool:
-        """A code or a proper name where the subject stands, as in "did Ada wait"."""
-        items, item = self._items, self._items[index]
-        before = items[index - 1].role if index else None
-        after = items[index + 1].role if index + 1 < len(items) else None
-        if item.role is Role.IDENTIFIER:
-            head = item.text.lower().rstrip("0123456789-_/.")
-            placed = any(i.role in PREPOSITIONS | PLACE_VERBS | _JOINTS for i in items[:index][-2:])
-            return (head,) in SUBJECTS or not (placed or self._roles & {Role.TRACK})
-        if item.role is not Role.WORD or self._roles & {Role.TRACK, Role.GROUP}:
-            return False
-        if item.text.lower().endswith(("ly", "ing", "ed")) and not item.text[0].isupper():
-            return False
-        if before in ARTICLES and Role.ZONE in self._roles:  # "did the cat stop at A"
-            ahead = (i.role for i in items[index + 1 :] if i.role is not Role.AUXILIARY)
-            leads = not any(i.role in _VERBS | PREPOSITIONS | _JOINTS for i in items[:index])
-            return leads and next(ahead, None) in _VERBS and not _describes(items, index)
-        asked = before in (Role.AUXILIARY, Role.WHERE_IS)
-        named = item.text.istitle() and before not in ARTICLES | PREPOSITIONS | PLACE_VERBS
-        if index == 0:
-            return after is Role.AUXILIARY or (after in _VERBS and items[1].text.endswith("ed"))
-        return named or (asked and after not in _NOUNS)
-
     def _clauses(self) -> list[_Clause]:
         """In order of time. A clause with a joint ends with its place."""
         main = clause = _Clause()
@@ -264,13 +181,13 @@ class _Parser:
             if item.role is Role.THEN:
                 clauses.append(main := _Clause())
                 clause, role = main, None
-            elif item.role in _JOINTS:
+            elif item.role in JOINTS:
                 clause, role = _Clause(item), None
                 clauses.insert(len(clauses) if item.role is Role.BEFORE else 0, clause)
             else:
                 role = self._direction(index, role)
                 clause.items.append(self._items[index])
-                if item.role in _NOUNS:
+                if item.role in NOUNS:
                     self._words.append(item.text)
             index += 1
         for clause in clauses:
@@ -304,9 +221,9 @@ class _Parser:
                 self._words = [word for word in self._words if word != items[index - 1].text]
             return index + 1, _Place(text, item.names, role or Role.AT, not item.names)
         end = index
-        while end < len(items) and items[end].role in _NOUNS | {Role.AREA}:
+        while end < len(items) and items[end].role in NOUNS | {Role.AREA}:
             end += 1
-        nouns = [i for i in items[index:end] if i.role in _NOUNS]
+        nouns = [i for i in items[index:end] if i.role in NOUNS]
         qualifies = end < len(items) and items[end].role is Role.ZONE
         if not nouns or qualifies or not self._opens_place(index):
             return index, None
@@ -320,14 +237,14 @@ class _Parser:
             before.pop()
         last = before[-1] if before else None
         if self._items[index].role is Role.IDENTIFIER:
-            return last in PREPOSITIONS | PLACE_VERBS | _JOINTS | {Role.OR}
+            return last in PREPOSITIONS | PLACE_VERBS | JOINTS | {Role.OR}
         is_kind = self._items[index].text.lower() in PLACES and Role.ZONE not in self._roles
         if is_kind and last in {Role.TRACK, Role.STOP, Role.STAY, *_PICKS} and not has_article:
             return True  # "r1 basement longest stay"
         if last is Role.TO:  # "stopped to recharge" names no place
             goes = not {Role.FROM, Role.MOVE, Role.GO, Role.ZONE}.isdisjoint(before[-3:])
             return has_article or goes
-        if last in _JOINTS | {Role.OR}:
+        if last in JOINTS | {Role.OR}:
             return has_article
         if last is None:  # "garage to hall"
             following = [item.role for item in self._items[index + 1 : index + 4]]
@@ -376,7 +293,7 @@ class _Parser:
             return question
         for joint, items in loose:
             # "Left less than a minute after stopping there" only says how long it stopped.
-            is_length = Role.DURATION in self._roles and all(i.role not in _NOUNS for i in items)
+            is_length = Role.DURATION in self._roles and all(i.role not in NOUNS for i in items)
             (self._vague if is_length else self._unsupported).append(_joined([joint, *items[:3]]))
         if not steps:
             if len({clause.phases for clause in mains} - {()}) > 1:
@@ -406,7 +323,7 @@ class _Parser:
         self, loose: list[tuple[Item, list[Item]]], clause: _Clause, place: _Place
     ) -> Question | None:
         """As in "it was at A; where was it before?" and "once at A, where did it go?"."""
-        if any(item.role in _NOUNS | _VERBS for _, items in loose for item in items):
+        if any(item.role in NOUNS | VERBS for _, items in loose for item in items):
             return None
         roles = [item.role for item in self._items]
         if clause.joint or Role.DURATION in roles:
@@ -510,14 +427,6 @@ class _Parser:
     def _lists(self) -> bool:
         roles = [item.role for item in self._items]
         return Role.THEN in roles[roles.index(Role.FIRST) :]
-
-
-def _describes(items: Sequence[Item], index: int) -> bool:
-    """Whether the word qualifies a noun that is also a verb, as in "an emergency stop"."""
-    asked = index > 1 and items[index - 2].text.lower() in ("did", "does")
-    following = items[index + 1]
-    is_noun = following.text.lower().removesuffix("s") in _EVENTS
-    return is_noun and not asked
 
 
 def _joined(items: Sequence[Item]) -> str:
