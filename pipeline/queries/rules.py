@@ -70,22 +70,31 @@ def warn_if_blind(scope: Scope, rule: Rule, at_ns: int = ALL_TIME[1]) -> None:
     reader, names = scope.many(None, strict=False)
     covered = [name for name in names if watches(rule, name)]
     with suppress(VerificationError, NotFoundError):  # a damaged or erased segment can't tell
-        for name in sorted(zones_named(rule)):
-            frames = [zone.frame for zone in find_zones(scope.view, name)]
-            theirs = sorted(known_frames(reader, covered))
-            if theirs and len(unplaced(reader, covered, frames)) == len(covered):
-                warn_caller(
-                    f"No track of this rule has a position in {min(frames)!r}, the frame of the "
-                    f"zone {name!r}. Theirs: {listed_names(theirs)}. Add the zone in their frame, "
-                    "or join the two with `trackseal frames add`.",
-                    stacklevel=4,
-                )
+        for zone in sorted(zones_named(rule)):
+            if why := _zone_misfit(scope, reader, covered, zone):
+                warn_caller(why, stacklevel=4)
         test = state_test(rule.state)
-        if test and covered and (why := _misfit(reader, covered, test, at_ns)):
+        if test and covered and (why := _state_misfit(reader, covered, test, at_ns)):
             warn_caller(why, stacklevel=4)
 
 
-def _misfit(reader: TrackReader, tracks: list[str], test: StateTest, at_ns: int) -> str | None:
+def _zone_misfit(scope: Scope, reader: TrackReader, tracks: list[str], zone: str) -> str | None:
+    """Why none of the tracks can be in the zone."""
+    frames = [shape.frame for shape in find_zones(scope.view, zone)]
+    if len(unplaced(reader, tracks, frames)) < len(tracks):
+        return None
+    if not (theirs := sorted(known_frames(reader, tracks))):
+        return None
+    return (
+        f"No track of this rule has a position in {min(frames)!r}, the frame of the zone {zone!r}. "
+        f"Theirs: {listed_names(theirs)}. Add the zone in their frame, "
+        "or join the two with `trackseal frames add`."
+    )
+
+
+def _state_misfit(
+    reader: TrackReader, tracks: list[str], test: StateTest, at_ns: int
+) -> str | None:
     """Why the test suits the latest state of none of the tracks."""
     fields, unsuited = set[str](), None
     for track in tracks:
