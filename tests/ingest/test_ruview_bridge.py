@@ -40,6 +40,7 @@ def test_people_are_followed_through_a_restart_of_the_server(tmp_path):
     certificate, key = make_certificate(tmp_path)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)
+    tls.num_tickets = 0  # with session tickets, the client library's handshake sometimes stalls
     folder, env = tmp_path / "store", {"TRACKSEAL_RUVIEW_TOKEN": "sesame"}
     with (
         Store(folder) as store,
